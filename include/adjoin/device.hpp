@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "adjoin/export.hpp"
+
+namespace adjoin {
+
+enum class DeviceKind : std::uint8_t { Cpu, Cuda, Vulkan, WebGpu };
+
+/// Names a device. Whether it is present shows when a Session or `device_put` opens it.
+struct ADJOIN_API Device {
+  DeviceKind kind = DeviceKind::Cpu;
+  int index = 0;
+
+  static Device cpu() { return {DeviceKind::Cpu, 0}; }
+  static Device cuda(int index = 0) { return {DeviceKind::Cuda, index}; }
+  static Device vulkan(int index = 0) { return {DeviceKind::Vulkan, index}; }
+  static Device webgpu(int index = 0) { return {DeviceKind::WebGpu, index}; }
+
+  /// Reads "cpu", "cuda", "vulkan" or "webgpu", each with an optional ":index".
+  /// Throws DeviceError for anything else.
+  static Device parse(std::string_view text);
+
+  bool operator==(const Device&) const = default;
+};
+
+/// "cpu", "cuda:0"
+ADJOIN_API std::string to_string(Device device);
+
+}  // namespace adjoin

@@ -1,0 +1,80 @@
+// Element types, and the precision that a program computes in.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+#include "adjoin/export.hpp"
+
+namespace adjoin {
+
+/// Later releases add values at the end, so give a `switch` over these a default.
+enum class DType : std::uint8_t { Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64 };
+
+/// How a graph's f32 values are stored and multiplied.
+enum class Precision : std::uint8_t { F32, F16, BF16 };
+
+/// An IEEE 754 binary16 number, for storage.
+struct ADJOIN_API Float16 {
+  std::uint16_t bits = 0;
+
+  /// Rounds to nearest, ties to even.
+  static Float16 from(double value);
+  explicit operator float() const;
+};
+
+/// The upper half of an f32, for storage.
+struct ADJOIN_API BFloat16 {
+  std::uint16_t bits = 0;
+
+  /// Rounds to nearest, ties to even.
+  static BFloat16 from(double value);
+  explicit operator float() const;
+};
+
+/// "bool", "i8", ..., "bf16", "f32", "f64".
+ADJOIN_API std::string_view to_string(DType dtype);
+ADJOIN_API std::string_view to_string(Precision precision);
+ADJOIN_API DType parse_dtype(std::string_view name);
+ADJOIN_API Precision parse_precision(std::string_view name);
+
+ADJOIN_API std::int64_t size_bytes(DType dtype);
+ADJOIN_API std::int64_t size_bytes(Precision precision);
+
+ADJOIN_API bool is_float(DType dtype);
+/// Signed or unsigned, but not bool.
+ADJOIN_API bool is_integer(DType dtype);
+ADJOIN_API bool is_signed_integer(DType dtype);
+
+/// The type that two arrays meet in, by JAX's lattice with 64-bit types on.
+ADJOIN_API DType promote(DType a, DType b);
+
+/// A C++ type that an array's elements can be read as.
+template <class T>
+concept Element = (std::is_arithmetic_v<T> && sizeof(T) <= 8) || std::is_same_v<T, Float16> ||
+                  std::is_same_v<T, BFloat16>;
+
+template <Element T>
+consteval DType dtype_of() {
+  using enum DType;
+  if constexpr (std::is_same_v<T, bool>) {
+    return Bool;
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return F16;
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return BF16;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return sizeof(T) == 4 ? F32 : F64;
+  } else if constexpr (sizeof(T) == 1) {
+    return std::is_signed_v<T> ? I8 : U8;
+  } else if constexpr (sizeof(T) == 2) {
+    return std::is_signed_v<T> ? I16 : U16;
+  } else if constexpr (sizeof(T) == 4) {
+    return std::is_signed_v<T> ? I32 : U32;
+  } else {
+    return std::is_signed_v<T> ? I64 : U64;
+  }
+}
+
+}  // namespace adjoin

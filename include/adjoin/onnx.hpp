@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "adjoin/array.hpp"
+#include "adjoin/export.hpp"
+#include "adjoin/graph.hpp"
+
+namespace adjoin {
+
+/// One axis of a model's input or output: a fixed extent, a symbolic name, or neither.
+struct Dimension {
+  std::optional<std::int64_t> extent;
+  std::string name;
+};
+
+/// An input or an output, as the model's file declares it.
+struct ModelPort {
+  std::string name;
+  DType dtype = DType::F32;
+  /// Absent if the file does not give the rank.
+  std::optional<std::vector<Dimension>> dimensions;
+};
+
+using NamedShapes = std::map<std::string, Shape, std::less<>>;
+
+/// A loaded model, not yet fixed to input shapes. Copies share it; it never changes.
+class ADJOIN_API Model {
+ public:
+  const std::string& name() const;
+  const std::vector<ModelPort>& inputs() const;
+  const std::vector<ModelPort>& outputs() const;
+  /// The floating-point weights, ready for `Program::set_params`.
+  const NamedArrays& params() const;
+  /// The version of ONNX's default operator set that the file uses.
+  std::int64_t opset() const;
+  /// How often the file uses each operator.
+  std::map<std::string, std::int64_t> operator_counts() const;
+
+  /// The model for these input shapes, with its inputs, outputs and parameters in the order of
+  /// `inputs()`, `outputs()` and `params()`. An input whose shape the file fixes may be left out.
+  Graph graph(const NamedShapes& shapes = {}) const;
+
+ private:
+  friend ADJOIN_API Model load_onnx(const std::string& path);
+  friend ADJOIN_API Model load_onnx(std::span<const std::byte> bytes);
+  struct State;
+
+  explicit Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+};
+
+/// Throws FileError, FormatError, or an UnsupportedError that lists every unsupported operator.
+ADJOIN_API Model load_onnx(const std::string& path);
+/// The model keeps no reference to `bytes`.
+ADJOIN_API Model load_onnx(std::span<const std::byte> bytes);
+
+}  // namespace adjoin

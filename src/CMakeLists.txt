@@ -1,0 +1,25 @@
+find_package(fmt 9 REQUIRED)
+find_package(Threads REQUIRED)
+find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
+find_path(ADJOIN_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
+
+# LLVM is linked statically and hidden: PyTorch, JAX and Mesa bring their own into the process.
+llvm_map_components_to_libnames(llvm_libraries orcjit nativecodegen)
+
+# The tests link these objects directly, to reach what the shared library hides.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(adjoin_objects OBJECT ${sources})
+target_include_directories(adjoin_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(adjoin_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS}
+                                                         ${ADJOIN_PROTOZERO_INCLUDE})
+target_link_libraries(adjoin_objects PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
+                                            ${llvm_libraries})
+set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS
+                                                        ADJOIN_VERSION="${PROJECT_VERSION}")
+
+add_library(adjoin SHARED)
+add_library(adjoin::adjoin ALIAS adjoin)
+target_compile_features(adjoin PUBLIC cxx_std_20)
+target_include_directories(adjoin PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(adjoin PRIVATE adjoin_objects)
+target_link_options(adjoin PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)

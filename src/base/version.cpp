@@ -1,0 +1,7 @@
+#include "adjoin/version.hpp"
+
+namespace adjoin {
+
+std::string_view version() { return ADJOIN_VERSION; }
+
+}  // namespace adjoin

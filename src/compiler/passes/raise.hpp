@@ -1,0 +1,11 @@
+// Exporters spell layer norms, GELU, softmax and attention out of small operations. This pass finds
+// them again, so that imported models get the composites' derivative rules and tuned kernels.
+#pragma once
+
+#include "adjoin/graph.hpp"
+
+namespace adjoin::compiler {
+
+Graph raise_composites(const Graph& graph);
+
+}  // namespace adjoin::compiler

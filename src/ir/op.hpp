@@ -1,0 +1,74 @@
+// The definition of an operation: all that the verifier, the transforms and the compiler know of
+// it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "adjoin/graph.hpp"
+#include "ir/attributes.hpp"
+
+namespace adjoin::ir {
+
+struct OpDef;
+
+enum class Family : std::uint8_t {
+  Source,       ///< No operands.
+  Elementwise,  ///< Operands and result have one shape.
+  View,         ///< Each result element is one element of the only operand, chosen statically.
+  Assembly,     ///< Each result element is one element of some operand: pad, concat, gather.
+  Reduction,
+  Opaque,     ///< A primitive of its own kind: dot, scatter_add, barrier, callback.
+  Composite,  ///< Defined by its decomposition.
+};
+
+/// Which rule of a precision policy governs a node. A decomposition inherits its composite's.
+enum class PrecisionClass : std::uint8_t { General, Product, Reduction, Normalization };
+
+/// An operation applied to operands, as its rules see it.
+struct Call {
+  const OpDef& op;
+  std::span<const Value> operands;
+  const Attributes& attributes;
+};
+
+/// Rules are written in ordinary operations. A null Value among tangents or cotangents, in or out,
+/// is a symbolic zero. A missing rule is null.
+struct OpDef {
+  std::string_view name;
+  Family family = Family::Opaque;
+
+  /// The result types. Throws ShapeError or DTypeError, naming the operation.
+  std::vector<TensorType> (*infer)(const OpDef& op, std::span<const TensorType> operands,
+                                   const Attributes& attributes) = nullptr;
+
+  /// Fills `results` by the plainest scalar code: for constant folding, and as the tests' oracle.
+  /// Every primitive that computes has one.
+  void (*evaluate)(const OpDef& op, std::span<const Array> operands, const Attributes& attributes,
+                   std::span<Array> results) = nullptr;
+
+  /// The results' tangents, linear in `tangents`, of which at least one is not zero.
+  /// A composite without this rule is differentiated through its decomposition.
+  std::vector<Value> (*jvp)(const Call& call, std::span<const Value> results,
+                            std::span<const Value> tangents) = nullptr;
+
+  /// For an operation that is linear in the operands that are null in `call`: their cotangents.
+  /// `types` has every operand's type.
+  std::vector<Value> (*transpose)(const Call& call, std::span<const TensorType> types,
+                                  std::span<const Value> cotangents) = nullptr;
+
+  /// A composite's results in terms of other operations.
+  std::vector<Value> (*decompose)(const Call& call) = nullptr;
+
+  PrecisionClass precision_class = PrecisionClass::General;
+
+  /// Whether a kernel spends many instructions on an element, so that fusion avoids repeating it.
+  bool is_costly = false;
+
+  /// Nodes with an effect keep their order, and are never merged or dropped.
+  bool has_effect = false;
+};
+
+}  // namespace adjoin::ir

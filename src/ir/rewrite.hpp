@@ -1,0 +1,26 @@
+// Building one graph from another: the loop that every transform and pass shares.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ir/graph.hpp"
+
+namespace adjoin::ir {
+
+/// What to put in place of a node's results; nothing means a copy of the node.
+using Replacement = std::optional<std::vector<Value>>;
+
+/// `call` is node `id` of the source graph, with its operands already in the new graph.
+using Rule = std::function<Replacement(const Graph& target, NodeId id, const Call& call)>;
+
+/// A graph with the name, inputs, parameters and captures of `source`, in which each live node
+/// other than those leaves is replaced as `rule` says. New nodes take the replaced node's tags.
+Graph rewrite(const Graph& source, const Rule& rule);
+
+/// `call`'s decomposition, its nodes tagged as parts of the composite. It may hold composites.
+std::vector<Value> decompose(const Call& call);
+
+}  // namespace adjoin::ir

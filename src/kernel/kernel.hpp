@@ -1,0 +1,124 @@
+// The kernel IR: structured, typed code with explicit vectors, which every back end prints in its
+// own language. It has only operations that every target does exactly, so a kernel's results
+// depend on its schedule alone. Nothing is contracted or reassociated behind its back.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "adjoin/dtype.hpp"
+#include "base/integers.hpp"
+
+namespace adjoin::kernel {
+
+/// A scalar if `lanes` is 1, and otherwise a vector of any length.
+struct Type {
+  DType element = DType::F32;
+  int lanes = 1;
+
+  bool operator==(const Type&) const = default;
+};
+
+/// Operands have the result's type unless a comment says otherwise. Integers wrap. f16 and bf16
+/// values are only loaded, stored, selected and bit-cast, and f16 converted to and from f32.
+enum class Opcode : std::uint8_t {
+  Constant,  ///< Every lane has the bits in `immediate`.
+  Task,      ///< Which task (CPU) or workgroup (GPU) this is.
+  Thread,    ///< Which thread of its workgroup this is.
+  Lanes,     ///< 0, 1, 2, ...
+  Splat,     ///< (scalar)
+  Extract,   ///< (vector): lane `immediate`.
+  Exchange,  ///< (vector of 2^n lanes): lane i takes lane `i ^ immediate`.
+
+  Negate,
+  Abs,   ///< Floats only, as are the next four.
+  Sqrt,  ///< Correctly rounded.
+  Floor,
+  Round,  ///< Ties to even.
+  Fma,    ///< a * b + c, rounded once.
+  Add,
+  Subtract,
+  Multiply,
+  Divide,     ///< Integers truncate; the divisor is not 0, nor -1 under the least value.
+  Remainder,  ///< C's `%` under the same contract, or C's `fmod`.
+  Min,        ///< a < b ? a : b, so b if either is NaN.
+  Max,        ///< a > b ? a : b, likewise.
+  And,        ///< Bools and integers, as are the next two.
+  Or,
+  Xor,
+  ShiftLeft,   ///< By less than the type's width.
+  ShiftRight,  ///< Arithmetic for signed types.
+  Equal,       ///< Comparisons give bools. Only NotEqual holds for NaN.
+  NotEqual,
+  Less,
+  LessEqual,
+  Select,   ///< (bools, a, b)
+  Convert,  ///< C's conversion, but not to bool. A float out of an integer's range gives any value.
+  Bitcast,
+
+  /// (offset) in `buffer`, counted in elements. With a scalar offset, lane i is `immediate * i`
+  /// further on; with a vector, each lane has its own. A bool is a byte, true unless it is 0.
+  Load,
+  Store,     ///< (offset, value), addressed like Load.
+  Prefetch,  ///< (offset), which may be out of range.
+
+  Variable,  ///< (initial value): declares a mutable value for the rest of its block.
+  Read,      ///< (variable)
+  Write,     ///< (variable, value)
+
+  Loop,  ///< (begin, end): opens a block, run with this value at begin, begin + 1, ... below end.
+  If,    ///< (scalar bool): opens a block.
+  End,   ///< Closes the innermost block. Its values are not visible afterwards.
+
+  /// (bools, i64 index, i64 extent): where a lane is true, records an index fault for the run.
+  Fault,
+
+  Barrier,           ///< Waits for the workgroup, and orders its shared memory.
+  SubgroupExchange,  ///< (scalar): the value in thread `this ^ immediate` of the subgroup.
+};
+
+/// An instruction's value is named by its position in the kernel.
+struct Instruction {
+  Opcode opcode = Opcode::Constant;
+  Type type;
+  /// -1 where there is none.
+  std::array<int, 3> operands = {-1, -1, -1};
+  int64_t immediate = 0;
+  int buffer = -1;
+  /// For a Load or Store with a scalar offset: a power of two that divides the offset.
+  int alignment = 1;
+
+  bool operator==(const Instruction&) const = default;
+};
+
+struct Buffer {
+  enum class Space : std::uint8_t {
+    Input,    ///< An argument that the kernel only reads.
+    Output,   ///< An argument that it writes, and may read. It overlaps no other argument.
+    Private,  ///< Scratch memory of one task (CPU) or thread (GPU).
+    Shared,   ///< Scratch memory of one workgroup.
+  };
+
+  Space space = Space::Input;
+  DType dtype = DType::F32;
+  int64_t elements = 0;
+
+  bool is_argument() const { return space == Space::Input || space == Space::Output; }
+};
+
+struct Kernel {
+  /// The arguments in order, then scratch buffers.
+  std::vector<Buffer> buffers;
+  std::vector<Instruction> instructions;
+  /// How many times the body runs, in any order or at once.
+  int64_t tasks = 1;
+  /// Threads in a workgroup; 1 on the CPU.
+  int threads = 1;
+};
+
+/// The whole kernel as text. Kernels with equal text are equal, so it serves as a cache key.
+std::string to_string(const Kernel& kernel);
+
+}  // namespace adjoin::kernel

@@ -1,0 +1,20 @@
+// The composites that passes and back ends refer to by name, with their contracts.
+#pragma once
+
+#include <span>
+
+#include "ir/op.hpp"
+
+namespace adjoin::nn {
+
+/// Every composite: the table that drives the tests.
+std::span<const ir::OpDef* const> composites();
+
+/// (q, k, v, then bias if `has_bias`, then mask if `has_mask`). q is [batch, heads, queries,
+/// width], k is [batch, heads, keys, width], v is [batch, heads, keys, value width]; bias and mask
+/// are [batch, heads, queries, keys]. The score is `(q · k) * scale + bias`. Query i attends to the
+/// unmasked keys from `i - before` to `i + after`; `before` is at most `queries` and `after` at
+/// most `keys`, which mean no limit. A row of scores that are all minus infinity gives zeros.
+extern const ir::OpDef kAttention;
+
+}  // namespace adjoin::nn

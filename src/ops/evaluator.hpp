@@ -1,0 +1,15 @@
+// The scalar evaluator: slow, plain and independent of the compiler.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "adjoin/graph.hpp"
+
+namespace adjoin::ops {
+
+/// The outputs of `graph`. `arguments` holds a host array for each input, then for each parameter.
+/// Composites are evaluated through their decompositions.
+std::vector<Array> evaluate(const Graph& graph, std::span<const Array> arguments);
+
+}  // namespace adjoin::ops
