@@ -1,6 +1,7 @@
 // Compiled kernels, kept between processes.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,8 +17,9 @@ class DiskCache {
   /// An empty `ADJOIN_CACHE_DIR` turns the cache off.
   static DiskCache from_environment();
 
-  /// An empty `folder` gives a cache that keeps nothing.
-  explicit DiskCache(std::string folder);
+  /// An empty `folder` gives a cache that keeps nothing. To stay within `capacity_bytes`, storing
+  /// evicts the entries that were used longest ago.
+  explicit DiskCache(std::string folder, std::int64_t capacity_bytes = 512 << 20);
 
   /// `key` must hold all that the bytes depend on, other than the library's version.
   std::optional<std::string> load(std::string_view key) const;
@@ -25,6 +27,7 @@ class DiskCache {
 
  private:
   std::string folder_;
+  std::int64_t capacity_bytes_;
 };
 
 }  // namespace adjoin

@@ -1,0 +1,84 @@
+#include "base/files.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+#include <utility>
+
+#include "base/fail.hpp"
+
+namespace adjoin {
+namespace {
+
+[[noreturn]] void fail_with_errno(std::string_view action, const std::string& path) {
+  fail<FileError>("cannot {} '{}': {}", action, path, std::generic_category().message(errno));
+}
+
+bool write_all(const Descriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file.number(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+/// Creates a file beside `path` that no other thread or process is writing.
+Descriptor create_temporary(const std::string& path, std::string& name) {
+  static std::atomic<std::uint64_t> counter = 0;
+  const std::string folder = path.substr(0, path.rfind('/') + 1);
+  while (true) {
+    name = fmt::format("{}.adjoin-{}-{}.tmp", folder, ::getpid(), counter++);
+    const int number = ::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (number >= 0) return Descriptor(number);
+    if (errno != EEXIST) fail_with_errno("write", path);
+  }
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) ::close(number_);
+}
+
+// Without O_NONBLOCK, opening a named pipe would wait for a writer before it could be refused.
+InputFile::InputFile(std::string path)
+    : path_(std::move(path)),
+      descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  struct stat status{};
+  if (descriptor_.number() < 0 || ::fstat(descriptor_.number(), &status) != 0) {
+    fail_with_errno("open", path_);
+  }
+  if (!S_ISREG(status.st_mode)) fail<FileError>("cannot read '{}': not a regular file", path_);
+  size_ = status.st_size;
+}
+
+void InputFile::read(std::int64_t offset, std::int64_t bytes, void* destination) const {
+  for (std::int64_t done = 0; done < bytes;) {
+    const ssize_t count = ::pread(descriptor_.number(), static_cast<char*>(destination) + done,
+                                  bytes - done, offset + done);
+    if (count == 0) fail<FileError>("cannot read '{}': it ends at byte {}", path_, offset + done);
+    if (count < 0 && errno != EINTR) fail_with_errno("read", path_);
+    if (count > 0) done += count;
+  }
+}
+
+void replace_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+  std::string temporary;
+  const Descriptor file = create_temporary(path, temporary);
+  bool written = true;
+  for (const std::string_view part : parts) written = written && write_all(file, part);
+  if (written && std::rename(temporary.c_str(), path.c_str()) == 0) return;
+
+  const int reason = errno;
+  ::unlink(temporary.c_str());
+  errno = reason;
+  fail_with_errno("write", path);
+}
+
+}  // namespace adjoin
