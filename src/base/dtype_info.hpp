@@ -1,0 +1,32 @@
+// The facts of each dtype, stated once.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "adjoin/dtype.hpp"
+
+namespace adjoin {
+
+/// In promotion's order. Operations accept kinds, so they refuse a new one until taught it.
+enum class DTypeKind : std::uint8_t { Bool, Unsigned, Signed, Float };
+
+struct DTypeInfo {
+  DType dtype = DType::F32;
+  std::string_view name;
+  DTypeKind kind = DTypeKind::Float;
+  /// Elements are stored in blocks along the last axis. A plain number is a block of one.
+  std::int64_t block_bytes = 0;
+  std::int64_t block_elements = 1;
+};
+
+/// Every dtype, in the order of the enumeration.
+std::span<const DTypeInfo> all_dtypes();
+
+/// Throws DTypeError for a number that names no dtype.
+const DTypeInfo& info_of(DType dtype);
+
+inline bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+
+}  // namespace adjoin

@@ -1,0 +1,166 @@
+#include "base/host_memory.hpp"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <limits>
+#include <mutex>
+#include <new>
+#include <vector>
+
+#include "base/fail.hpp"
+#include "base/integers.hpp"
+
+namespace adjoin {
+namespace {
+
+/// Below this, malloc's own free lists keep pages resident.
+constexpr int64_t kSmallestCachedBlock = int64_t{32} << 10;
+/// Blocks of this size and up are mapped, and start on a huge page.
+constexpr int64_t kHugePage = int64_t{2} << 20;
+constexpr int64_t kMostCachedBytes = int64_t{256} << 20;
+constexpr std::size_t kMostCachedBlocks = 128;
+
+struct Block {
+  void* data = nullptr;
+  int64_t bytes = 0;
+};
+
+/// RAM and swap. Linux may grant more than this, and then kill the process that touches it.
+int64_t installed_bytes() {
+  struct sysinfo system = {};
+  if (sysinfo(&system) != 0) return std::numeric_limits<int64_t>::max() / 2;
+  return static_cast<int64_t>((system.totalram + system.totalswap) * system.mem_unit);
+}
+
+/// Sixteen sizes to each doubling, so that requests of nearly one size share blocks. Sizes that
+/// are mapped come out as whole pages.
+int64_t size_class(int64_t bytes) {
+  return round_up(bytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 16));
+}
+
+int64_t gap_to_boundary(const void* address, int64_t alignment) {
+  const auto number = reinterpret_cast<std::intptr_t>(address);
+  return round_up(number, alignment) - number;
+}
+
+/// Null if the system refuses.
+void* acquire(int64_t bytes) {
+  if (bytes < kHugePage) return std::aligned_alloc(kBufferAlignment, bytes);
+  void* const mapping =
+      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  const int64_t gap = gap_to_boundary(mapping, kHugePage);
+  std::byte* const data = static_cast<std::byte*>(mapping) + gap;
+  if (gap > 0) munmap(mapping, gap);
+  munmap(data + bytes, kHugePage - gap);
+  madvise(data, bytes, MADV_HUGEPAGE);  // Only advice: small pages serve if it is refused.
+  return data;
+}
+
+void release(Block block) {
+  if (block.bytes < kHugePage) {
+    std::free(block.data);
+  } else {
+    munmap(block.data, block.bytes);
+  }
+}
+
+/// Freed blocks, oldest first.
+class BlockCache {
+ public:
+  /// Never destroyed, since arrays may outlive static objects.
+  static BlockCache& instance() {
+    static auto* const cache = new BlockCache;
+    return *cache;
+  }
+
+  /// The newest block of this size, whose contents are likeliest to be in the CPU's caches; or
+  /// null.
+  void* take(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    const auto found = std::ranges::find(blocks_.rbegin(), blocks_.rend(), bytes, &Block::bytes);
+    if (found == blocks_.rend()) return nullptr;
+    void* const data = found->data;
+    blocks_.erase(std::next(found).base());
+    bytes_ -= bytes;
+    return data;
+  }
+
+  void give(Block block) {
+    if (block.bytes > kMostCachedBytes) {
+      release(block);
+      return;
+    }
+    const std::lock_guard lock(mutex_);
+    while (blocks_.size() == kMostCachedBlocks || bytes_ + block.bytes > kMostCachedBytes) {
+      release_oldest();
+    }
+    blocks_.push_back(block);
+    bytes_ += block.bytes;
+  }
+
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    while (!blocks_.empty()) release_oldest();
+  }
+
+ private:
+  BlockCache() {
+    blocks_.reserve(kMostCachedBlocks);  // So that `give`, a deleter, never throws.
+    // A child must not inherit the lock from a thread that it does not have.
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
+
+  void release_oldest() {
+    release(blocks_.front());
+    bytes_ -= blocks_.front().bytes;
+    blocks_.erase(blocks_.begin());
+  }
+
+  std::mutex mutex_;
+  std::vector<Block> blocks_;
+  int64_t bytes_ = 0;
+};
+
+/// One heap allocation holds both the reference count and the bytes.
+std::shared_ptr<void> allocate_small(int64_t bytes) {
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): the length is known only at run time.
+  auto storage = std::make_shared_for_overwrite<std::byte[]>(bytes + kBufferAlignment);
+  std::byte* const data = storage.get() + gap_to_boundary(storage.get(), kBufferAlignment);
+  return {std::move(storage), data};
+}
+
+std::shared_ptr<void> allocate_cached(int64_t bytes) {
+  BlockCache& cache = BlockCache::instance();
+  void* data = cache.take(bytes);
+  if (data == nullptr) data = acquire(bytes);
+  if (data == nullptr) {
+    cache.clear();
+    data = acquire(bytes);
+  }
+  if (data == nullptr) throw std::bad_alloc();
+  return {data, [bytes](void* freed) { BlockCache::instance().give({freed, bytes}); }};
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate_host(int64_t bytes) {
+  static const int64_t installed = installed_bytes();
+  if (bytes < 0 || bytes > installed) {
+    fail<MemoryError>("cannot allocate {} bytes: the host has {}", bytes, installed);
+  }
+  try {
+    return bytes < kSmallestCachedBlock ? allocate_small(bytes)
+                                        : allocate_cached(size_class(bytes));
+  } catch (const std::bad_alloc&) {
+    fail<MemoryError>("cannot allocate {} bytes: the host is out of memory", bytes);
+  }
+}
+
+}  // namespace adjoin
