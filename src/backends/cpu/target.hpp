@@ -1,0 +1,29 @@
+// What the CPU schedules need to know of the processor.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#include "adjoin/dtype.hpp"
+
+namespace adjoin::cpu {
+
+struct Target {
+  /// LLVM's names for the processor and its features.
+  std::string processor;
+  std::string features;
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  /// The second-level cache of one core.
+  std::int64_t cache_bytes = 512 << 10;
+
+  int lanes(DType dtype) const {
+    return std::max(1, vector_bytes / static_cast<int>(size_bytes(dtype)));
+  }
+};
+
+/// The processor that this process runs on.
+const Target& host_target();
+
+}  // namespace adjoin::cpu

@@ -1,0 +1,39 @@
+// The compiler's entry point: from a graph to plans.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "adjoin/session.hpp"
+#include "compiler/backend.hpp"
+#include "exec/plan.hpp"
+
+namespace adjoin::compiler {
+
+/// A program holds arrays between runs: the graph's parameters, then each preparation's outputs.
+/// This is a position in that list.
+using HeldIndex = std::size_t;
+
+/// Work on parameters alone. Its plan has no inputs, and must run again when a source changes.
+struct Preparation {
+  exec::Plan plan;
+  /// The graph's parameter that each of the plan's is. Empty for work on constants alone.
+  std::vector<HeldIndex> sources;
+  /// Where the plan's first output is held; the others follow it.
+  HeldIndex first_result = 0;
+};
+
+struct Compilation {
+  /// Has the graph's inputs and outputs.
+  exec::Plan plan;
+  /// The held array that each of the plan's parameters is.
+  std::vector<HeldIndex> sources;
+  /// Independent of each other.
+  std::vector<Preparation> preparations;
+  std::size_t held_count = 0;
+};
+
+/// Throws GraphError if `graph` has captures, or neither outputs nor effects.
+Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& options);
+
+}  // namespace adjoin::compiler
