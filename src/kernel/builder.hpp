@@ -58,7 +58,8 @@ class Variable {
 };
 
 /// Builds one kernel. Equal pure instructions, loads of inputs included, are emitted once for as
-/// long as the first is in scope. In the Index of a builder, a variable's id is an Expr's.
+/// long as the first is in scope. Constants and index arithmetic move out of the blocks that they
+/// do not depend on. In the Index of a builder, a variable's id is an Expr's.
 class Builder {
  public:
   /// `index_type` is I64, or I32 if every offset fits.
@@ -72,6 +73,7 @@ class Builder {
   Index tasks(int64_t count);
   /// Sets how many threads a workgroup has, and returns the number of the running one.
   Index threads(int count);
+  /// Leaves out the values that nothing uses.
   Kernel finish();
 
   Expr constant(Type type, Argument number);
@@ -114,10 +116,14 @@ class Builder {
   Instruction access(Opcode opcode, int buffer, const Index& offset);
   void block(const Instruction& opening, const std::function<void(Expr)>& body);
   bool is_pure(const Instruction& instruction) const;
+  std::size_t depth_for(const Instruction& instruction) const;
 
   Kernel kernel_;
   DType index_type_;
   std::unordered_map<Instruction, int, InstructionHash> available_;
+  /// The instructions of each open block, outermost first, and each instruction's block.
+  std::vector<std::vector<int>> blocks_ = {{}};
+  std::vector<std::size_t> depths_;
 };
 
 // Operands must have one dtype. A scalar beside a vector is spread over its lanes.

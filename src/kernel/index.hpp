@@ -44,6 +44,8 @@ class Index {
   Range range() const;
   /// A number that divides every value of the index; 0 if the index is 0.
   int64_t divisor() const;
+  /// How many atoms it takes to write the index out.
+  int64_t size() const;
 
   /// The change for a step of the variable: 0 if it is absent, nothing if it is inside a quotient,
   /// a remainder or a confinement.
@@ -82,6 +84,7 @@ struct Atom {
   int64_t number = 0;
   Index operand;
   Range range;
+  int64_t size = 1;
 };
 
 /// An index for each axis of a tensor.

@@ -9,7 +9,8 @@ namespace adjoin::cpu {
 // These answer the questions of compiler::Backend.
 bool claims(const ir::Call& call, const Target& target);
 Graph lay_out(const Graph& graph, const Target& target);
-bool reads_in_place(const ir::OpDef& anchor, std::size_t operand, const compiler::StridedView& view);
+bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
+                    const compiler::StridedView& view);
 bool fuses_epilogue(const ir::OpDef& anchor);
 compiler::ReductionLimits reduction_limits();
 

@@ -1,0 +1,57 @@
+#include "kernel/kernel.hpp"
+
+#include <fmt/core.h>
+
+#include <iterator>
+#include <string_view>
+
+namespace adjoin::kernel {
+namespace {
+
+constexpr auto kOpcodeNames =
+    std::to_array<std::string_view>({"constant",    "task",      "thread",    "lanes",
+                                     "splat",       "extract",   "exchange",  "negate",
+                                     "abs",         "sqrt",      "floor",     "round",
+                                     "fma",         "add",       "subtract",  "multiply",
+                                     "divide",      "remainder", "min",       "max",
+                                     "and",         "or",        "xor",       "shift_left",
+                                     "shift_right", "equal",     "not_equal", "less",
+                                     "less_equal",  "select",    "convert",   "bitcast",
+                                     "load",        "store",     "prefetch",  "variable",
+                                     "read",        "write",     "loop",      "if",
+                                     "end",         "fault",     "barrier",   "subgroup_exchange"});
+static_assert(kOpcodeNames.size() == static_cast<std::size_t>(Opcode::SubgroupExchange) + 1);
+
+constexpr auto kSpaceNames =
+    std::to_array<std::string_view>({"input", "output", "private", "shared"});
+
+}  // namespace
+
+std::string to_string(const Kernel& kernel) {
+  std::string text = fmt::format("{} tasks of {} threads\n", kernel.tasks, kernel.threads);
+  const auto out = std::back_inserter(text);
+  for (std::size_t number = 0; number < kernel.buffers.size(); ++number) {
+    const Buffer& buffer = kernel.buffers[number];
+    fmt::format_to(out, "b{}: {} {}[{}]\n", number,
+                   kSpaceNames.at(static_cast<std::size_t>(buffer.space)), to_string(buffer.dtype),
+                   buffer.elements);
+  }
+  std::size_t indent = 0;
+  for (std::size_t id = 0; id < kernel.instructions.size(); ++id) {
+    const auto& [opcode, type, operands, immediate, buffer, alignment] = kernel.instructions[id];
+    if (opcode == Opcode::End) indent -= 2;
+    text.append(indent, ' ');
+    if (opcode == Opcode::Loop || opcode == Opcode::If) indent += 2;
+    fmt::format_to(out, "%{} = {} {}x{}", id, kOpcodeNames.at(static_cast<std::size_t>(opcode)),
+                   to_string(type.element), type.lanes);
+    if (buffer >= 0) fmt::format_to(out, " b{} align {}", buffer, alignment);
+    for (const int operand : operands) {
+      if (operand >= 0) fmt::format_to(out, " %{}", operand);
+    }
+    if (immediate != 0) fmt::format_to(out, " #{}", immediate);
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace adjoin::kernel
