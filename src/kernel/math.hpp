@@ -6,13 +6,33 @@
 
 namespace adjoin::kernel {
 
+/// The most that a result differs from the exact one, in units in the last place.
+struct UlpBound {
+  double f32 = 0;
+  double f64 = 0;
+};
+
+inline constexpr UlpBound kExpBound = {2.5, 1.5};
+inline constexpr UlpBound kExpm1Bound = {2, 2};
+inline constexpr UlpBound kLogBound = {1, 1};
+inline constexpr UlpBound kLog1pBound = {1.5, 1.5};
+/// A power that the dtype can hold, such as 3², is exact.
+inline constexpr UlpBound kPowBound = {1.5, 1.5};
+inline constexpr UlpBound kSinCosBound = {2.5, 2.5};
+inline constexpr UlpBound kTanhBound = {3, 3};
+inline constexpr UlpBound kErfBound = {6, 1.5};
+
 Expr exp(Expr x);
+/// The bits of `exp` in three quarters of its instructions, for an `x` that is NaN or at most 0.
+Expr exp_of_nonpositive(Expr x);
 Expr expm1(Expr x);
 Expr log(Expr x);
 Expr log1p(Expr x);
 Expr pow(Expr base, Expr exponent);
+/// Both branch, to reduce huge arguments exactly.
 Expr sin(Expr x);
 Expr cos(Expr x);
+/// Both stay within [-1, 1], and reach its ends.
 Expr tanh(Expr x);
 Expr erf(Expr x);
 
