@@ -10,6 +10,9 @@ namespace adjoin::nn {
 /// Every composite: the table that drives the tests.
 std::span<const ir::OpDef* const> composites();
 
+/// Attribute: `axis`, which is not empty.
+extern const ir::OpDef kSoftmax;
+
 /// (q, k, v, then bias if `has_bias`, then mask if `has_mask`). q is [batch, heads, queries,
 /// width], k is [batch, heads, keys, width], v is [batch, heads, keys, value width]; bias and mask
 /// are [batch, heads, queries, keys]. The score is `(q · k) * scale + bias`. Query i attends to the

@@ -12,8 +12,7 @@ namespace adjoin::compiler {
 /// - products, reductions and composites of f16 or bf16 compute in f32, between conversions;
 /// - each reduction is over neighbouring axes, and over more than one element;
 /// - only inputs, parameters, constants and `barrier` give empty values, and only outputs,
-/// `barrier`
-///   and effects use them.
+///   `barrier` and effects use them.
 Graph expand(const Graph& graph, const Backend& backend);
 
 }  // namespace adjoin::compiler

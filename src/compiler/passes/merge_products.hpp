@@ -6,8 +6,8 @@
 
 namespace adjoin::compiler {
 
-/// If every merged product is then added to a bias of parameters, the biases are joined too, so
-/// that the addition stays one epilogue.
+/// Biases of parameters that are added to the products are joined too, so that the addition stays
+/// one epilogue. Expects a simplified graph.
 Graph merge_products(const Graph& graph);
 
 }  // namespace adjoin::compiler

@@ -6,6 +6,8 @@
 
 namespace adjoin::compiler {
 
+/// Results change only by rounding, with one exception: a query whose scores are all minus infinity
+/// gives zeros, as `nn::attention` does, where the small operations give NaN.
 Graph raise_composites(const Graph& graph);
 
 }  // namespace adjoin::compiler

@@ -1,0 +1,118 @@
+#include "compiler/passes/expand.hpp"
+
+#include <algorithm>
+
+#include "adjoin/ops.hpp"
+#include "base/dtype_info.hpp"
+#include "ir/rewrite.hpp"
+#include "ops/primitives.hpp"
+
+namespace adjoin::compiler {
+namespace {
+
+using Values = std::vector<Value>;
+using Types = std::vector<TensorType>;
+
+bool is_empty(const Value& value) { return value.size() == 0; }
+bool is_empty_type(const TensorType& type) { return element_count(type.shape) == 0; }
+bool holds_halves(const Value& value) { return is_half(value.dtype()); }
+
+/// A primitive with an empty operand, whose result is not empty.
+Value without_empty_operands(const Graph& target, const ir::Call& call, const TensorType& result) {
+  if (&call.op == &ops::kScatterAdd) return call.operands[0];
+  if (&call.op == &ops::kPad) return broadcast_to(call.operands[1], result.shape);
+  if (&call.op == &ops::kConcat) {
+    Values parts(call.operands.begin(), call.operands.end());
+    std::erase_if(parts, is_empty);
+    return concat(parts, call.attributes.integer("axis"));
+  }
+  // What remains is a sum of nothing: a reduction or a product.
+  return full(target, result.shape, 0, result.dtype);
+}
+
+Values in_f32(const ir::Call& call, const Types& types) {
+  Values operands;
+  for (const Value& operand : call.operands) {
+    operands.push_back(holds_halves(operand) ? astype(operand, DType::F32) : operand);
+  }
+  Values results = ir::apply_all(call.op, operands, call.attributes);
+  for (std::size_t i = 0; i < results.size(); ++i) results[i] = astype(results[i], types[i].dtype);
+  return results;
+}
+
+Value as_sum_of_products(const Value& a, const Value& b) {
+  const Value products = expand_dims(a, -1) * expand_dims(b, -3);
+  return ir::apply(ops::kReduceSum, {products}, {{"axes", Axes{products.rank() - 2}}});
+}
+
+bool is_one_run(const ir::Call& reduction, const TensorType& result) {
+  const Axes& axes = reduction.attributes.integers("axes");
+  return reduction.operands[0].size() > element_count(result.shape) &&
+         axes.back() - axes.front() + 1 == std::ssize(axes);
+}
+
+/// One reduction for each run of neighbouring axes, the innermost first. An axis of extent 1 does
+/// not end a run.
+Value as_runs(const ir::Call& reduction, const TensorType& result) {
+  const Axes& axes = reduction.attributes.integers("axes");
+  const Shape& shape = reduction.operands[0].shape();
+  Value x = reduction.operands[0];
+  Axes run;
+  int64_t length = 1;
+  for (int64_t axis = x.rank() - 1; axis >= -1; --axis) {
+    if (axis >= 0 && (shape[axis] == 1 || std::binary_search(axes.begin(), axes.end(), axis))) {
+      run.insert(run.begin(), axis);
+      length *= shape[axis];
+      continue;
+    }
+    if (length > 1) x = ir::apply(reduction.op, {x}, {{"axes", run}});
+    run.clear();
+    length = 1;
+  }
+  return reshape(x, result.shape);
+}
+
+/// One step toward what `expand` promises, or nothing if the node keeps the promise already.
+ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& results,
+                      const Backend& backend) {
+  const ir::OpDef& op = call.op;
+  if (op.has_effect || &op == &ops::kBarrier || &op == &ir::kConstant) return std::nullopt;
+  const bool is_composite = op.family == ir::Family::Composite;
+  const bool is_reduction = op.family == ir::Family::Reduction;
+  const bool is_product = &op == &ops::kDot;
+
+  if (results.size() == 1 && is_empty_type(results[0])) {
+    return Values{Graph(target).constant(Array::empty(results[0].shape, results[0].dtype))};
+  }
+  if (std::ranges::any_of(call.operands, is_empty)) {
+    if (is_composite) return ir::decompose(call);
+    return Values{without_empty_operands(target, call, results[0])};
+  }
+  if (!is_composite && !is_reduction && !is_product) return std::nullopt;
+  if (std::ranges::any_of(call.operands, holds_halves)) return in_f32(call, results);
+  if (is_reduction) {
+    if (is_one_run(call, results[0])) return std::nullopt;
+    return Values{as_runs(call, results[0])};
+  }
+  if (backend.claims(call)) return std::nullopt;
+  if (is_composite) return ir::decompose(call);
+  return Values{as_sum_of_products(call.operands[0], call.operands[1])};
+}
+
+}  // namespace
+
+Graph expand(const Graph& graph, const Backend& backend) {
+  // A replacement may need lowering itself. The rounds are as many as composites nest deep.
+  Graph current = graph;
+  for (bool changed = true; changed;) {
+    changed = false;
+    current = ir::rewrite(current, [&](const Graph& target, ir::NodeId id, const ir::Call& call) {
+      ir::Replacement replacement = lower(target, call, ir::node_at(current, id).results, backend);
+      changed = changed || replacement.has_value();
+      return replacement;
+    });
+  }
+  return current;
+}
+
+}  // namespace adjoin::compiler

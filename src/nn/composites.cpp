@@ -1,0 +1,54 @@
+#include "nn/composites.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/dtype_info.hpp"
+#include "base/fail.hpp"
+#include "nn/definitions.hpp"
+#include "ops/primitives.hpp"
+
+namespace adjoin::nn {
+
+std::span<const ir::OpDef* const> composites() {
+  static constexpr std::array kTable = {
+      &kRelu,       &kGelu,      &kGeluTanh,      &kSigmoid,   &kSilu,    &kSoftplus, &kSoftmax,
+      &kLogSoftmax, &kLogSumExp, &kMaskedSoftmax, &kLayerNorm, &kRmsNorm, &kAttention};
+  return kTable;
+}
+
+std::vector<TensorType> infer_same_real(const ir::OpDef& op, std::span<const TensorType> operands,
+                                        const ir::Attributes& /*attributes*/) {
+  ensure(operands.size() == 1, "a unary composite has one operand");
+  const TensorType& type = operands[0];
+  if (type.dtype != DType::F32 && type.dtype != DType::F64) {
+    fail<DTypeError>("{}: expected f32 or f64, got {}", op.name, to_string(type));
+  }
+  return {type};
+}
+
+DType result_dtype(std::string_view name, const Value& x) {
+  if (!x) fail<GraphError>("{}: expected a value of a graph, got an empty Value", name);
+  if (is_float(x.dtype())) return x.dtype();
+  return size_bytes(x.dtype()) == 8 ? DType::F64 : DType::F32;
+}
+
+Value widened(const Value& x, DType dtype) {
+  return astype(x, is_half(dtype) ? DType::F32 : dtype);
+}
+
+Value fitted(std::string_view name, std::string_view argument, const Value& x, const Shape& shape) {
+  const auto fits = [](std::int64_t from, std::int64_t to) { return from == to || from == 1; };
+  if (x.shape().size() > shape.size() ||
+      !std::equal(x.shape().rbegin(), x.shape().rend(), shape.rbegin(), fits)) {
+    fail<ShapeError>("{}: {} must broadcast to {}, got {}", name, argument, to_string(shape),
+                     to_string(x.shape()));
+  }
+  return broadcast_to(x, shape);
+}
+
+Value multiply_or_zero(const Value& a, const Value& b) {
+  return ir::apply(ops::kMultiplyOrZero, {a, b});
+}
+
+}  // namespace adjoin::nn
