@@ -1,0 +1,68 @@
+#include "backends/cpu/cpu.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <vector>
+
+#include "backends/cpu/jit.hpp"
+#include "backends/cpu/runtime.hpp"
+#include "backends/cpu/schedule.hpp"
+#include "exec/available_threads.hpp"
+
+namespace adjoin::cpu {
+namespace {
+
+class Backend final : public compiler::Backend {
+ public:
+  explicit Backend(int threads) : threads_(threads), runtime_(open_runtime(threads)) {}
+
+  std::shared_ptr<exec::Runtime> runtime() const override { return runtime_; }
+
+  bool claims(const ir::Call& call) const override { return cpu::claims(call, target_); }
+
+  Graph lay_out(const Graph& graph) const override { return cpu::lay_out(graph, target_); }
+
+  bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
+                      const compiler::StridedView& view) const override {
+    return cpu::reads_in_place(anchor, operand, view);
+  }
+
+  bool fuses_epilogue(const ir::OpDef& anchor) const override {
+    return cpu::fuses_epilogue(anchor);
+  }
+
+  compiler::ReductionLimits reduction_limits() const override { return cpu::reduction_limits(); }
+
+  std::vector<std::shared_ptr<const exec::Executable>> compile(
+      std::span<const compiler::Fusion* const> fusions) override {
+    std::vector<kernel::Kernel> kernels;
+    kernels.reserve(fusions.size());
+    for (const compiler::Fusion* fusion : fusions) kernels.push_back(schedule(*fusion, target_));
+    return compile_kernels(kernels, target_, cache_, threads_);
+  }
+
+ private:
+  int threads_;
+  std::shared_ptr<exec::Runtime> runtime_;
+  Target target_ = host_target();
+  DiskCache cache_ = DiskCache::from_environment();
+};
+
+}  // namespace
+
+DeviceInfo device_info() {
+  const Target& target = host_target();
+  const int threads = exec::available_threads();
+  return {.device = Device::cpu(),
+          .name = target.processor,
+          .abilities = fmt::format("{} thread{}, {}-bit vectors", threads, threads == 1 ? "" : "s",
+                                   8 * target.vector_bytes),
+          .memory_bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE)};
+}
+
+std::shared_ptr<compiler::Backend> open_backend(int threads) {
+  return std::make_shared<Backend>(threads);
+}
+
+}  // namespace adjoin::cpu

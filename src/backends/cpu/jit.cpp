@@ -1,0 +1,142 @@
+#include "backends/cpu/jit.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+#include <mutex>
+#include <unordered_map>
+
+#include "backends/cpu/code_generator.hpp"
+#include "backends/cpu/loader.hpp"
+#include "base/fail.hpp"
+#include "base/files.hpp"
+#include "exec/thread_pool.hpp"
+
+namespace adjoin::cpu {
+namespace {
+
+using ExecutablePointer = std::shared_ptr<const exec::Executable>;
+
+/// The executables that are alive in this process, by key.
+class LiveExecutables {
+ public:
+  /// Never destroyed, because another thread may be compiling when the process exits.
+  static LiveExecutables& instance() {
+    static LiveExecutables& live = *new LiveExecutables;
+    return live;
+  }
+
+  ExecutablePointer find(const std::string& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = entries_.find(key);
+    return found == entries_.end() ? nullptr : found->second.lock();
+  }
+
+  void add(const std::string& key, const ExecutablePointer& executable) {
+    const std::scoped_lock lock(mutex_);
+    entries_[key] = executable;
+    if (entries_.size() < sweep_size_) return;
+    std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
+    sweep_size_ = 2 * (entries_.size() + 1);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::weak_ptr<const exec::Executable>> entries_;
+  /// Dead entries go whenever the map has doubled.
+  std::size_t sweep_size_ = 0;
+};
+
+/// Returns the stem of the files, or nothing if no dump is asked for.
+std::string dump(const std::string& key, std::string_view object) {
+  const char* const folder = std::getenv("ADJOIN_DUMP");
+  if (folder == nullptr || *folder == '\0') return {};
+  std::string name = fmt::format("{:016x}", std::hash<std::string>()(key));
+  mkdir(folder, 0777);
+  replace_file(fmt::format("{}/{}.txt", folder, name), {key});
+  replace_file(fmt::format("{}/{}.o", folder, name), {object});
+  return name;
+}
+
+ExecutablePointer build(const kernel::Kernel& kernel, const std::string& key, const Target& target,
+                        const DiskCache& cache) {
+  std::optional<std::string> object = cache.load(key);
+  if (!object) {
+    object = generate_object(kernel, target);
+    cache.store(key, *object);
+  }
+  auto compiled = std::make_shared<CompiledKernel>();
+  compiled->function = load_object(*object);
+  compiled->tasks = kernel.tasks;
+  for (const kernel::Buffer& buffer : kernel.buffers)
+    compiled->scratch_bytes += scratch_bytes(buffer);
+  compiled->dump_name = dump(key, *object);
+  LiveExecutables::instance().add(key, compiled);
+  return compiled;
+}
+
+/// Starts `job(0)`, `job(1)`, ... in that order, and throws the first one's error if any fails.
+/// The threads are its own, so that it takes none from a running program.
+void run_jobs(std::size_t count, int threads, const std::function<void(std::size_t)>& job) {
+  std::vector<std::exception_ptr> errors(count);
+  std::atomic<std::size_t> next = 0;
+  exec::ThreadPool pool(static_cast<int>(std::min<std::size_t>(threads, count)));
+  pool.for_ranges(pool.threads(), [&](int /*thread*/, int64_t /*begin*/, int64_t /*end*/) {
+    for (std::size_t i = next++; i < count; i = next++) {
+      try {
+        job(i);
+      } catch (...) {
+        errors[i] = std::current_exception();
+      }
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+}  // namespace
+
+std::string CompiledKernel::describe() const {
+  return fmt::format("kernel{}{}, {} task{}", dump_name.empty() ? "" : " ", dump_name, tasks,
+                     tasks == 1 ? "" : "s");
+}
+
+std::vector<ExecutablePointer> compile_kernels(std::span<const kernel::Kernel> kernels,
+                                               const Target& target, const DiskCache& cache,
+                                               int threads) {
+  struct Job {
+    const kernel::Kernel* kernel;
+    const std::string* key;
+    ExecutablePointer* result;
+  };
+  const std::string signature = code_generator_signature(target);
+  std::unordered_map<std::string, ExecutablePointer> distinct;
+  std::vector<const ExecutablePointer*> results;
+  std::vector<Job> jobs;
+  for (const kernel::Kernel& kernel : kernels) {
+    const auto [entry, is_new] = distinct.try_emplace(signature + to_string(kernel));
+    auto& [key, result] = *entry;
+    results.push_back(&result);
+    if (!is_new) continue;
+    result = LiveExecutables::instance().find(key);
+    if (!result) jobs.push_back({&kernel, &key, &result});
+  }
+
+  // With the longest first, the threads finish close together.
+  std::sort(jobs.begin(), jobs.end(),
+            [](const Job& a, const Job& b) { return a.key->size() > b.key->size(); });
+  run_jobs(jobs.size(), threads, [&](std::size_t i) {
+    *jobs[i].result = build(*jobs[i].kernel, *jobs[i].key, target, cache);
+  });
+
+  std::vector<ExecutablePointer> executables;
+  executables.reserve(results.size());
+  for (const ExecutablePointer* result : results) executables.push_back(*result);
+  return executables;
+}
+
+}  // namespace adjoin::cpu

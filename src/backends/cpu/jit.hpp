@@ -1,0 +1,35 @@
+// From kernels to executables, compiling only what neither this process nor the disk cache has.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/abi.hpp"
+#include "backends/cpu/target.hpp"
+#include "base/disk_cache.hpp"
+#include "exec/plan.hpp"
+
+namespace adjoin::cpu {
+
+/// The only kind of executable in a plan for the CPU.
+struct CompiledKernel final : exec::Executable {
+  std::string describe() const override;
+
+  std::shared_ptr<const KernelFunction> function;
+  int64_t tasks = 0;
+  /// For each thread.
+  int64_t scratch_bytes = 0;
+  /// The stem of its files in `$ADJOIN_DUMP`; empty if that is not set.
+  std::string dump_name;
+};
+
+/// An executable for each kernel, compiled on up to `threads` threads. Equal kernels share one, as
+/// long as any program holds it. If `ADJOIN_DUMP` names a folder, each new executable's kernel IR
+/// and object file are written there.
+std::vector<std::shared_ptr<const exec::Executable>> compile_kernels(
+    std::span<const kernel::Kernel> kernels, const Target& target, const DiskCache& cache,
+    int threads);
+
+}  // namespace adjoin::cpu

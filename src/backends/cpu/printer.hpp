@@ -1,0 +1,15 @@
+// From kernel IR to LLVM IR.
+#pragma once
+
+#include <llvm-c/Types.h>
+
+#include "backends/cpu/target.hpp"
+#include "kernel/kernel.hpp"
+
+namespace adjoin::cpu {
+
+/// Adds `kernel` to `module` as the KernelFunction named kKernelSymbol. The result is ready for
+/// code generation with no optimisation passes: in SSA form, with rotated loops and alias tags.
+void print_kernel(const kernel::Kernel& kernel, const Target& target, LLVMModuleRef module);
+
+}  // namespace adjoin::cpu

@@ -1,0 +1,17 @@
+#include "exec/runtime.hpp"
+
+#include <vector>
+
+namespace adjoin::exec {
+
+void call_on_host(Runtime& runtime, const HostCall& call, std::span<void* const> buffers) {
+  std::vector<Array> copies;
+  copies.reserve(call.types.size());
+  for (std::size_t i = 0; i < call.types.size(); ++i) {
+    const Array& copy = copies.emplace_back(Array::empty(call.types[i].shape, call.types[i].dtype));
+    if (copy.size() > 0) runtime.download(copy.data(), buffers[i], copy.size_bytes());
+  }
+  (*call.function)(copies);
+}
+
+}  // namespace adjoin::exec

@@ -1,0 +1,86 @@
+#include "session/explain.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+#include <unordered_set>
+
+#include "base/integers.hpp"
+
+namespace adjoin::session {
+namespace {
+
+/// Null for a host call.
+const exec::Executable* executable_of(const exec::Step& step) {
+  const auto* const executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
+  return executable == nullptr ? nullptr : executable->get();
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string list_steps(const exec::Plan& plan, Device device) {
+  std::string text;
+  for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+    const exec::Executable* const executable = executable_of(plan.steps[i]);
+    const std::string place =
+        executable == nullptr ? "host callback" : to_string(device) + " " + executable->describe();
+    text += fmt::format("{:5}  [{}] {}\n", i + 1, place, plan.steps[i].description);
+  }
+  return text;
+}
+
+}  // namespace
+
+ProgramStatistics count_steps(const compiler::Compilation& compilation) {
+  std::unordered_set<const exec::Executable*> kernels;
+  for (const exec::Step& step : compilation.plan.steps) kernels.insert(executable_of(step));
+  kernels.erase(nullptr);
+  ProgramStatistics statistics{.steps = std::ssize(compilation.plan.steps),
+                               .kernels = std::ssize(kernels),
+                               .workspace_bytes = compilation.plan.arena_bytes};
+  for (const compiler::Preparation& preparation : compilation.preparations) {
+    if (!preparation.sources.empty())
+      statistics.parameter_steps += std::ssize(preparation.plan.steps);
+  }
+  return statistics;
+}
+
+std::string explain(std::string_view name, Device device, const compiler::Compilation& compilation,
+                    std::span<const Port> params) {
+  const ProgramStatistics statistics = count_steps(compilation);
+  std::string text =
+      fmt::format("program \"{}\" on {}: {}, {}, {} of workspace\n", name, to_string(device),
+                  counted(statistics.steps, "step"), counted(statistics.kernels, "kernel"),
+                  counted(statistics.workspace_bytes, "byte"));
+  text += "in each run:\n" + list_steps(compilation.plan, device);
+  for (const compiler::Preparation& preparation : compilation.preparations) {
+    std::string sources;
+    for (const compiler::HeldIndex source : preparation.sources) {
+      sources += fmt::format("{}\"{}\"", sources.empty() ? "" : ", ", params[source].name);
+    }
+    text += sources.empty() ? "once, in compile:\n" : fmt::format("in set_param of {}:\n", sources);
+    text += list_steps(preparation.plan, device);
+  }
+  return text;
+}
+
+int64_t bytes_for_one_run(const compiler::Compilation& compilation, std::span<const Value> params) {
+  int64_t total = compilation.plan.arena_bytes;
+  const auto add = [&](const TensorType& type) {
+    total += std::min(size_bytes(type), std::numeric_limits<int64_t>::max() - total);
+  };
+  const auto add_plan = [&](const exec::Plan& plan) {
+    for (const Array& constant : plan.constants) add(constant.type());
+    for (const TensorType& output : plan.outputs) add(output);
+  };
+  for (const Value& param : params) add(param.type());
+  add_plan(compilation.plan);
+  for (const compiler::Preparation& preparation : compilation.preparations)
+    add_plan(preparation.plan);
+  return total;
+}
+
+}  // namespace adjoin::session

@@ -1,0 +1,23 @@
+// What a compiled program does and needs, in numbers and in words.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "adjoin/session.hpp"
+#include "compiler/compile.hpp"
+
+namespace adjoin::session {
+
+ProgramStatistics count_steps(const compiler::Compilation& compilation);
+
+std::string explain(std::string_view name, Device device, const compiler::Compilation& compilation,
+                    std::span<const Port> params);
+
+/// What `SessionOptions::memory_limit` bounds.
+std::int64_t bytes_for_one_run(const compiler::Compilation& compilation,
+                               std::span<const Value> params);
+
+}  // namespace adjoin::session

@@ -1,0 +1,210 @@
+#include "session/program.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "session/devices.hpp"
+#include "session/explain.hpp"
+
+namespace adjoin {
+
+exec::LendingPool<session::Frame>::Loan Program::State::borrow_frame() {
+  return frames_.borrow([&] {
+    const exec::Plan& plan = compilation.plan;
+    auto frame = std::make_unique<Frame>();
+    frame->table.resize(plan.table_size());
+    for (std::size_t i = 0; i < plan.constants.size(); ++i) {
+      frame->table[plan.first_constant() + i] = plan.constants[i].data();
+    }
+    frame->inputs.resize(inputs.size());
+    frame->extents.reserve(plan.outputs.size());
+    return frame;
+  });
+}
+
+void Program::State::bind(std::string_view operation, const NamedArrays& given,
+                          Frame& frame) const {
+  for (const auto& [input, array] : given) {
+    const std::size_t position = inputs.position(operation, input, params);
+    inputs.check(operation, position, array);
+    frame.inputs[position] = &array;
+  }
+  if (given.size() == inputs.size()) return;
+  std::vector<std::size_t> missing;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!given.contains(inputs.list()[i].name)) missing.push_back(i);
+  }
+  inputs.fail_missing(operation, missing);
+}
+
+void Program::State::bind(std::string_view operation, std::span<const Array> given,
+                          Frame& frame) const {
+  if (given.size() != inputs.size()) {
+    fail<BindingError>("{}: expected {} input{}, got {}", operation, inputs.size(),
+                       inputs.size() == 1 ? "" : "s", given.size());
+  }
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    inputs.check(operation, i, given[i]);
+    frame.inputs[i] = &given[i];
+  }
+}
+
+std::shared_ptr<const session::Parameters::Snapshot> Program::State::complete_snapshot(
+    std::string_view operation) const {
+  std::shared_ptr<const Snapshot> snapshot = parameters.snapshot();
+  if (!snapshot->missing.empty()) params.fail_missing(operation, snapshot->missing);
+  return snapshot;
+}
+
+void Program::State::check_outputs(std::span<const Array> outputs) const {
+  const std::vector<TensorType>& types = compilation.plan.outputs;
+  if (outputs.size() != types.size()) {
+    fail<BindingError>("run_into: expected {} output{}, got {}", types.size(),
+                       types.size() == 1 ? "" : "s", outputs.size());
+  }
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    if (outputs[i].type() == types[i]) continue;
+    session::fail_type("run_into", fmt::format("output {}", i), types[i], outputs[i].type());
+  }
+}
+
+/// Addresses alone decide, since the host and CUDA devices share one address space.
+void Program::State::check_overlap(std::span<const Array> outputs, const Snapshot& snapshot,
+                                   Frame& frame) const {
+  using Extent = Frame::Extent;
+  std::vector<Extent>& extents = frame.extents;
+  extents.clear();
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(outputs[i].data());
+    if (outputs[i].size() > 0) extents.push_back({begin, begin + outputs[i].size_bytes(), i});
+  }
+  std::sort(extents.begin(), extents.end(),
+            [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
+  for (std::size_t i = 1; i < extents.size(); ++i) {
+    if (extents[i - 1].end <= extents[i].begin) continue;
+    const auto [first, second] = std::minmax(extents[i - 1].output, extents[i].output);
+    fail<ArgumentError>("run_into: outputs {} and {} overlap", first, second);
+  }
+
+  const auto keep_clear = [&](const Array& array, std::string_view noun, const Port* port) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(array.data());
+    const auto next = std::partition_point(
+        extents.begin(), extents.end(), [&](const Extent& extent) { return extent.end <= begin; });
+    if (next == extents.end() || array.size() == 0 || begin + array.size_bytes() <= next->begin)
+      return;
+    fail<ArgumentError>("run_into: output {} overlaps {}{}", next->output, noun,
+                        port == nullptr ? "" : fmt::format(" \"{}\"", port->name));
+  };
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    keep_clear(*frame.inputs[i], "input", &inputs.list()[i]);
+  }
+  for (std::size_t i = 0; i < params.size(); ++i) {
+    if (snapshot.held[i]) keep_clear(*snapshot.held[i], "parameter", &params.list()[i]);
+  }
+  for (const Array& constant : compilation.plan.constants)
+    keep_clear(constant, "a constant", nullptr);
+}
+
+/// The arrays have been checked. Those on another device go through a copy on this one.
+void Program::State::execute(std::string_view operation, const Snapshot& snapshot,
+                             std::span<const Array> outputs, Frame& frame) const {
+  const exec::Plan& plan = compilation.plan;
+  const Device device = runtime->device();
+  std::vector<Array> staged_inputs;
+  for (std::size_t i = 0; i < frame.inputs.size(); ++i) {
+    const Array* input = frame.inputs[i];
+    if (input->device() != device)
+      input = &staged_inputs.emplace_back(session::copy_to(*runtime, *input));
+    frame.table[i] = input->data();
+  }
+  for (std::size_t i = 0; i < compilation.sources.size(); ++i) {
+    frame.table[plan.first_param() + i] = snapshot.held[compilation.sources[i]]->data();
+  }
+  std::vector<std::pair<const Array*, Array>> staged_outputs;
+  void** const output_addresses = frame.table.data() + plan.first_output();
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Array* output = &outputs[i];
+    if (output->device() != device) {
+      staged_outputs.emplace_back(output, session::allocate_array(*runtime, output->type()));
+      output = &staged_outputs.back().second;
+    }
+    output_addresses[i] = output->data();
+  }
+
+  if (!frame.context) frame.context = runtime->make_context(plan);
+  session::check_fault(operation, frame.context->run(frame.table));
+  for (const auto& [output, staged] : staged_outputs) session::copy_into(*output, staged);
+}
+
+template <class Inputs>
+std::vector<Array> Program::State::run(const Inputs& given) {
+  const auto frame = borrow_frame();
+  bind("run", given, *frame);
+  const std::shared_ptr<const Snapshot> snapshot = complete_snapshot("run");
+  std::vector<Array> outputs;
+  outputs.reserve(compilation.plan.outputs.size());
+  for (const TensorType& type : compilation.plan.outputs) {
+    outputs.push_back(session::allocate_array(*runtime, type));
+  }
+  execute("run", *snapshot, outputs, *frame);
+  return outputs;
+}
+
+template <class Inputs>
+void Program::State::run_into(const Inputs& given, std::span<const Array> outputs) {
+  const auto frame = borrow_frame();
+  bind("run_into", given, *frame);
+  const std::shared_ptr<const Snapshot> snapshot = complete_snapshot("run_into");
+  check_outputs(outputs);
+  check_overlap(outputs, *snapshot, *frame);
+  execute("run_into", *snapshot, outputs, *frame);
+}
+
+void Program::set_param(std::string_view name, const Array& value) {
+  const std::size_t position = state_->params.position("set_param", name, state_->inputs);
+  state_->params.check("set_param", position, value);
+  const session::Parameters::Change change{position, value};
+  state_->parameters.set("set_param", {&change, 1});
+}
+
+void Program::set_params(const NamedArrays& values) {
+  std::vector<session::Parameters::Change> changes;
+  changes.reserve(values.size());
+  for (const auto& [name, value] : values) {
+    const std::size_t position = state_->params.position("set_params", name, state_->inputs);
+    state_->params.check("set_params", position, value);
+    changes.push_back({position, value});
+  }
+  state_->parameters.set("set_params", changes);
+}
+
+std::vector<Array> Program::run(const NamedArrays& inputs) const { return state_->run(inputs); }
+
+std::vector<Array> Program::run_positional(std::span<const Array> inputs) const {
+  return state_->run(inputs);
+}
+
+void Program::run_into(const NamedArrays& inputs, std::span<const Array> outputs) const {
+  state_->run_into(inputs, outputs);
+}
+
+void Program::run_positional_into(std::span<const Array> inputs,
+                                  std::span<const Array> outputs) const {
+  state_->run_into(inputs, outputs);
+}
+
+std::string Program::explain() const {
+  return session::explain(state_->name, device(), state_->compilation, params());
+}
+
+ProgramStatistics Program::statistics() const { return session::count_steps(state_->compilation); }
+
+Device Program::device() const { return state_->runtime->device(); }
+
+const std::vector<Port>& Program::inputs() const { return state_->inputs.list(); }
+
+const std::vector<Port>& Program::params() const { return state_->params.list(); }
+
+const std::vector<TensorType>& Program::outputs() const { return state_->compilation.plan.outputs; }
+
+}  // namespace adjoin
