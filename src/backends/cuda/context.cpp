@@ -1,0 +1,243 @@
+#include "backends/cuda/context.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "adjoin/error.hpp"
+
+namespace adjoin::cuda {
+namespace {
+
+/// A stream that is ordered with the default stream, where other libraries fill our inputs and
+/// read our outputs.
+constexpr unsigned kOrderedStream = 0;
+/// CU_STREAM_NON_BLOCKING. Recording on an ordered stream would bar all use of the default one.
+constexpr unsigned kIndependentStream = 1;
+/// CU_STREAM_CAPTURE_MODE_RELAXED, which restricts no other thread.
+constexpr int kRelaxedCapture = 2;
+/// CU_MEMHOSTALLOC_DEVICEMAP
+constexpr unsigned kMappedToDevice = 2;
+/// Fewer steps than this are launched as quickly one by one.
+constexpr std::size_t kShortestRecording = 3;
+
+/// Null for a host call.
+const Launchable* launchable_of(const exec::Step& step) {
+  const auto* executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
+  return executable != nullptr ? static_cast<const Launchable*>(executable->get()) : nullptr;
+}
+
+class Context final : public exec::Context {
+ public:
+  Context(Runtime& runtime, const exec::Plan& plan)
+      : runtime_(runtime),
+        plan_(plan),
+        entries_(plan.table_size()),
+        recordings_(plan.steps.size()) {
+    std::size_t most_buffers = 0;
+    std::int64_t workspace_bytes = 0;
+    for (const exec::Step& step : plan.steps) {
+      most_buffers = std::max(most_buffers, step.buffers.size());
+      if (const Launchable* launchable = launchable_of(step)) {
+        workspace_bytes = std::max(workspace_bytes, launchable->workspace_bytes());
+      }
+    }
+    buffers_.resize(most_buffers + 1);
+    for (void*& buffer : buffers_) arguments_.push_back(static_cast<void*>(&buffer));
+    arena_ = runtime.allocate(plan.arena_bytes);
+    workspace_ = runtime.allocate(workspace_bytes);
+
+    const CurrentContext current(runtime.context());
+    stream_ = create_stream(kOrderedStream);
+    void* fault = nullptr;
+    check(driver().allocate_pinned(&fault, sizeof(exec::IndexFault), kMappedToDevice),
+          "allocate host memory");
+    fault_ = {fault, {runtime.context(), driver().free_pinned}};
+    check(driver().pinned_address(&fault_on_device_, fault, 0), "map host memory");
+  }
+
+  exec::IndexFault run(std::span<void* const> table) override {
+    const CurrentContext current(runtime_.context());
+    fault() = {};
+    try {
+      if (bind(table) && !is_recorded_) record();
+      launch_steps();
+      copy_out(table);
+    } catch (...) {
+      // The caller is about to free buffers that queued work may still use.
+      driver().synchronize(stream_.get());
+      throw;
+    }
+    wait();
+    return fault();
+  }
+
+ private:
+  /// One entry of the run's table.
+  struct Entry {
+    void* address = nullptr;
+    /// Whether it has ever changed, so that recordings leave out the steps that use it.
+    bool moves = false;
+    /// Stands in for a buffer that is not aligned, such as a view into another library's tensor.
+    std::shared_ptr<void> aligned_copy;
+  };
+
+  /// The steps from the one that this is filed under, up to `end`.
+  struct Recording {
+    Owned<ReplayHandle> replay;
+    std::size_t end = 0;
+  };
+
+  exec::IndexFault& fault() { return *static_cast<exec::IndexFault*>(fault_.get()); }
+  void wait() { check(driver().synchronize(stream_.get()), "run a program"); }
+
+  Owned<StreamHandle> create_stream(unsigned flags) const {
+    StreamHandle stream = nullptr;
+    check(driver().create_stream(&stream, flags), "create a stream");
+    return {stream, {runtime_.context(), driver().destroy_stream}};
+  }
+
+  std::int64_t bytes_of(std::size_t entry) const {
+    if (entry < plan_.first_param()) return size_bytes(plan_.inputs[entry]);
+    if (entry < plan_.first_constant())
+      return size_bytes(plan_.params[entry - plan_.first_param()]);
+    if (entry >= plan_.first_output())
+      return size_bytes(plan_.outputs[entry - plan_.first_output()]);
+    return plan_.constants[entry - plan_.first_constant()].size_bytes();
+  }
+
+  void queue_copy(void* target, const void* source, std::size_t entry) {
+    const std::int64_t bytes = bytes_of(entry);
+    if (bytes > 0) check(driver().copy(target, source, bytes, stream_.get()), "copy an array");
+  }
+
+  /// Takes a run's addresses. Returns whether those that recordings rely on are as they were,
+  /// and forgets the recordings if not.
+  bool bind(std::span<void* const> table) {
+    bool is_steady = has_run_;
+    for (std::size_t i = 0; i < table.size(); ++i) {
+      Entry& entry = entries_[i];
+      void* address = table[i];
+      if (reinterpret_cast<std::uintptr_t>(address) % kArgumentAlignment != 0) {
+        if (!entry.aligned_copy) entry.aligned_copy = runtime_.allocate(bytes_of(i));
+        address = entry.aligned_copy.get();
+        if (i < plan_.first_output()) queue_copy(address, table[i], i);
+      }
+      if (has_run_ && address != entry.address && !entry.moves) {
+        is_steady = false;
+        forget_recordings();
+        // A parameter is expected to stay at its new address.
+        entry.moves = i < plan_.first_param() || i >= plan_.first_output();
+      }
+      entry.address = address;
+    }
+    has_run_ = true;
+    return is_steady;
+  }
+
+  void copy_out(std::span<void* const> table) {
+    for (std::size_t i = plan_.first_output(); i < table.size(); ++i) {
+      if (entries_[i].address != table[i]) queue_copy(table[i], entries_[i].address, i);
+    }
+  }
+
+  std::span<void* const> resolve(const exec::Step& step) {
+    std::size_t count = 0;
+    for (const exec::Slot& slot : step.buffers) {
+      buffers_[count++] = slot.space == exec::Slot::Space::Table
+                              ? entries_[slot.position].address
+                              : static_cast<std::byte*>(arena_.get()) + slot.position;
+    }
+    buffers_[count++] = fault_on_device_;
+    return {buffers_.data(), count};
+  }
+
+  void launch(const exec::Step& step, StreamHandle stream) {
+    launchable_of(step)->launch({stream, resolve(step), arguments_.data(), workspace_.get()});
+  }
+
+  void launch_steps() {
+    for (std::size_t i = 0; i < plan_.steps.size();) {
+      if (const Recording& recording = recordings_[i]; recording.replay) {
+        check(driver().replay(recording.replay.get(), stream_.get()), "launch a graph");
+        i = recording.end;
+        continue;
+      }
+      const exec::Step& step = plan_.steps[i++];
+      if (const auto* call = std::get_if<exec::HostCall>(&step.action)) {
+        wait();
+        if (fault().occurred != 0) return;
+        exec::call_on_host(runtime_, *call, resolve(step).first(step.buffers.size()));
+      } else {
+        launch(step, stream_.get());
+      }
+    }
+  }
+
+  bool can_record(const exec::Step& step) const {
+    return launchable_of(step) != nullptr &&
+           std::none_of(step.buffers.begin(), step.buffers.end(), [&](const exec::Slot& slot) {
+             return slot.space == exec::Slot::Space::Table && entries_[slot.position].moves;
+           });
+  }
+
+  void forget_recordings() {
+    if (!is_recorded_) return;
+    for (Recording& recording : recordings_) recording.replay.reset();
+    is_recorded_ = false;
+  }
+
+  void record() {
+    is_recorded_ = true;
+    for (std::size_t begin = 0; begin < plan_.steps.size();) {
+      std::size_t end = begin;
+      while (end < plan_.steps.size() && can_record(plan_.steps[end])) ++end;
+      if (end - begin >= kShortestRecording) recordings_[begin] = {record(begin, end), end};
+      begin = end + 1;
+    }
+  }
+
+  /// Null if recording fails, as it does when another thread waits for the whole GPU meanwhile.
+  /// The steps are then launched directly, which reports any lasting error.
+  Owned<ReplayHandle> record(std::size_t begin, std::size_t end) {
+    const Owned<StreamHandle> stream = create_stream(kIndependentStream);
+    if (driver().begin_capture(stream.get(), kRelaxedCapture) != kSuccess) return nullptr;
+    bool is_whole = true;
+    try {
+      for (std::size_t i = begin; i < end; ++i) launch(plan_.steps[i], stream.get());
+    } catch (const Error&) {
+      is_whole = false;
+    }
+    GraphHandle captured = nullptr;
+    if (driver().end_capture(stream.get(), &captured) != kSuccess) return nullptr;
+    const Owned<GraphHandle> graph(captured, {runtime_.context(), driver().destroy_graph});
+    ReplayHandle replay = nullptr;
+    if (!is_whole || driver().instantiate(&replay, graph.get(), 0) != kSuccess) return nullptr;
+    return {replay, {runtime_.context(), driver().destroy_replay}};
+  }
+
+  Runtime& runtime_;
+  const exec::Plan& plan_;
+  std::shared_ptr<void> arena_;
+  std::shared_ptr<void> workspace_;
+  Owned<StreamHandle> stream_;
+  /// In host memory that kernels can write, so a run without a fault transfers nothing.
+  Owned<void*> fault_;
+  void* fault_on_device_ = nullptr;
+
+  std::vector<Entry> entries_;
+  std::vector<Recording> recordings_;
+  bool has_run_ = false;
+  bool is_recorded_ = false;
+
+  /// The step being launched: see Launch.
+  std::vector<void*> buffers_;
+  std::vector<void*> arguments_;
+};
+
+}  // namespace
+
+std::unique_ptr<exec::Context> make_context(Runtime& runtime, const exec::Plan& plan) {
+  return std::make_unique<Context>(runtime, plan);
+}
+
+}  // namespace adjoin::cuda

@@ -1,0 +1,144 @@
+#include "backends/cuda/cuda.hpp"
+
+#include <limits>
+
+#include "backends/cuda/nvrtc.hpp"
+#include "backends/cuda/printer.hpp"
+#include "backends/cuda/product.hpp"
+#include "backends/cuda/runtime.hpp"
+#include "backends/gpu/schedule.hpp"
+#include "base/fail.hpp"
+#include "ops/primitives.hpp"
+
+namespace adjoin::cuda {
+namespace {
+
+gpu::Target target_of(const Properties& properties) {
+  return {.subgroup_threads = 32,
+          .workgroup_threads = 256,
+          .shared_bytes = 48 << 10,
+          .vector_bytes = kArgumentAlignment,
+          .processors = properties.processors};
+}
+
+struct Grid {
+  unsigned blocks = 1;
+  unsigned threads = 1;
+};
+
+Grid grid_of(const kernel::Kernel& kernel) {
+  constexpr int64_t kMostBlocks = std::numeric_limits<std::int32_t>::max();
+  if (kernel.tasks > kMostBlocks) {
+    fail<UnsupportedError>("cuda: a kernel needs {} blocks of threads, and the limit is {}",
+                           kernel.tasks, kMostBlocks);
+  }
+  return {static_cast<unsigned>(kernel.tasks), static_cast<unsigned>(kernel.threads)};
+}
+
+class LoadedKernel final : public Launchable {
+ public:
+  LoadedKernel(ContextHandle context, const std::string& cubin, Grid grid) : grid_(grid) {
+    const CurrentContext current(context);
+    ModuleHandle module = nullptr;
+    check(driver().load_module(&module, cubin.data()), "load a kernel");
+    module_ = {module, {context, driver().unload_module}};
+    check(driver().module_function(&function_, module, kKernelName), "load a kernel");
+  }
+
+  std::string describe() const override {
+    return fmt::format("kernel, {} x {} threads", grid_.blocks, grid_.threads);
+  }
+
+  void launch(const Launch& launch) const override {
+    check(driver().launch(function_, grid_.blocks, 1, 1, grid_.threads, 1, 1, 0, launch.stream,
+                          launch.arguments, nullptr),
+          "launch a kernel");
+  }
+
+ private:
+  Grid grid_;
+  Owned<ModuleHandle> module_;
+  FunctionHandle function_ = nullptr;
+};
+
+class Backend final : public compiler::Backend {
+ public:
+  explicit Backend(int index)
+      : runtime_(Runtime::open(index)),
+        target_(target_of(runtime_->properties())),
+        compiler_(runtime_->properties().architecture, driver().major_version,
+                  DiskCache::from_environment()) {}
+
+  std::shared_ptr<exec::Runtime> runtime() const override { return runtime_; }
+
+  bool claims(const ir::Call& call) const override {
+    if (&call.op != &ops::kDot) return gpu::claims(call, target_);
+    return is_library_product(call.operands[0].type(), call.operands[1].type());
+  }
+
+  bool reads_in_place(const ir::OpDef& anchor, std::size_t /*operand*/,
+                      const compiler::StridedView& view) const override {
+    return &anchor != &ops::kDot || is_library_operand(view);
+  }
+
+  bool fuses_epilogue(const ir::OpDef& anchor) const override { return &anchor != &ops::kDot; }
+
+  compiler::ReductionLimits reduction_limits() const override { return gpu::reduction_limits(); }
+
+  std::vector<std::shared_ptr<const exec::Executable>> compile(
+      std::span<const compiler::Fusion* const> fusions) override {
+    std::vector<std::string> sources;
+    std::vector<Grid> grids;
+    for (const compiler::Fusion* fusion : fusions) {
+      if (fusion->anchor == &ops::kDot) continue;
+      const kernel::Kernel kernel = gpu::schedule(*fusion, target_);
+      grids.push_back(grid_of(kernel));
+      sources.push_back(print(kernel));
+    }
+    const std::vector<std::string> cubins = compiler_.compile(sources);
+
+    std::vector<std::shared_ptr<const exec::Executable>> executables;
+    std::size_t next = 0;
+    for (const compiler::Fusion* fusion : fusions) {
+      if (fusion->anchor == &ops::kDot) {
+        executables.push_back(prepare_product(*runtime_, *fusion));
+      } else {
+        executables.push_back(
+            std::make_shared<LoadedKernel>(runtime_->context(), cubins[next], grids[next]));
+        ++next;
+      }
+    }
+    return executables;
+  }
+
+ private:
+  std::shared_ptr<Runtime> runtime_;
+  gpu::Target target_;
+  SourceCompiler compiler_;
+};
+
+}  // namespace
+
+std::vector<DeviceInfo> devices() {
+  try {
+    std::vector<DeviceInfo> found;
+    for (int index = 0; index < device_count(); ++index) {
+      const Properties gpu = properties_of(index);
+      found.push_back({Device::cuda(index), gpu.name,
+                       fmt::format("compute capability {}.{}, {} multiprocessors",
+                                   gpu.architecture / 10, gpu.architecture % 10, gpu.processors),
+                       gpu.memory_bytes});
+    }
+    return found;
+  } catch (const DeviceError&) {
+    return {};
+  }
+}
+
+std::shared_ptr<exec::Runtime> open_runtime(int index) { return Runtime::open(index); }
+
+std::shared_ptr<compiler::Backend> open_backend(int index) {
+  return std::make_shared<Backend>(index);
+}
+
+}  // namespace adjoin::cuda

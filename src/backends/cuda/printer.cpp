@@ -1,0 +1,320 @@
+#include "backends/cuda/printer.hpp"
+
+#include <algorithm>
+#include <string_view>
+#include <vector>
+
+#include "base/fail.hpp"
+
+namespace adjoin::cuda {
+namespace {
+
+using kernel::Buffer;
+using kernel::Instruction;
+using kernel::Opcode;
+
+constexpr std::string_view kPrelude = R"(typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef u16 f16;
+typedef u16 bf16;
+typedef float f32;
+typedef double f64;
+
+static __device__ __forceinline__ f32 from_f16(f16 x) {
+  f32 y;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));
+  return y;
+}
+
+static __device__ __forceinline__ f16 to_f16(f32 x) {
+  f16 y;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x));
+  return y;
+}
+
+static __device__ __forceinline__ void report(u64* fault, i64 index, i64 extent) {
+  if (*(volatile u64*)fault != 0 || atomicExch(fault, 1ull) != 0) return;
+  fault[1] = index;
+  fault[2] = extent;
+}
+
+)";
+
+constexpr int kWidestAccessBytes = 16;
+constexpr std::string_view kComponents = "xyzw";
+
+/// The type of an element in memory.
+std::string_view stored(DType dtype) { return to_string(dtype == DType::Bool ? DType::U8 : dtype); }
+
+/// CUDA's vector types are named by this and a count.
+std::string_view vector_stem(DType dtype) {
+  switch (dtype) {
+    case DType::I8: return "char";
+    case DType::I16: return "short";
+    case DType::I32: return "int";
+    case DType::I64: return "longlong";
+    case DType::Bool:
+    case DType::U8: return "uchar";
+    case DType::U32: return "uint";
+    case DType::U64: return "ulonglong";
+    case DType::F32: return "float";
+    case DType::F64: return "double";
+    default: return "ushort";
+  }
+}
+
+std::string from_bits(DType dtype, const std::string& bits) {
+  if (dtype == DType::F32) return fmt::format("__uint_as_float({})", bits);
+  if (dtype == DType::F64) return fmt::format("__longlong_as_double({})", bits);
+  return fmt::format("({}){}", to_string(dtype), bits);
+}
+
+std::string to_bits(DType dtype, const std::string& value) {
+  if (dtype == DType::F32) return fmt::format("__float_as_uint({})", value);
+  if (dtype == DType::F64) return fmt::format("__double_as_longlong({})", value);
+  return value;
+}
+
+std::string converted(DType from, DType to, const std::string& value) {
+  if (from == DType::F16) return fmt::format("from_f16({})", value);
+  if (to == DType::F16) return fmt::format("to_f16({})", value);
+  return fmt::format("({}){}", to_string(to), value);
+}
+
+/// Signed overflow is undefined in C++, so integers wrap as unsigned ones.
+std::string wrapping(DType dtype, const std::string& a, std::string_view sign,
+                     const std::string& b) {
+  if (is_float(dtype)) return fmt::format("{} {} {}", a, sign, b);
+  return fmt::format("({0})(({1}){2} {3} ({1}){4})", to_string(dtype),
+                     size_bytes(dtype) == 8 ? "u64" : "u32", a, sign, b);
+}
+
+/// A GPU's thread has no vector arithmetic, so each lane becomes a scalar of its own. Lanes meet
+/// again only in wide loads and stores.
+class Printer {
+ public:
+  explicit Printer(const kernel::Kernel& kernel)
+      : kernel_(kernel), lanes_(kernel.instructions.size()) {}
+
+  std::string print() {
+    text_ = kPrelude;
+    print_head();
+    for (std::size_t id = 0; id < kernel_.instructions.size(); ++id) print(static_cast<int>(id));
+    text_ += "}\n";
+    return std::move(text_);
+  }
+
+ private:
+  template <class... Arguments>
+  void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+    text_.append(static_cast<std::size_t>(depth_) * 2, ' ');
+    text_ += fmt::format(format, std::forward<Arguments>(arguments)...);
+    text_ += '\n';
+  }
+
+  void print_head() {
+    text_ += fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}(\n",
+                         kernel_.threads, kKernelName);
+    for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
+      const Buffer& buffer = kernel_.buffers[i];
+      if (!buffer.is_argument()) continue;
+      line("  {}{}* __restrict__ b{},", buffer.space == Buffer::Space::Input ? "const " : "",
+           stored(buffer.dtype), i);
+    }
+    line("  u64* __restrict__ fault) {{");
+    for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
+      const Buffer& buffer = kernel_.buffers[i];
+      if (buffer.is_argument()) continue;
+      line("{}__align__({}) {} b{}[{}];",
+           buffer.space == Buffer::Space::Shared ? "__shared__ " : "", kWidestAccessBytes,
+           stored(buffer.dtype), i, buffer.elements);
+    }
+  }
+
+  const kernel::Type& type_of(int id) const { return kernel_.instructions[id].type; }
+
+  /// A scalar stands for every lane.
+  const std::string& operand(const Instruction& instruction, int position, int lane = 0) const {
+    const std::vector<std::string>& lanes = lanes_[instruction.operands[position]];
+    return lanes[lanes.size() == 1 ? 0 : lane];
+  }
+
+  /// Names the next lane of instruction `id`.
+  void define(int id, const std::string& value, std::string_view qualifier = "const ") {
+    std::string name = fmt::format("v{}_{}", id, lanes_[id].size());
+    line("{}{} {} = {};", qualifier, to_string(type_of(id).element), name, value);
+    lanes_[id].push_back(std::move(name));
+  }
+
+  void print(int id) {
+    const Instruction& instruction = kernel_.instructions[id];
+    switch (instruction.opcode) {
+      case Opcode::Load: print_load(id); break;
+      case Opcode::Store: print_store(instruction); break;
+      case Opcode::Prefetch: break;
+      case Opcode::Barrier: line("__syncthreads();"); break;
+      case Opcode::Constant:
+        define(id, from_bits(
+                       instruction.type.element,
+                       fmt::format("{:#x}ull", static_cast<std::uint64_t>(instruction.immediate))));
+        break;
+      case Opcode::Splat: lanes_[id] = {operand(instruction, 0)}; break;
+      case Opcode::Extract:
+        lanes_[id] = {operand(instruction, 0, static_cast<int>(instruction.immediate))};
+        break;
+      case Opcode::Variable:
+        for (int lane = 0; lane < instruction.type.lanes; ++lane) {
+          define(id, operand(instruction, 0, lane), "");
+        }
+        break;
+      case Opcode::Write:
+        for (int lane = 0; lane < type_of(instruction.operands[0]).lanes; ++lane) {
+          line("{} = {};", operand(instruction, 0, lane), operand(instruction, 1, lane));
+        }
+        break;
+      case Opcode::Fault:
+        for (int lane = 0; lane < type_of(instruction.operands[0]).lanes; ++lane) {
+          line("if ({}) report(fault, {}, {});", operand(instruction, 0, lane),
+               operand(instruction, 1, lane), operand(instruction, 2, lane));
+        }
+        break;
+      case Opcode::Loop:
+        lanes_[id] = {fmt::format("v{}", id)};
+        line("for ({0} v{1} = {2}; v{1} < {3}; ++v{1}) {{", to_string(instruction.type.element), id,
+             operand(instruction, 0), operand(instruction, 1));
+        ++depth_;
+        break;
+      case Opcode::If:
+        line("if ({}) {{", operand(instruction, 0));
+        ++depth_;
+        break;
+      case Opcode::End:
+        --depth_;
+        line("}}");
+        break;
+      default:
+        for (int lane = 0; lane < instruction.type.lanes; ++lane) {
+          define(id, expression(instruction, lane));
+        }
+    }
+  }
+
+  std::string expression(const Instruction& instruction, int lane) const {
+    const DType dtype = instruction.type.element;
+    const auto at = [&](int position) -> const std::string& {
+      return operand(instruction, position, lane);
+    };
+    const auto infix = [&](std::string_view sign) {
+      return fmt::format("{} {} {}", at(0), sign, at(1));
+    };
+    const std::string_view suffix = dtype == DType::F32 ? "f" : "";
+    switch (instruction.opcode) {
+      case Opcode::Task: return "blockIdx.x";
+      case Opcode::Thread: return "threadIdx.x";
+      case Opcode::Lanes: return std::to_string(lane);
+      case Opcode::Exchange:
+        return operand(instruction, 0, lane ^ static_cast<int>(instruction.immediate));
+      case Opcode::Read: return at(0);
+      case Opcode::Negate: return is_float(dtype) ? "-" + at(0) : wrapping(dtype, "0", "-", at(0));
+      case Opcode::Abs: return fmt::format("fabs{}({})", suffix, at(0));
+      case Opcode::Sqrt: return fmt::format("sqrt{}({})", suffix, at(0));
+      case Opcode::Floor: return fmt::format("floor{}({})", suffix, at(0));
+      case Opcode::Round: return fmt::format("rint{}({})", suffix, at(0));
+      case Opcode::Fma: return fmt::format("fma{}({}, {}, {})", suffix, at(0), at(1), at(2));
+      case Opcode::Add: return wrapping(dtype, at(0), "+", at(1));
+      case Opcode::Subtract: return wrapping(dtype, at(0), "-", at(1));
+      case Opcode::Multiply: return wrapping(dtype, at(0), "*", at(1));
+      case Opcode::ShiftLeft: return wrapping(dtype, at(0), "<<", at(1));
+      case Opcode::Divide: return infix("/");
+      case Opcode::Remainder:
+        return is_float(dtype) ? fmt::format("fmod{}({}, {})", suffix, at(0), at(1)) : infix("%");
+      case Opcode::Min: return fmt::format("{0} < {1} ? {0} : {1}", at(0), at(1));
+      case Opcode::Max: return fmt::format("{0} > {1} ? {0} : {1}", at(0), at(1));
+      case Opcode::And: return infix("&");
+      case Opcode::Or: return infix("|");
+      case Opcode::Xor: return infix("^");
+      case Opcode::ShiftRight: return infix(">>");
+      case Opcode::Equal: return infix("==");
+      case Opcode::NotEqual: return infix("!=");
+      case Opcode::Less: return infix("<");
+      case Opcode::LessEqual: return infix("<=");
+      case Opcode::Select: return fmt::format("{} ? {} : {}", at(0), at(1), at(2));
+      case Opcode::Convert:
+        return converted(type_of(instruction.operands[0]).element, dtype, at(0));
+      case Opcode::Bitcast:
+        return from_bits(dtype, to_bits(type_of(instruction.operands[0]).element, at(0)));
+      case Opcode::SubgroupExchange:
+        return fmt::format("__shfl_xor_sync(0xffffffffu, {}{}, {})",
+                           size_bytes(dtype) < 4 ? "(i32)" : "", at(0), instruction.immediate);
+      default: throw InternalError("internal error, expected an opcode that CUDA can print");
+    }
+  }
+
+  /// How many of an access's `lanes` one instruction can move.
+  int access_width(const Instruction& access, int lanes) const {
+    const Buffer& buffer = kernel_.buffers[access.buffer];
+    const bool is_contiguous = type_of(access.operands[0]).lanes == 1 && access.immediate == 1;
+    // A private array stays in registers only if it is accessed by element.
+    if (!is_contiguous || buffer.space == Buffer::Space::Private) return 1;
+    const int widest = kWidestAccessBytes / static_cast<int>(size_bytes(buffer.dtype));
+    return std::min(
+        {access.alignment, lanes & -lanes, widest, static_cast<int>(kComponents.size())});
+  }
+
+  std::string element(const Instruction& access, int lane) const {
+    if (type_of(access.operands[0]).lanes > 1 || lane == 0) {
+      return fmt::format("b{}[{}]", access.buffer, operand(access, 0, lane));
+    }
+    return fmt::format("(b{} + {})[{}]", access.buffer, operand(access, 0),
+                       access.immediate * lane);
+  }
+
+  void print_load(int id) {
+    const Instruction& load = kernel_.instructions[id];
+    const int width = access_width(load, load.type.lanes);
+    for (int lane = 0; lane < load.type.lanes; lane += width) {
+      if (width == 1) {
+        define(id, element(load, lane));
+        continue;
+      }
+      line("const {0}{1} w{2}_{3} = *(const {0}{1}*)&{4};", vector_stem(load.type.element), width,
+           id, lane, element(load, lane));
+      for (const char component : kComponents.substr(0, width)) {
+        define(id, fmt::format("w{}_{}.{}", id, lane, component));
+      }
+    }
+  }
+
+  void print_store(const Instruction& store) {
+    const kernel::Type& type = type_of(store.operands[1]);
+    const int width = access_width(store, type.lanes);
+    for (int lane = 0; lane < type.lanes; lane += width) {
+      std::string values = operand(store, 1, lane);
+      if (width == 1) {
+        line("{} = {};", element(store, lane), values);
+        continue;
+      }
+      for (int i = 1; i < width; ++i) values += ", " + operand(store, 1, lane + i);
+      line("*({0}{1}*)&{2} = make_{0}{1}({3});", vector_stem(type.element), width,
+           element(store, lane), values);
+    }
+  }
+
+  const kernel::Kernel& kernel_;
+  /// For each instruction, the name of each lane, or one name for them all.
+  std::vector<std::vector<std::string>> lanes_;
+  std::string text_;
+  int depth_ = 1;
+};
+
+}  // namespace
+
+std::string print(const kernel::Kernel& kernel) { return Printer(kernel).print(); }
+
+}  // namespace adjoin::cuda

@@ -1,0 +1,283 @@
+#include "backends/cuda/product.hpp"
+
+#include <array>
+#include <limits>
+#include <map>
+#include <mutex>
+#include <numeric>
+#include <optional>
+
+#include "backends/cuda/library.hpp"
+#include "base/fail.hpp"
+
+namespace adjoin::cuda {
+namespace {
+
+using compiler::StridedView;
+
+// From cublasLt.h, cublas_api.h and library_types.h.
+constexpr Status kAllocationFailed = 3;
+constexpr int kReal32 = 0;
+constexpr int kReal64 = 1;
+constexpr int kCompute32 = 68;
+constexpr int kCompute64 = 70;
+constexpr int kLayoutBatchCount = 5;
+constexpr int kLayoutBatchStride = 6;
+constexpr int kOperationTransposeA = 3;
+constexpr int kOperationTransposeB = 4;
+constexpr int kPreferenceWorkspace = 1;
+constexpr int kPreferenceReductions = 3;
+/// Those of B, C and D follow it.
+constexpr int kPreferenceAlignmentA = 5;
+/// Partial sums go to the workspace and are added in order, without atomics.
+constexpr std::uint32_t kReduceInWorkspace = 2;
+
+constexpr std::uint64_t kMostWorkspaceBytes = 32 << 20;
+constexpr int64_t kLargestExtent = std::numeric_limits<std::int32_t>::max();
+/// Some of the library's kernels put the batch on an axis of the grid that is this long.
+constexpr int64_t kLargestBatch = 65535;
+
+/// cublasLtMatmulHeuristicResult_t
+struct Choice {
+  std::array<std::uint64_t, 8> algorithm;
+  std::size_t workspace_bytes;
+  Status state;
+  float waves;
+  std::array<int, 4> reserved;
+};
+
+/// The library's handle and its three kinds of descriptor are all opaque pointers.
+struct Api {
+  using Setter = Status (*)(void* descriptor, int attribute, const void* value, std::size_t);
+  using Destroyer = Status (*)(void* descriptor);
+
+  explicit Api(const Library& library) {
+    library.bind(error_text, "cublasLtGetStatusString");
+    library.bind(create_handle, "cublasLtCreate");
+    library.bind(create_layout, "cublasLtMatrixLayoutCreate");
+    library.bind(set_layout, "cublasLtMatrixLayoutSetAttribute");
+    library.bind(destroy_layout, "cublasLtMatrixLayoutDestroy");
+    library.bind(create_operation, "cublasLtMatmulDescCreate");
+    library.bind(set_operation, "cublasLtMatmulDescSetAttribute");
+    library.bind(destroy_operation, "cublasLtMatmulDescDestroy");
+    library.bind(create_preference, "cublasLtMatmulPreferenceCreate");
+    library.bind(set_preference, "cublasLtMatmulPreferenceSetAttribute");
+    library.bind(destroy_preference, "cublasLtMatmulPreferenceDestroy");
+    library.bind(choose, "cublasLtMatmulAlgoGetHeuristic");
+    library.bind(multiply, "cublasLtMatmul");
+  }
+
+  const char* (*error_text)(Status);
+  Status (*create_handle)(void**);
+  Status (*create_layout)(void**, int type, std::uint64_t rows, std::uint64_t columns,
+                          int64_t pitch);
+  Setter set_layout;
+  Destroyer destroy_layout;
+  Status (*create_operation)(void**, int compute_type, int scale_type);
+  Setter set_operation;
+  Destroyer destroy_operation;
+  Status (*create_preference)(void**);
+  Setter set_preference;
+  Destroyer destroy_preference;
+  Status (*choose)(void* handle, void* operation, void* a, void* b, void* c, void* d,
+                   void* preference, int wanted, Choice*, int* found);
+  Status (*multiply)(void* handle, void* operation, const void* alpha, const void* a,
+                     void* a_layout, const void* b, void* b_layout, const void* beta, const void* c,
+                     void* c_layout, void* d, void* d_layout, const void* algorithm,
+                     void* workspace, std::size_t workspace_bytes, StreamHandle);
+};
+
+using Descriptor = std::unique_ptr<void, Api::Destroyer>;
+
+const Api& api() {
+  static const Api opened(Library::open_toolkit("cublasLt", driver().major_version));
+  return opened;
+}
+
+void check_library(Status status) {
+  if (status == kSuccess) return;
+  const std::string message = fmt::format("cuda: cuBLASLt failed: {}", api().error_text(status));
+  if (status == kAllocationFailed) throw MemoryError(message);
+  throw DeviceError(message);
+}
+
+template <class Value>
+void set(Api::Setter setter, const Descriptor& descriptor, int attribute, Value value) {
+  check_library(setter(descriptor.get(), attribute, &value, sizeof(value)));
+}
+
+/// One for each GPU, shared by all threads, for the life of the process. `context` is current.
+void* handle_for(ContextHandle context) {
+  static std::mutex mutex;
+  static std::map<ContextHandle, void*> handles;
+  const std::scoped_lock lock(mutex);
+  void*& handle = handles[context];
+  if (handle == nullptr) check_library(api().create_handle(&handle));
+  return handle;
+}
+
+/// A view as the library sees it: a batch of matrices that are made of contiguous lines.
+struct Matrices {
+  /// Whether the lines are the view's columns, not its rows.
+  bool is_transposed = false;
+  int64_t line_length = 0;
+  int64_t lines = 0;
+  int64_t pitch = 0;
+  int64_t batch = 1;
+  int64_t batch_stride = 0;
+};
+
+std::optional<Matrices> as_matrices(const StridedView& view) {
+  const Shape& shape = view.type.shape;
+  const std::size_t rows = shape.size() - 2;
+  const std::size_t columns = shape.size() - 1;
+  const auto lines_along = [&](std::size_t along, std::size_t across) -> std::optional<Matrices> {
+    const int64_t pitch = shape[across] == 1 ? shape[along] : view.strides[across];
+    if (shape[along] > 1 && view.strides[along] != 1) return std::nullopt;
+    if (pitch < shape[along] || pitch > kLargestExtent) return std::nullopt;
+    return Matrices{along == rows, shape[along], shape[across], pitch};
+  };
+  std::optional<Matrices> matrices = lines_along(columns, rows);
+  if (!matrices) matrices = lines_along(rows, columns);
+  if (!matrices) return std::nullopt;
+
+  for (std::size_t axis = rows; axis-- > 0;) {
+    if (shape[axis] == 1) continue;
+    const int64_t stride = view.strides[axis];
+    if (matrices->batch == 1) matrices->batch_stride = stride;
+    if (stride < 0 || stride != matrices->batch * matrices->batch_stride) return std::nullopt;
+    matrices->batch *= shape[axis];
+  }
+  return matrices;
+}
+
+/// An operand or the result.
+class Matrix {
+ public:
+  explicit Matrix(const StridedView& view)
+      : buffer_(view.buffer), offset_bytes_(view.offset * size_bytes(view.type.dtype)) {
+    const std::optional<Matrices> matrices = as_matrices(view);
+    ensure(matrices.has_value(), "cuBLASLt can read a product's operands");
+    is_transposed_ = matrices->is_transposed;
+    const int64_t steps = std::gcd(matrices->pitch, matrices->batch_stride);
+    alignment_ =
+        std::gcd(std::gcd(offset_bytes_, steps * size_bytes(view.type.dtype)), kArgumentAlignment);
+
+    void* layout = nullptr;
+    check_library(api().create_layout(&layout, view.type.dtype == DType::F32 ? kReal32 : kReal64,
+                                      matrices->line_length, matrices->lines, matrices->pitch));
+    layout_.reset(layout);
+    set(api().set_layout, layout_, kLayoutBatchCount, static_cast<std::int32_t>(matrices->batch));
+    set(api().set_layout, layout_, kLayoutBatchStride, matrices->batch_stride);
+  }
+
+  void* layout() const { return layout_.get(); }
+  /// A cublasOperation_t.
+  std::int32_t transposition() const { return is_transposed_ ? 1 : 0; }
+  std::uint32_t alignment() const { return static_cast<std::uint32_t>(alignment_); }
+  void* address(const Launch& launch) const {
+    return static_cast<std::byte*>(launch.buffers[buffer_]) + offset_bytes_;
+  }
+
+ private:
+  int buffer_;
+  int64_t offset_bytes_;
+  int64_t alignment_ = 0;
+  bool is_transposed_ = false;
+  Descriptor layout_{nullptr, api().destroy_layout};
+};
+
+StridedView result_of(const compiler::Fusion& fusion) {
+  TensorType type = fusion.operands[0].type;
+  type.shape.back() = fusion.operands[1].type.shape.back();
+  const compiler::Store& store = fusion.region.stores.front();
+  return {store.buffer, type, store.index.constant(), dense_strides(type.shape)};
+}
+
+/// The library's matrices are column-major, so it sees the transposes of ours, and is asked for
+/// resultᵀ = rightᵀ leftᵀ.
+class Product final : public Launchable {
+ public:
+  Product(void* handle, const compiler::Fusion& fusion)
+      : handle_(handle),
+        is_single_(fusion.operands[0].type.dtype == DType::F32),
+        a_(fusion.operands[1]),
+        b_(fusion.operands[0]),
+        result_(result_of(fusion)) {
+    void* operation = nullptr;
+    check_library(api().create_operation(&operation, is_single_ ? kCompute32 : kCompute64,
+                                         is_single_ ? kReal32 : kReal64));
+    operation_.reset(operation);
+    set(api().set_operation, operation_, kOperationTransposeA, a_.transposition());
+    set(api().set_operation, operation_, kOperationTransposeB, b_.transposition());
+    if (!choose_algorithm()) {
+      fail<DeviceError>("cuda: cuBLASLt has no kernel for {} times {}",
+                        to_string(fusion.operands[0].type), to_string(fusion.operands[1].type));
+    }
+  }
+
+  std::string describe() const override { return "cuBLASLt"; }
+  int64_t workspace_bytes() const override { return static_cast<int64_t>(choice_.workspace_bytes); }
+
+  void launch(const Launch& launch) const override {
+    is_single_ ? multiply(launch, 1.0F, 0.0F) : multiply(launch, 1.0, 0.0);
+  }
+
+ private:
+  bool choose_algorithm() {
+    void* created = nullptr;
+    check_library(api().create_preference(&created));
+    const Descriptor preference(created, api().destroy_preference);
+    set(api().set_preference, preference, kPreferenceWorkspace, kMostWorkspaceBytes);
+    set(api().set_preference, preference, kPreferenceReductions, kReduceInWorkspace);
+    int attribute = kPreferenceAlignmentA;
+    for (const Matrix* matrix : {&a_, &b_, &result_, &result_}) {
+      set(api().set_preference, preference, attribute++, matrix->alignment());
+    }
+    int found = 0;
+    check_library(api().choose(handle_, operation_.get(), a_.layout(), b_.layout(),
+                               result_.layout(), result_.layout(), preference.get(), 1, &choice_,
+                               &found));
+    return found > 0;
+  }
+
+  template <class Real>
+  void multiply(const Launch& launch, Real alpha, Real beta) const {
+    void* result = result_.address(launch);
+    check_library(api().multiply(handle_, operation_.get(), &alpha, a_.address(launch), a_.layout(),
+                                 b_.address(launch), b_.layout(), &beta, result, result_.layout(),
+                                 result, result_.layout(), choice_.algorithm.data(),
+                                 launch.workspace, choice_.workspace_bytes, launch.stream));
+  }
+
+  void* handle_;
+  bool is_single_;
+  Matrix a_;
+  Matrix b_;
+  Matrix result_;
+  Descriptor operation_{nullptr, api().destroy_operation};
+  Choice choice_{};
+};
+
+}  // namespace
+
+bool is_library_product(const TensorType& left, const TensorType& right) {
+  if (left.dtype != DType::F32 && left.dtype != DType::F64) return false;
+  const int64_t rows = left.shape[left.shape.size() - 2];
+  const int64_t depth = left.shape.back();
+  const int64_t columns = right.shape.back();
+  // An outer product is elementwise and an inner one is a reduction: both fuse with neighbours.
+  if (depth == 1 || (rows == 1 && columns == 1)) return false;
+  return element_count(left.shape) / (rows * depth) <= kLargestBatch &&
+         std::max({rows, depth, columns}) <= kLargestExtent;
+}
+
+bool is_library_operand(const StridedView& view) { return as_matrices(view).has_value(); }
+
+std::shared_ptr<const Launchable> prepare_product(const Runtime& runtime,
+                                                  const compiler::Fusion& fusion) {
+  const CurrentContext current(runtime.context());
+  return std::make_shared<Product>(handle_for(runtime.context()), fusion);
+}
+
+}  // namespace adjoin::cuda

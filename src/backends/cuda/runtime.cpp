@@ -1,0 +1,57 @@
+#include "backends/cuda/runtime.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "backends/cuda/context.hpp"
+
+namespace adjoin::cuda {
+namespace {
+
+/// CU_STREAM_PER_THREAD, on which one thread's copies do not wait for another's runs.
+StreamHandle thread_stream() { return reinterpret_cast<StreamHandle>(std::uintptr_t{2}); }
+
+/// The share of the GPU's memory that may sit idle in the pool.
+constexpr int kIdleShare = 8;
+
+}  // namespace
+
+std::shared_ptr<Runtime> Runtime::open(int index) {
+  static std::mutex mutex;
+  static std::map<int, std::shared_ptr<Runtime>> opened;
+  const std::scoped_lock lock(mutex);
+  if (!opened.contains(index)) opened.emplace(index, std::make_shared<Runtime>(index));
+  return opened.at(index);
+}
+
+Runtime::Runtime(int index) : index_(index), properties_(properties_of(index)) {
+  // Never released: arrays may outlive the runtime.
+  check(driver().retain_primary_context(&context_, properties_.device), "open the GPU");
+  pool_ = std::make_shared<MemoryPool>(context_, properties_.memory_bytes / kIdleShare);
+}
+
+void Runtime::upload(void* target, const void* host, std::int64_t bytes) {
+  transfer(driver().upload, target, host, bytes);
+}
+
+void Runtime::download(void* host, const void* source, std::int64_t bytes) {
+  transfer(driver().download, host, source, bytes);
+}
+
+void Runtime::copy(void* target, const void* source, std::int64_t bytes) {
+  transfer(driver().copy, target, source, bytes);
+}
+
+std::unique_ptr<exec::Context> Runtime::make_context(const exec::Plan& plan) {
+  return cuda::make_context(*this, plan);
+}
+
+void Runtime::transfer(decltype(Driver::copy) start, void* target, const void* source,
+                       std::int64_t bytes) const {
+  if (bytes == 0) return;
+  const CurrentContext current(context_);
+  check(start(target, source, bytes, thread_stream()), "copy an array");
+  check(driver().synchronize(thread_stream()), "copy an array");
+}
+
+}  // namespace adjoin::cuda

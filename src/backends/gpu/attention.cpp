@@ -1,0 +1,345 @@
+#include "backends/gpu/attention.hpp"
+
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "backends/gpu/threads.hpp"
+#include "base/fail.hpp"
+#include "compiler/region_emitter.hpp"
+#include "kernel/math.hpp"
+
+namespace adjoin::gpu {
+namespace {
+
+using compiler::StridedView;
+using kernel::Builder;
+using kernel::Expr;
+using kernel::Index;
+using kernel::Variable;
+
+// A team of threads shares some queries, and splits their keys and their result's columns. Teams
+// and their members take every kTeams-th and kMembers-th item, so neighbours read neighbours.
+constexpr int kMembers = 8;
+constexpr int kTeams = 16;
+constexpr int kThreads = kMembers * kTeams;
+/// The most elements of the result that a thread keeps in registers.
+constexpr int64_t kMostAccumulators = 64;
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+
+struct Tiling {
+  /// A thread's block of scores.
+  int thread_queries = 1;
+  int thread_keys = 1;
+  /// The lanes of a read along the width, or along the keys.
+  int lanes = 1;
+  /// The width in such vectors, with zeros past its end.
+  int64_t width_vectors = 1;
+  /// A thread's part of a row of the result.
+  int value_lanes = 1;
+  int64_t value_vectors = 1;
+
+  int queries() const { return thread_queries * kTeams; }
+  int keys() const { return thread_keys * kMembers; }
+
+  // Elements between the rows of each tile. The padding puts neighbouring rows in different banks.
+  int64_t width_pitch() const { return (width_vectors | 1) * lanes; }
+  int64_t value_pitch() const { return value_vectors * value_lanes * kMembers; }
+  int64_t weight_pitch() const { return keys() + kMembers; }
+
+  int64_t shared_elements() const {
+    return (queries() * (width_pitch() + weight_pitch())) +
+           (keys() * (width_pitch() + value_pitch()));
+  }
+};
+
+/// The largest block of scores that fits: the larger, the more arithmetic for each read.
+std::optional<Tiling> largest_tiling(const TensorType& queries, const TensorType& values,
+                                     const Target& target) {
+  Tiling tiling{.thread_queries = 4, .thread_keys = 8, .lanes = target.lanes(queries.dtype)};
+  tiling.width_vectors = divide_up(queries.shape[3], tiling.lanes);
+  tiling.value_lanes = lanes_dividing(values.shape[3], tiling.lanes);
+  tiling.value_vectors = divide_up(values.shape[3] / tiling.value_lanes, kMembers);
+  while (tiling.shared_elements() > target.shared_bytes / size_bytes(queries.dtype) ||
+         tiling.thread_queries * tiling.value_vectors * tiling.value_lanes > kMostAccumulators) {
+    if (tiling.thread_keys == 1) return std::nullopt;
+    (tiling.thread_keys > tiling.thread_queries ? tiling.thread_keys : tiling.thread_queries) /= 2;
+  }
+  return tiling;
+}
+
+/// Shrinks the largest tiling to the problem, and until every processor has a workgroup.
+Tiling choose_tiling(const TensorType& queries, const TensorType& values, const Target& target) {
+  const std::optional<Tiling> largest = largest_tiling(queries, values, target);
+  ensure(largest.has_value(), "claimed attention fits in shared memory");
+  Tiling tiling = *largest;
+  while (tiling.thread_keys > 1 && tiling.keys() / 2 >= values.shape[2]) tiling.thread_keys /= 2;
+  const int64_t heads = queries.shape[0] * queries.shape[1];
+  const int64_t length = queries.shape[2];
+  while (tiling.thread_queries > 1 &&
+         (tiling.queries() / 2 >= length ||
+          heads * divide_up(length, tiling.queries()) < target.processors)) {
+    tiling.thread_queries /= 2;
+  }
+  return tiling;
+}
+
+/// A matrix in shared memory.
+struct Tile {
+  int buffer = 0;
+  int64_t rows = 0;
+  int64_t pitch = 0;
+
+  Index at(const Index& row, const Index& column) const { return (row * pitch) + column; }
+};
+
+/// What a thread knows of one query from the keys so far. The sums are of exp(score - peak).
+struct Running {
+  Variable peak;
+  /// Over this thread's keys alone.
+  Variable total;
+  std::vector<Variable> result;
+};
+
+class AttentionEmitter {
+ public:
+  AttentionEmitter(Builder& builder, const compiler::Fusion& fusion, const Target& target)
+      : builder_(builder),
+        fusion_(fusion),
+        dtype_(fusion.operands[0].type.dtype),
+        query_count_(fusion.operands[0].type.shape[2]),
+        key_count_(fusion.operands[1].type.shape[2]),
+        before_(fusion.attributes.integer("before")),
+        after_(fusion.attributes.integer("after")),
+        tiling_(choose_tiling(fusion.operands[0].type, fusion.operands[2].type, target)),
+        queries_(make_tile(tiling_.queries(), tiling_.width_pitch())),
+        keys_(make_tile(tiling_.keys(), tiling_.width_pitch())),
+        values_(make_tile(tiling_.keys(), tiling_.value_pitch())),
+        weights_(make_tile(tiling_.queries(), tiling_.weight_pitch())) {}
+
+  void emit() {
+    find_place();
+    for (int i = 0; i < tiling_.thread_queries; ++i) {
+      running_.push_back({Variable(number(kMinusInfinity)), Variable(number(0)),
+                          zeros(tiling_.value_vectors, tiling_.value_lanes)});
+    }
+    const int64_t width = tiling_.width_vectors * tiling_.lanes;
+    fill(queries_, width, fusion_.operands[0], first_query_);
+
+    // Tiles of keys that are outside every query's window are skipped.
+    const Index begin = before_ < query_count_ ? builder_.max(first_query_ - before_, 0) : 0;
+    const Index last =
+        after_ < key_count_
+            ? builder_.min(first_query_ + (tiling_.queries() - 1 + after_), key_count_ - 1)
+            : key_count_ - 1;
+    builder_.loop(begin / tiling_.keys(), (last / tiling_.keys()) + 1, [&](const Index& tile) {
+      const Index first_key = tile * tiling_.keys();
+      fill(keys_, width, fusion_.operands[1], first_key);
+      fill(values_, values_.pitch, fusion_.operands[2], first_key);
+      builder_.barrier();
+      const std::vector<std::vector<Variable>> products = multiply_keys();
+      for (int i = 0; i < tiling_.thread_queries; ++i) weigh(i, first_key, products[i]);
+      builder_.barrier();
+      add_values();
+      builder_.barrier();
+    });
+    for (int i = 0; i < tiling_.thread_queries; ++i) store_result(i);
+  }
+
+ private:
+  Tile make_tile(int64_t rows, int64_t pitch) {
+    return {builder_.allocate(kernel::Buffer::Space::Shared, dtype_, rows * pitch), rows, pitch};
+  }
+
+  Expr number(double value, int lanes = 1) { return builder_.constant({dtype_, lanes}, value); }
+
+  std::vector<Variable> zeros(int64_t count, int lanes) {
+    std::vector<Variable> variables;
+    for (int64_t i = 0; i < count; ++i) variables.emplace_back(number(0, lanes));
+    return variables;
+  }
+
+  Index columns(const Index& vector, int lanes) { return (vector * lanes) + builder_.lanes(lanes); }
+  /// The tile's row for this thread's query number `i`, and for its key number `j`.
+  Index query_row(int i) const { return team_ + (int64_t{i} * kTeams); }
+  Index key_row(int j) const { return member_ + (int64_t{j} * kMembers); }
+
+  Expr load(const StridedView& operand, const Index& row, const Index& column) {
+    return builder_.load(operand.buffer, operand.at({batch_, head_, row, column}));
+  }
+
+  void find_place() {
+    const Shape& shape = fusion_.operands[0].type.shape;
+    const Shape grid = {shape[0], shape[1], divide_up(query_count_, tiling_.queries())};
+    const kernel::Position place = kernel::unflatten(builder_.tasks(element_count(grid)), grid);
+    batch_ = place[0];
+    head_ = place[1];
+    first_query_ = place[2] * tiling_.queries();
+    thread_ = builder_.threads(kThreads);
+    team_ = thread_ / kMembers;
+    member_ = thread_ % kMembers;
+  }
+
+  /// Copies rows of `operand` from `first_row` on to `width` columns of `tile`, padding with zeros.
+  void fill(const Tile& tile, int64_t width, const StridedView& operand, const Index& first_row) {
+    const Shape& shape = operand.type.shape;
+    const int lanes = lanes_dividing(shape[3], tiling_.lanes);
+    const int64_t row_vectors = width / lanes;
+    const int64_t vectors = tile.rows * row_vectors;
+    builder_.loop(0, divide_up(vectors, kThreads), [&](const Index& step) {
+      const Share share(builder_, (step * kThreads) + thread_, vectors);
+      const Index row = share.item / row_vectors;
+      const Index vector = share.item % row_vectors;
+      const Share source_row(builder_, first_row + row, shape[2]);
+      const Share source_vector(builder_, vector, shape[3] / lanes);
+      const Expr read = load(operand, source_row.item, columns(source_vector.item, lanes));
+      const Expr value = select(source_row.is_real & source_vector.is_real, read, 0.0);
+      builder_.when(share.is_real, [&] {
+        builder_.store(tile.buffer, tile.at(row, columns(vector, lanes)), value);
+      });
+    });
+  }
+
+  /// The product of each of this thread's queries with each of its keys.
+  std::vector<std::vector<Variable>> multiply_keys() {
+    std::vector<std::vector<Variable>> products(tiling_.thread_queries);
+    for (std::vector<Variable>& row : products) row = zeros(tiling_.thread_keys, 1);
+    builder_.loop(0, tiling_.width_vectors, [&](const Index& vector) {
+      const Index column = columns(vector, tiling_.lanes);
+      std::vector<Expr> queries(tiling_.thread_queries);
+      for (int i = 0; i < tiling_.thread_queries; ++i) {
+        queries[i] = builder_.load(queries_.buffer, queries_.at(query_row(i), column));
+      }
+      for (int j = 0; j < tiling_.thread_keys; ++j) {
+        const Expr key = builder_.load(keys_.buffer, keys_.at(key_row(j), column));
+        for (int i = 0; i < tiling_.thread_queries; ++i) {
+          Expr sum = products[i][j].get();
+          for (int lane = 0; lane < tiling_.lanes; ++lane) {
+            sum = fma(extract(queries[i], lane), extract(key, lane), sum);
+          }
+          products[i][j].set(sum);
+        }
+      }
+    });
+    return products;
+  }
+
+  /// Minus infinity for a key that is masked, outside the window or past the end.
+  Expr score(const Share& query, const Share& key, Expr product) {
+    Expr value = product * fusion_.attributes.real("scale");
+    if (fusion_.attributes.integer("has_bias") != 0) {
+      value = value + load(fusion_.operands[3], query.item, key.item);
+    }
+    Expr attends = key.is_real;
+    if (fusion_.attributes.integer("has_mask") != 0) {
+      attends = attends & load(fusion_.operands.back(), query.item, key.item);
+    }
+    if (before_ < query_count_) attends = attends & (distance(key, query) <= before_);
+    if (after_ < key_count_) attends = attends & (distance(query, key) <= after_);
+    return select(attends, value, kMinusInfinity);
+  }
+
+  Expr distance(const Share& from, const Share& to) { return builder_.value(to.item - from.item); }
+
+  /// Turns query `i`'s products into weights in shared memory, and rescales its sums to match.
+  void weigh(int i, const Index& first_key, const std::vector<Variable>& products) {
+    const Running& running = running_[i];
+    const Share query(builder_, first_query_ + query_row(i), query_count_);
+    const Expr old_peak = running.peak.get();
+    Expr peak = old_peak;
+    std::vector<Expr> scores;
+    for (int j = 0; j < tiling_.thread_keys; ++j) {
+      const Share key(builder_, first_key + key_row(j), key_count_);
+      scores.push_back(score(query, key, products[j].get()));
+      // A NaN stays out of the peak, and reaches the result through its own weight.
+      peak = kernel::max(scores.back(), peak);
+    }
+    peak = combine_in_subgroup(peak, kMembers, [](Expr a, Expr b) { return kernel::max(a, b); });
+    running.peak.set(peak);
+
+    const Expr shift = select(equal(peak, kMinusInfinity), 0.0, peak);
+    const Expr rescale = kernel::exp_of_nonpositive(old_peak - shift);
+    for (const Variable& sum : running.result) sum.set(sum.get() * rescale);
+    Expr total = number(0);
+    for (int j = 0; j < tiling_.thread_keys; ++j) {
+      const Expr weight = kernel::exp_of_nonpositive(scores[j] - shift);
+      builder_.store(weights_.buffer, weights_.at(query_row(i), key_row(j)), weight);
+      total = total + weight;
+    }
+    running.total.set(fma(running.total.get(), rescale, total));
+  }
+
+  /// Adds the tile's weighted values to this thread's part of each result.
+  void add_values() {
+    builder_.loop(0, tiling_.keys() / tiling_.lanes, [&](const Index& vector) {
+      std::vector<Expr> weights(tiling_.thread_queries);
+      for (int i = 0; i < tiling_.thread_queries; ++i) {
+        weights[i] = builder_.load(weights_.buffer,
+                                   weights_.at(query_row(i), columns(vector, tiling_.lanes)));
+      }
+      for (int lane = 0; lane < tiling_.lanes; ++lane) {
+        const Index key = (vector * tiling_.lanes) + lane;
+        for (int64_t part = 0; part < tiling_.value_vectors; ++part) {
+          const Index column = columns(member_ + (part * kMembers), tiling_.value_lanes);
+          const Expr value = builder_.load(values_.buffer, values_.at(key, column));
+          for (int i = 0; i < tiling_.thread_queries; ++i) {
+            const Variable& sum = running_[i].result[part];
+            sum.set(fma(extract(weights[i], lane), value, sum.get()));
+          }
+        }
+      }
+    });
+  }
+
+  void store_result(int i) {
+    const Expr total = combine_in_subgroup(running_[i].total.get(), kMembers,
+                                           [](Expr a, Expr b) { return a + b; });
+    const Expr scale = select(equal(total, 0.0), 0.0, 1.0 / total);
+    const Share query(builder_, first_query_ + query_row(i), query_count_);
+    const int64_t vectors = fusion_.operands[2].type.shape[3] / tiling_.value_lanes;
+    for (int64_t part = 0; part < tiling_.value_vectors; ++part) {
+      const Share vector(builder_, member_ + (part * kMembers), vectors);
+      builder_.when(query.is_real & vector.is_real, [&] {
+        compiler::Point point(
+            fusion_.region, builder_,
+            {batch_, head_, query.item, columns(vector.item, tiling_.value_lanes)});
+        point.define_anchor(running_[i].result[part].get() * scale);
+        point.store_all();
+      });
+    }
+  }
+
+  Builder& builder_;
+  const compiler::Fusion& fusion_;
+  DType dtype_;
+  int64_t query_count_;
+  int64_t key_count_;
+  int64_t before_;
+  int64_t after_;
+  Tiling tiling_;
+  Tile queries_;
+  Tile keys_;
+  Tile values_;
+  Tile weights_;
+
+  Index batch_;
+  Index head_;
+  Index first_query_;
+  Index thread_;
+  Index team_;
+  Index member_;
+  std::vector<Running> running_;
+};
+
+}  // namespace
+
+bool attention_fits(const TensorType& queries, const TensorType& values, const Target& target) {
+  return (queries.dtype == DType::F32 || queries.dtype == DType::F64) &&
+         largest_tiling(queries, values, target).has_value();
+}
+
+void emit_attention(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
+  AttentionEmitter(builder, fusion, target).emit();
+}
+
+}  // namespace adjoin::gpu

@@ -1,0 +1,218 @@
+#include "backends/gpu/regions.hpp"
+
+#include <bit>
+#include <map>
+#include <vector>
+
+#include "backends/gpu/threads.hpp"
+#include "compiler/region_emitter.hpp"
+
+namespace adjoin::gpu {
+namespace {
+
+using compiler::Point;
+using compiler::Region;
+using compiler::RowPass;
+using kernel::Builder;
+using kernel::Expr;
+using kernel::Index;
+using kernel::Position;
+
+/// Large enough to fill a processor with few workgroups, small enough to spread a small region.
+constexpr int kUsualThreads = 128;
+/// How many vectors of a row a thread should take: loads in flight hide each other's latency.
+constexpr int64_t kVectorsPerThread = 4;
+/// A thread with more vectors than this loops over them, and keeps none in registers.
+constexpr int64_t kMostUnrolled = 8;
+/// Above this cost of a position, vectors and unrolling add compile time and gain nothing.
+constexpr int64_t kMostRepeatedCost = 1000;
+
+/// Among the first `count` axes, the one that neighbouring threads should walk.
+int smoothest_axis(const Region& region, int count) {
+  int best = count - 1;
+  for (int axis = count - 2; axis >= 0; --axis) {
+    if (region.is_smoother_along(axis, best)) best = axis;
+  }
+  return best;
+}
+
+/// Position number `number` of a box, counting along `fastest` first.
+Position position_in(Shape extents, int fastest, const Index& number) {
+  if (extents.empty()) return {};
+  std::rotate(extents.begin() + fastest, extents.begin() + fastest + 1, extents.end());
+  Position position = kernel::unflatten(number, extents);
+  std::rotate(position.begin() + fastest, position.end() - 1, position.end());
+  return position;
+}
+
+/// How many neighbours along `axis` a thread should take as one vector.
+int lanes_along(const Region& region, int axis, const Target& target) {
+  if (region.cost() > kMostRepeatedCost) return 1;
+  int lanes = target.lanes(DType::U8);
+  for (const compiler::Store& store : region.stores) {
+    lanes = std::min(lanes, target.lanes(region.terms[store.term].dtype));
+  }
+  return lanes_dividing(region.extents[axis], lanes);
+}
+
+/// How the threads of one row share it: thread t takes vectors t, t + threads, and so on.
+struct Team {
+  int threads = 1;
+  int lanes = 1;
+};
+
+Team choose_team(const Region& region, const Target& target) {
+  if (region.accumulates()) return {};
+  const int row = region.row_axis();
+  const int64_t length = region.extents[row];
+  const bool is_column = row > 0 && region.is_smoother_along(smoothest_axis(region, row), row);
+  if (is_column && length <= kLongestLoneRow) return {};
+
+  const int lanes = lanes_along(region, row, target);
+  const auto wanted = static_cast<std::uint64_t>(divide_up(length / lanes, kVectorsPerThread));
+  return {
+      static_cast<int>(std::min<std::uint64_t>(std::bit_ceil(wanted), target.workgroup_threads)),
+      lanes};
+}
+
+class RowEmitter {
+ public:
+  RowEmitter(Builder& builder, const Region& region, const Target& target)
+      : builder_(builder),
+        region_(region),
+        target_(target),
+        team_(choose_team(region, target)),
+        vectors_(region.extents.back() / team_.lanes) {}
+
+  void emit() {
+    const Shape outer(region_.extents.begin(), region_.extents.end() - 1);
+    const int64_t rows = element_count(outer);
+    const int threads = std::max(team_.threads, kUsualThreads);
+    const int teams = threads / team_.threads;
+    const Index task = builder_.tasks(divide_up(rows, teams));
+    thread_ = builder_.threads(threads);
+    threads_ = threads;
+    member_ = thread_ % team_.threads;
+
+    const Share share(builder_, (task * teams) + (thread_ / team_.threads), rows);
+    is_real_row_ = share.is_real;
+    Position position = position_in(outer, smoothest_axis(region_, region_.row_axis()), share.item);
+    position.emplace_back(0);
+    Point row(region_, builder_, std::move(position));
+
+    const compiler::RowPlan plan = compiler::plan_row(region_);
+    for (const RowPass& pass : plan.passes) sweep(row, pass);
+    if (plan.row_stores.empty()) return;
+    builder_.when(is_real_row_ & builder_.inside(member_, 1), [&] {
+      for (const compiler::Store* store : plan.row_stores) row.store(*store);
+    });
+  }
+
+ private:
+  /// A thread's values of the terms that later passes reuse, at one of its vectors.
+  using Kept = std::map<int, Expr>;
+
+  void sweep(Point& row, const RowPass& pass) {
+    for (const int term : pass.invariants) row.value(term);
+    std::vector<kernel::Variable> partials;
+    for (const int term : pass.reductions) {
+      partials.emplace_back(splat(reduction_identity(builder_, region_.terms[term]), team_.lanes));
+    }
+
+    const int64_t steps = divide_up(vectors_, team_.threads);
+    if (steps <= kMostUnrolled && region_.cost() <= kMostRepeatedCost) {
+      kept_.resize(steps);
+      for (int64_t step = 0; step < steps; ++step) visit(row, pass, step, partials, &kept_[step]);
+    } else {
+      builder_.loop(0, steps,
+                    [&](const Index& step) { visit(row, pass, step, partials, nullptr); });
+    }
+
+    for (std::size_t i = 0; i < partials.size(); ++i) {
+      const int term = pass.reductions[i];
+      row.define(term, combine_in_team(region_.terms[term], partials[i].get()));
+    }
+  }
+
+  /// Does a pass's work on this thread's vector number `step`.
+  void visit(const Point& row, const RowPass& pass, const Index& step,
+             const std::vector<kernel::Variable>& partials, Kept* kept) {
+    const Share vector(builder_, (step * team_.threads) + member_, vectors_);
+    Point point = row.along_row((vector.item * team_.lanes) + builder_.lanes(team_.lanes));
+    if (kept != nullptr) {
+      for (const int term : pass.reused) point.define(term, kept->at(term));
+      for (const int term : pass.kept) (*kept)[term] = point.value(term);
+    }
+
+    for (std::size_t i = 0; i < partials.size(); ++i) {
+      const compiler::Term& reduction = region_.terms[pass.reductions[i]];
+      const Expr before = partials[i].get();
+      const Expr operand = splat(point.value(reduction.operands[0]), team_.lanes);
+      partials[i].set(select(vector.is_real, reduction_step(reduction, before, operand), before));
+    }
+
+    if (pass.stores.empty()) return;
+    // Outside the branch, the loads of all of a thread's vectors can be in flight together.
+    for (const compiler::Store* store : pass.stores) point.value(store->term);
+    builder_.when(is_real_row_ & vector.is_real, [&] {
+      for (const compiler::Store* store : pass.stores) point.store(*store);
+    });
+  }
+
+  /// The whole row's result, in every thread of its team.
+  Expr combine_in_team(const compiler::Term& reduction, Expr partial) {
+    const auto combine = [&](Expr a, Expr b) { return reduction_step(reduction, a, b); };
+    const int subgroup = target_.subgroup_threads;
+    const Expr value = combine_in_subgroup(reduce_lanes(partial, combine),
+                                           std::min(team_.threads, subgroup), combine);
+    if (team_.threads <= subgroup) return value;
+
+    // Each reduction has memory of its own, so one barrier is enough.
+    const int shared =
+        builder_.allocate(kernel::Buffer::Space::Shared, value.dtype(), threads_ / subgroup);
+    builder_.when(builder_.inside(thread_ % subgroup, 1),
+                  [&] { builder_.store(shared, thread_ / subgroup, value); });
+    builder_.barrier();
+    const int subgroups = team_.threads / subgroup;
+    const Index first = (thread_ / team_.threads) * subgroups;
+    return reduce_lanes(builder_.load(shared, first + builder_.lanes(subgroups)), combine);
+  }
+
+  Builder& builder_;
+  const Region& region_;
+  const Target& target_;
+  Team team_;
+  int64_t vectors_;
+  int threads_ = 1;
+  Index thread_;
+  Index member_;
+  Expr is_real_row_;
+  std::vector<Kept> kept_;
+};
+
+}  // namespace
+
+void emit_elements(Builder& builder, const Region& region, const Target& target) {
+  Shape vectors = region.extents;
+  const int axis = smoothest_axis(region, static_cast<int>(vectors.size()));
+  const int lanes = vectors.empty() ? 1 : lanes_along(region, axis, target);
+  if (lanes > 1) vectors[axis] /= lanes;
+
+  const int64_t count = element_count(vectors);
+  const bool fills_device = count >= int64_t{target.workgroup_threads} * target.processors;
+  const int threads = fills_device ? target.workgroup_threads : kUsualThreads;
+  const Index task = builder.tasks(divide_up(count, threads));
+  const Index number = (task * threads) + builder.threads(threads);
+  builder.when(builder.inside(number, count), [&] {
+    Position position =
+        position_in(vectors, axis, builder.index(builder.value(number), {0, count - 1}));
+    if (lanes > 1) position[axis] = (position[axis] * lanes) + builder.lanes(lanes);
+    Point(region, builder, std::move(position)).store_all();
+  });
+}
+
+void emit_rows(Builder& builder, const Region& region, const Target& target) {
+  RowEmitter(builder, region, target).emit();
+}
+
+}  // namespace adjoin::gpu

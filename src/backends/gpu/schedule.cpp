@@ -1,0 +1,61 @@
+#include "backends/gpu/schedule.hpp"
+
+#include "backends/gpu/attention.hpp"
+#include "backends/gpu/regions.hpp"
+#include "base/fail.hpp"
+#include "nn/composites.hpp"
+
+namespace adjoin::gpu {
+namespace {
+
+/// Leaves room below 2^31 for the idle threads of a last workgroup or tile.
+constexpr int64_t kNarrowLimit = int64_t{1} << 30;
+
+bool is_narrow(kernel::Range range) {
+  return range.low > -kNarrowLimit && range.high < kNarrowLimit;
+}
+
+/// Whether the index, and every dividend within it, is narrow.
+bool is_narrow(const kernel::Index& index) {
+  return is_narrow(index.range()) &&
+         std::all_of(index.summands().begin(), index.summands().end(), [](const auto& summand) {
+           return is_narrow(summand.atom->range) && is_narrow(summand.atom->operand);
+         });
+}
+
+/// GPUs emulate 64-bit integers, so offsets are 32-bit where they can be.
+DType index_type(const compiler::Fusion& fusion) {
+  bool narrow = element_count(fusion.region.extents) < kNarrowLimit;
+  for (const kernel::Buffer& buffer : fusion.buffers) narrow &= buffer.elements < kNarrowLimit;
+  for (const compiler::StridedView& operand : fusion.operands) {
+    for (const int64_t extent : operand.type.shape) narrow &= extent < kNarrowLimit;
+  }
+  fusion.region.for_each_index([&](const kernel::Index& index) { narrow &= is_narrow(index); });
+  return narrow ? DType::I32 : DType::I64;
+}
+
+}  // namespace
+
+bool claims(const ir::Call& call, const Target& target) {
+  return &call.op == &nn::kAttention &&
+         attention_fits(call.operands[0].type(), call.operands[2].type(), target);
+}
+
+compiler::ReductionLimits reduction_limits() {
+  return {.row = 32768, .row_piece = 4096, .column = kLongestLoneRow};
+}
+
+kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
+  kernel::Builder builder(fusion.buffers, index_type(fusion));
+  if (fusion.anchor != nullptr) {
+    ensure(fusion.anchor == &nn::kAttention, "a GPU schedule's anchor is one that it claimed");
+    emit_attention(builder, fusion, target);
+  } else if (fusion.region.has_row) {
+    emit_rows(builder, compiler::with_merged_axes(fusion.region), target);
+  } else {
+    emit_elements(builder, compiler::with_merged_axes(fusion.region), target);
+  }
+  return builder.finish();
+}
+
+}  // namespace adjoin::gpu

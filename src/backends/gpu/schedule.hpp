@@ -1,0 +1,19 @@
+// How a GPU runs each fusion, whatever its language and driver.
+#pragma once
+
+#include "backends/gpu/target.hpp"
+#include "compiler/backend.hpp"
+
+namespace adjoin::gpu {
+
+/// Whether `schedule` takes this call as an anchor. If so, it reads operands of any strides and
+/// fuses an epilogue.
+bool claims(const ir::Call& call, const Target& target);
+
+compiler::ReductionLimits reduction_limits();
+
+/// The kernel uses no atomics, and its order of operations depends on the fusion and the target
+/// alone, so it gives the same bits on every run.
+kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target);
+
+}  // namespace adjoin::gpu

@@ -1,0 +1,38 @@
+// What the GPU schedules share: dealing work out to threads, and combining their results.
+#pragma once
+
+#include <functional>
+
+#include "kernel/builder.hpp"
+
+namespace adjoin::gpu {
+
+/// One of `extent` items, for a thread whose number may be past the last. Such a thread repeats
+/// the last item, so that it reads safely and reaches every barrier, and discards the result.
+struct Share {
+  Share(kernel::Builder& builder, const kernel::Index& number, int64_t extent)
+      : item(number.range().high < extent ? number : builder.min(number, extent - 1)),
+        is_real(builder.inside(number, extent)) {}
+
+  kernel::Index item;
+  kernel::Expr is_real;
+};
+
+/// The most lanes, up to the power of two `limit`, that divide `extent`.
+inline int lanes_dividing(int64_t extent, int limit) {
+  while (extent % limit != 0) limit /= 2;
+  return limit;
+}
+
+/// Combines the scalar `value` over each aligned group of `threads` threads, a power of two within
+/// a subgroup. They all take part, and all get the result.
+inline kernel::Expr combine_in_subgroup(
+    kernel::Expr value, int threads,
+    const std::function<kernel::Expr(kernel::Expr, kernel::Expr)>& combine) {
+  for (int mask = threads / 2; mask > 0; mask /= 2) {
+    value = combine(value, subgroup_exchange(value, mask));
+  }
+  return value;
+}
+
+}  // namespace adjoin::gpu
