@@ -30,6 +30,9 @@ struct ModelPort {
   std::optional<std::vector<Dimension>> dimensions;
 };
 
+/// "f32[batch, ?, 384]", or "f32[...]" if the rank is unknown.
+ADJOIN_API std::string to_string(const ModelPort& port);
+
 using NamedShapes = std::map<std::string, Shape, std::less<>>;
 
 /// A loaded model, not yet fixed to input shapes. Copies share it; it never changes.
@@ -38,7 +41,7 @@ class ADJOIN_API Model {
   const std::string& name() const;
   const std::vector<ModelPort>& inputs() const;
   const std::vector<ModelPort>& outputs() const;
-  /// The floating-point weights, ready for `Program::set_params`.
+  /// The floating-point initialisers, other than those of rank 0, ready for `Program::set_params`.
   const NamedArrays& params() const;
   /// The version of ONNX's default operator set that the file uses.
   std::int64_t opset() const;

@@ -1,0 +1,228 @@
+#include "formats/onnx/tensor.hpp"
+
+#include <array>
+#include <cstring>
+#include <optional>
+
+#include "base/fail.hpp"
+#include "base/integers.hpp"
+
+namespace adjoin::onnx {
+namespace {
+
+using formats::Extent;
+
+enum class TensorField : std::uint32_t {
+  Dims = 1,
+  DataType = 2,
+  Segment = 3,
+  FloatData = 4,
+  Int32Data = 5,
+  Int64Data = 7,
+  Name = 8,
+  RawData = 9,
+  DoubleData = 10,
+  Uint64Data = 11,
+  DataLocation = 14,
+};
+enum class SparseField : std::uint32_t { Values = 1, Indices = 2, Dims = 3 };
+
+struct ElementType {
+  std::string_view name;
+  std::optional<DType> dtype = std::nullopt;
+  /// The field that holds such elements when they are not raw bytes.
+  TensorField field = TensorField::Int32Data;
+};
+
+/// In the order of `TensorProto.DataType`.
+constexpr auto kElementTypes = std::to_array<ElementType>({
+    {"undefined"},
+    {"float", DType::F32, TensorField::FloatData},
+    {"uint8", DType::U8},
+    {"int8", DType::I8},
+    {"uint16", DType::U16},
+    {"int16", DType::I16},
+    {"int32", DType::I32},
+    {"int64", DType::I64, TensorField::Int64Data},
+    {"string"},
+    {"bool", DType::Bool},
+    {"float16", DType::F16},
+    {"double", DType::F64, TensorField::DoubleData},
+    {"uint32", DType::U32, TensorField::Uint64Data},
+    {"uint64", DType::U64, TensorField::Uint64Data},
+    {"complex64"},
+    {"complex128"},
+    {"bfloat16", DType::BF16},
+    {"float8e4m3fn"},
+    {"float8e4m3fnuz"},
+    {"float8e5m2"},
+    {"float8e5m2fnuz"},
+    {"uint4"},
+    {"int4"},
+    {"float4e2m1"},
+    {"float8e8m0"},
+});
+
+/// What a tensor's message says of it, other than its elements.
+struct Header {
+  std::string name;
+  Shape shape;
+  int64_t type_code = 0;
+  std::optional<Extent> raw_data;
+};
+
+Header read_header(Message message) {
+  Header header;
+  while (message.next()) {
+    switch (message.field<TensorField>()) {
+      case TensorField::Dims: message.append_to(header.shape); break;
+      case TensorField::DataType: header.type_code = message.integer(); break;
+      case TensorField::Name: header.name = message.text(); break;
+      case TensorField::RawData: header.raw_data = message.bytes(); break;
+      case TensorField::Segment: throw UnsupportedError("tensors stored in segments");
+      case TensorField::DataLocation:
+        if (message.integer() != 0) throw UnsupportedError("tensors stored in external files");
+        break;
+      default: break;
+    }
+  }
+  if (header.type_code == 0) message.fail(fmt::format("tensor '{}' has no type", header.name));
+  return header;
+}
+
+/// Reads a tensor's elements. Nothing is allocated for a shape until the file is seen to fill it.
+class ElementReader {
+ public:
+  ElementReader(const Message& message, const Header& header)
+      : message_(message),
+        name_(header.name),
+        type_{header.shape, dtype_from_code(header.type_code)},
+        width_(size_bytes(type_.dtype)),
+        bytes_(formats::stored_bytes(message.source(), message.offset(), type_)) {}
+
+  Array from_bytes(std::span<const Extent> pieces) const {
+    int64_t total = 0;
+    for (const Extent& piece : pieces) total += piece.bytes;
+    Array array = allocate(total);
+    auto* next = static_cast<std::byte*>(array.data());
+    for (const Extent& piece : pieces) {
+      message_.source().copy(piece, next);
+      next += piece.bytes;
+    }
+    formats::normalize_bools(array);
+    return array;
+  }
+
+  Array from_floats(TensorField field) const {
+    std::vector<Extent> pieces;
+    for (Message fields = message_; fields.next();) {
+      if (fields.field<TensorField>() == field) pieces.push_back(fields.fixed_numbers(width_));
+    }
+    return from_bytes(pieces);
+  }
+
+  /// An element is the low bytes of an integer, for the 16-bit floats too.
+  Array from_integers(TensorField field) const {
+    std::vector<int64_t> integers;
+    for (Message fields = message_; fields.next();) {
+      if (fields.field<TensorField>() == field) fields.append_to(integers);
+    }
+    Array array = allocate(std::ssize(integers) * width_);
+    auto* next = static_cast<std::byte*>(array.data());
+    for (int64_t integer : integers) {
+      if (type_.dtype == DType::Bool) integer = integer != 0 ? 1 : 0;
+      std::memcpy(next, &integer, width_);
+      next += width_;
+    }
+    return array;
+  }
+
+ private:
+  Array allocate(int64_t stored_bytes) const {
+    if (stored_bytes != bytes_) {
+      message_.fail(fmt::format("tensor '{}' is {}, which needs {} bytes, but it has {}", name_,
+                                to_string(type_), bytes_, stored_bytes));
+    }
+    return Array::empty(type_.shape, type_.dtype);
+  }
+
+  const Message& message_;
+  const std::string& name_;
+  TensorType type_;
+  int64_t width_;
+  int64_t bytes_;
+};
+
+/// Where each of a sparse tensor's `count` values goes. The file gives either these positions, or
+/// a row of coordinates for each value.
+std::vector<int64_t> flat_positions(const Message& message, const Array& indices, int64_t count,
+                                    const Shape& shape) {
+  const bool is_flat = indices.shape() == Shape{count};
+  const Shape extents = is_flat ? Shape{element_count(shape)} : shape;
+  if (indices.dtype() != DType::I64 ||
+      (!is_flat && indices.shape() != Shape{count, std::ssize(shape)})) {
+    message.fail(fmt::format("{} cannot be the indices of {} values in a sparse tensor of shape {}",
+                             to_string(indices.type()), count, to_string(shape)));
+  }
+  std::vector<int64_t> positions(count, 0);
+  const int64_t* next = indices.span<int64_t>().data();
+  for (int64_t& position : positions) {
+    for (const int64_t extent : extents) {
+      const int64_t index = *next++;
+      if (index < 0 || index >= extent) {
+        message.fail(fmt::format("a sparse index is {}, outside [0, {})", index, extent));
+      }
+      position = (position * extent) + index;
+    }
+  }
+  return positions;
+}
+
+}  // namespace
+
+DType dtype_from_code(int64_t code) {
+  if (code < 0 || code >= std::ssize(kElementTypes)) {
+    fail<UnsupportedError>("element type number {}", code);
+  }
+  const ElementType& type = kElementTypes[code];
+  if (!type.dtype) fail<UnsupportedError>("element type {}", type.name);
+  return *type.dtype;
+}
+
+Tensor read_tensor(const Message& message) {
+  const Header header = read_header(message);
+  const ElementReader reader(message, header);
+  if (header.raw_data) return {header.name, reader.from_bytes({&*header.raw_data, 1})};
+  const TensorField field = kElementTypes[header.type_code].field;
+  const bool has_floats = field == TensorField::FloatData || field == TensorField::DoubleData;
+  return {header.name, has_floats ? reader.from_floats(field) : reader.from_integers(field)};
+}
+
+Tensor read_sparse_tensor(Message message) {
+  std::optional<Tensor> values;
+  Array indices = Array::empty({0}, DType::I64);
+  Shape shape;
+  while (message.next()) {
+    switch (message.field<SparseField>()) {
+      case SparseField::Values: values = read_tensor(message.message()); break;
+      case SparseField::Indices: indices = read_tensor(message.message()).array; break;
+      case SparseField::Dims: message.append_to(shape); break;
+    }
+  }
+  if (!values) message.fail("a sparse tensor has no values");
+  const DType dtype = values->array.dtype();
+  formats::stored_bytes(message.source(), message.offset(), {shape, dtype});
+  const std::vector<int64_t> positions =
+      flat_positions(message, indices, values->array.size(), shape);
+
+  const Array dense = Array::full(shape, 0, dtype);
+  const int64_t width = size_bytes(dtype);
+  const auto* next = static_cast<const std::byte*>(values->array.data());
+  for (const int64_t position : positions) {
+    std::memcpy(static_cast<std::byte*>(dense.data()) + (position * width), next, width);
+    next += width;
+  }
+  return {std::move(values->name), dense};
+}
+
+}  // namespace adjoin::onnx
