@@ -39,6 +39,8 @@ struct Term {
   Index index = {};
   int64_t number = 0;
 
+  /// A rough count of its own instructions.
+  int64_t cost() const;
   bool operator==(const Term&) const = default;
 };
 
@@ -66,10 +68,18 @@ struct Region {
   /// Whether the region's memory accesses are better walked along `axis` than along `other`,
   /// because fewer of them jump.
   bool is_smoother_along(int axis, int other) const;
+  /// For each term, whether its value can change along `axis`.
+  std::vector<bool> varying_along(int axis) const;
   /// A rough count of the instructions for one position.
   int64_t cost() const;
   void for_each_index(const std::function<void(const Index&)>& visit) const;
 };
+
+/// The terms that `store` needs: its value, and those that its index reads.
+std::vector<int> terms_of(const Store& store);
+
+/// The same region without the terms that no store needs.
+Region pruned(const Region& region);
 
 /// The same region over new axes. `position` gives each old axis in terms of the new ones.
 Region reindexed(const Region& region, Shape extents, const Position& position);

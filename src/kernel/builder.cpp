@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -122,8 +123,9 @@ Expr Builder::value(const Index& index) {
   if (parts.empty()) return constant({index_type_}, index.constant());
   // Outer loops' parts first, so that their sum leaves the inner loops; the constant last, so that
   // it can become part of an address.
-  std::stable_sort(parts.begin(), parts.end(), [&](Expr a, Expr b) {
-    return std::pair(a.lanes(), depths_[a.id()]) < std::pair(b.lanes(), depths_[b.id()]);
+  std::sort(parts.begin(), parts.end(), [&](Expr a, Expr b) {
+    return std::tuple(a.lanes(), depths_[a.id()], a.id()) <
+           std::tuple(b.lanes(), depths_[b.id()], b.id());
   });
   Expr sum = parts.front();
   for (std::size_t i = 1; i < parts.size(); ++i) sum = sum + parts[i];

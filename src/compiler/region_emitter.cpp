@@ -1,0 +1,114 @@
+#include "compiler/region_emitter.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "compiler/elementwise.hpp"
+#include "ops/primitives.hpp"
+
+namespace adjoin::compiler {
+
+using kernel::Expr;
+
+Point::Point(const Region& region, kernel::Builder& builder, Position position)
+    : region_(&region),
+      builder_(&builder),
+      position_(std::move(position)),
+      values_(region.terms.size()) {}
+
+Point Point::along_row(const Index& column) const {
+  Point point = *this;
+  point.position_.back() = column;
+  const std::vector<bool> varying = region_->varying_along(region_->row_axis());
+  for (std::size_t term = 0; term < varying.size(); ++term) {
+    if (varying[term]) point.values_[term] = {};
+  }
+  return point;
+}
+
+Expr Point::value(int term) {
+  if (!values_[term]) values_[term] = emit(region_->terms[term]);
+  return values_[term];
+}
+
+void Point::define(int term, Expr value) { values_[term] = value; }
+
+void Point::define_anchor(Expr value) {
+  for (std::size_t term = 0; term < values_.size(); ++term) {
+    if (region_->terms[term].kind == Term::Kind::Anchor) values_[term] = value;
+  }
+}
+
+void Point::store(const Store& store) {
+  const Index offset = resolve(store.index);
+  Expr result = value(store.term);
+  if (store.accumulates) {
+    result = emit_elementwise(ops::kAdd, std::array{builder_->load(store.buffer, offset), result},
+                              result.dtype());
+  }
+  builder_->store(store.buffer, offset, result);
+}
+
+void Point::store_all() {
+  for (const Store& each : region_->stores) store(each);
+}
+
+Index Point::resolve(const Index& index) {
+  return index.substitute([&](int id, kernel::Range range) {
+    if (id < kFirstTermVariable) return position_[id];
+    return builder_->index(value(id - kFirstTermVariable), range);
+  });
+}
+
+Expr Point::emit(const Term& term) {
+  ensure(term.kind != Term::Kind::Reduce && term.kind != Term::Kind::Anchor,
+         "a schedule defines reductions and anchors before their use");
+  std::vector<Expr> operands;
+  for (const int operand : term.operands) {
+    operands.push_back(value(operand));
+    // Where a bounds test is decided, the branch that is not taken need not be emitted.
+    if (term.op == &ops::kSelect && operands.size() == 1) {
+      const kernel::Instruction condition = builder_->instruction(operands.front().id());
+      if (condition.opcode == kernel::Opcode::Constant) {
+        return value(term.operands[condition.immediate != 0 ? 1 : 2]);
+      }
+    }
+  }
+  switch (term.kind) {
+    case Term::Kind::Constant:
+      return builder_->constant_bits({term.dtype}, static_cast<std::uint64_t>(term.number));
+    case Term::Kind::Coordinate: {
+      const Expr coordinate = builder_->value(resolve(term.index));
+      if (coordinate.dtype() == term.dtype) return coordinate;
+      return emit_elementwise(ops::kConvert, std::array{coordinate}, term.dtype);
+    }
+    case Term::Kind::Inside: return builder_->inside(resolve(term.index), term.number);
+    case Term::Kind::Load:
+      return builder_->load(static_cast<int>(term.number), resolve(term.index));
+    default: return emit_elementwise(*term.op, operands, term.dtype);
+  }
+}
+
+Expr reduction_identity(kernel::Builder& builder, const Term& reduction) {
+  const kernel::Type type{reduction.dtype};
+  if (reduction.op == &ops::kAdd) return builder.constant(type, 0);
+  const bool is_maximum = reduction.op == &ops::kMaximum;
+  if (is_float(reduction.dtype)) {
+    const double infinity = std::numeric_limits<double>::infinity();
+    return builder.constant(type, is_maximum ? -infinity : infinity);
+  }
+  if (reduction.dtype == DType::Bool) return builder.constant(type, is_maximum ? 0 : 1);
+  const std::uint64_t least = is_signed_integer(reduction.dtype)
+                                  ? std::uint64_t{1} << ((8 * size_bytes(reduction.dtype)) - 1)
+                                  : 0;
+  return builder.constant_bits(type, is_maximum ? least : ~least);
+}
+
+Expr reduction_step(const Term& reduction, Expr a, Expr b) {
+  return emit_elementwise(*reduction.op, std::array{a, b}, reduction.dtype);
+}
+
+}  // namespace adjoin::compiler
