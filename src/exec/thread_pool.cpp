@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/integers.hpp"
+#include "exec/fork_safe_mutex.hpp"
 
 namespace adjoin::exec {
 namespace {
@@ -189,9 +190,8 @@ ThreadPool::~ThreadPool() {
 }
 
 std::shared_ptr<ThreadPool> ThreadPool::shared(int threads) {
-  static std::mutex mutex;
   static std::map<int, std::weak_ptr<ThreadPool>> pools;
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(fork_safe_mutex<ThreadPool>());
   std::shared_ptr<ThreadPool> pool = pools[threads].lock();
   if (!pool) pools[threads] = pool = std::make_shared<ThreadPool>(threads);
   return pool;

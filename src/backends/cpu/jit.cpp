@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <unordered_map>
 
@@ -13,6 +14,7 @@
 #include "backends/cpu/loader.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
+#include "exec/fork_safe_mutex.hpp"
 #include "exec/thread_pool.hpp"
 
 namespace adjoin::cpu {
@@ -44,7 +46,7 @@ class LiveExecutables {
   }
 
  private:
-  std::mutex mutex_;
+  std::mutex& mutex_ = exec::fork_safe_mutex<LiveExecutables>();
   std::unordered_map<std::string, std::weak_ptr<const exec::Executable>> entries_;
   /// Dead entries go whenever the map has doubled.
   std::size_t sweep_size_ = 0;

@@ -14,6 +14,7 @@
 
 #include "backends/cpu/llvm.hpp"
 #include "base/fail.hpp"
+#include "exec/fork_safe_mutex.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -156,7 +157,7 @@ class Linker {
     }
   }
 
-  std::mutex mutex_;
+  std::mutex& mutex_ = exec::fork_safe_mutex<Linker>();
   LLVMOrcLLJITRef jit_ = nullptr;
   LLVMOrcExecutionSessionRef session_ = nullptr;
   std::vector<LLVMOrcJITDylibRef> idle_scopes_;
