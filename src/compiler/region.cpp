@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <iterator>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -160,18 +159,18 @@ std::string to_string(const Region& region) {
       {"constant", "coordinate", "inside", "load", "apply", "reduce", "anchor"});
   std::string text = fmt::format("over {}{}\n", adjoin::to_string(region.extents),
                                  region.has_row ? " by rows" : "");
-  const auto out = std::back_inserter(text);
   for (std::size_t number = 0; number < region.terms.size(); ++number) {
     const Term& term = region.terms[number];
-    fmt::format_to(out, "t{} = {} {} {} #{} [{}]", number, adjoin::to_string(term.dtype),
-                   kKindNames.at(static_cast<std::size_t>(term.kind)),
-                   term.op != nullptr ? term.op->name : "", term.number, to_string(term.index));
-    for (const int operand : term.operands) fmt::format_to(out, " t{}", operand);
+    text +=
+        fmt::format("t{} = {} {} {} #{} [{}]", number, adjoin::to_string(term.dtype),
+                    kKindNames.at(static_cast<std::size_t>(term.kind)),
+                    term.op != nullptr ? term.op->name : "", term.number, to_string(term.index));
+    for (const int operand : term.operands) text += fmt::format(" t{}", operand);
     text += '\n';
   }
   for (const Store& store : region.stores) {
-    fmt::format_to(out, "b{}[{}] {} t{}\n", store.buffer, to_string(store.index),
-                   store.accumulates ? "+=" : "=", store.term);
+    text += fmt::format("b{}[{}] {} t{}\n", store.buffer, to_string(store.index),
+                        store.accumulates ? "+=" : "=", store.term);
   }
   return text;
 }

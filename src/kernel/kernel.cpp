@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <iterator>
 #include <string_view>
 
 namespace adjoin::kernel {
@@ -29,12 +28,11 @@ constexpr auto kSpaceNames =
 
 std::string to_string(const Kernel& kernel) {
   std::string text = fmt::format("{} tasks of {} threads\n", kernel.tasks, kernel.threads);
-  const auto out = std::back_inserter(text);
   for (std::size_t number = 0; number < kernel.buffers.size(); ++number) {
     const Buffer& buffer = kernel.buffers[number];
-    fmt::format_to(out, "b{}: {} {}[{}]\n", number,
-                   kSpaceNames.at(static_cast<std::size_t>(buffer.space)), to_string(buffer.dtype),
-                   buffer.elements);
+    text += fmt::format("b{}: {} {}[{}]\n", number,
+                        kSpaceNames.at(static_cast<std::size_t>(buffer.space)),
+                        to_string(buffer.dtype), buffer.elements);
   }
   std::size_t indent = 0;
   for (std::size_t id = 0; id < kernel.instructions.size(); ++id) {
@@ -42,13 +40,13 @@ std::string to_string(const Kernel& kernel) {
     if (opcode == Opcode::End) indent -= 2;
     text.append(indent, ' ');
     if (opcode == Opcode::Loop || opcode == Opcode::If) indent += 2;
-    fmt::format_to(out, "%{} = {} {}x{}", id, kOpcodeNames.at(static_cast<std::size_t>(opcode)),
-                   to_string(type.element), type.lanes);
-    if (buffer >= 0) fmt::format_to(out, " b{} align {}", buffer, alignment);
+    text += fmt::format("%{} = {} {}x{}", id, kOpcodeNames.at(static_cast<std::size_t>(opcode)),
+                        to_string(type.element), type.lanes);
+    if (buffer >= 0) text += fmt::format(" b{} align {}", buffer, alignment);
     for (const int operand : operands) {
-      if (operand >= 0) fmt::format_to(out, " %{}", operand);
+      if (operand >= 0) text += fmt::format(" %{}", operand);
     }
-    if (immediate != 0) fmt::format_to(out, " #{}", immediate);
+    if (immediate != 0) text += fmt::format(" #{}", immediate);
     text += '\n';
   }
   return text;
