@@ -65,8 +65,20 @@ Value operand_of(const Value& value, std::size_t position);
 /// For each node, whether an output or an effect depends on it.
 std::vector<bool> live_nodes(const Graph& graph);
 
+/// The graph's own values for its inputs, then its parameters, then its captures.
+std::vector<Value> leaves_of(const Graph& graph);
+/// Whether `node` is an input, a parameter or a capture.
+bool is_leaf(const Node& node);
+bool has_name(const Graph& graph, std::string_view name);
+
+/// For the end of an error message: the label in force in `graph`, or nothing if there is none.
+std::string source_note(const Graph& graph);
+
 // Building
 
+/// Adds a node to `graph`, which captures the operands that enclosing graphs hold.
+std::vector<Value> apply_in(const Graph& graph, const OpDef& op, std::span<const Value> operands,
+                            Attributes attributes = {});
 /// Adds a node to the innermost graph among its operands', which captures the others; operands of
 /// unrelated graphs are a GraphError. Returns an equal node's results if the graph has one.
 std::vector<Value> apply_all(const OpDef& op, std::span<const Value> operands,
@@ -75,6 +87,9 @@ std::vector<Value> apply_all(const OpDef& op, std::span<const Value> operands,
 Value apply(const OpDef& op, const std::vector<Value>& operands, Attributes attributes = {});
 /// For an operation with one result and no operands.
 Value apply_source(const Graph& graph, const OpDef& op, Attributes attributes);
+
+/// `inner`, as part of whatever the tags now in force in `graph` describe.
+Tags nested_tags(const Graph& graph, const Tags& inner);
 
 /// Gives `tags` to the nodes added to `graph` while the scope lives.
 class TagScope {

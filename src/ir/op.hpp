@@ -1,5 +1,4 @@
-// The definition of an operation: all that the verifier, the transforms and the compiler know of
-// it.
+// The definition of an operation: all that the verifier, transforms and compiler know of it.
 #pragma once
 
 #include <cstdint>
@@ -69,6 +68,9 @@ struct OpDef {
 
   /// Nodes with an effect keep their order, and are never merged or dropped.
   bool has_effect = false;
+
+  /// Whether two nodes with equal operands and attributes are one node.
+  bool is_interned = true;
 };
 
 }  // namespace adjoin::ir

@@ -1,0 +1,133 @@
+#include "ir/attributes.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "ir/hash.hpp"
+#include "ir/state.hpp"
+
+namespace adjoin::ir {
+namespace {
+
+using std::int64_t;
+
+/// Larger arrays compare by address, so that interning never reads a model's weights.
+constexpr int64_t kLargestComparedBytes = 1024;
+constexpr int64_t kMostPrintedElements = 8;
+
+template <class T>
+const T& find(const std::vector<Attributes::Entry>& entries, std::string_view name) {
+  for (const auto& [key, attribute] : entries) {
+    if (key == name && std::holds_alternative<T>(attribute)) return std::get<T>(attribute);
+  }
+  fail<InternalError>("internal error, expected an attribute \"{}\" of the type asked for", name);
+}
+
+bool is_small(const Array& array) { return array.size_bytes() <= kLargestComparedBytes; }
+
+std::string_view bytes_of(const Array& array) {
+  return {static_cast<const char*>(array.data()), static_cast<std::size_t>(array.size_bytes())};
+}
+
+template <class T>
+bool same(const T& a, const T& b) {
+  return a == b;
+}
+bool same(double a, double b) { return std::bit_cast<int64_t>(a) == std::bit_cast<int64_t>(b); }
+bool same(const Graph& a, const Graph& b) { return a.is(b); }
+bool same(const Array& a, const Array& b) {
+  return a.type() == b.type() && (is_small(a) ? bytes_of(a) == bytes_of(b) : a.data() == b.data());
+}
+
+std::size_t hash_of(int64_t integer) { return static_cast<std::size_t>(integer); }
+std::size_t hash_of(double real) { return hash_of(std::bit_cast<int64_t>(real)); }
+std::size_t hash_of(DType dtype) { return static_cast<std::size_t>(dtype); }
+std::size_t hash_of(const void* address) { return std::hash<const void*>()(address); }
+std::size_t hash_of(const Graph& graph) { return hash_of(&Access::state(graph)); }
+std::size_t hash_of(const HostFunction& function) { return hash_of(function.get()); }
+std::size_t hash_of(const std::vector<int64_t>& integers) {
+  std::size_t hash = integers.size();
+  for (const int64_t integer : integers) hash = mix_hash(hash, hash_of(integer));
+  return hash;
+}
+std::size_t hash_of(const Array& array) {
+  return mix_hash(hash_of(array.shape()), is_small(array)
+                                              ? std::hash<std::string_view>()(bytes_of(array))
+                                              : hash_of(array.data()));
+}
+
+std::string text_of(int64_t integer) { return std::to_string(integer); }
+std::string text_of(double real) { return fmt::format("{}", real); }
+std::string text_of(DType dtype) { return std::string(adjoin::to_string(dtype)); }
+std::string text_of(const Graph& graph) { return "graph " + quote(graph.name()); }
+std::string text_of(const HostFunction& /*function*/) { return "<host function>"; }
+std::string text_of(const std::vector<int64_t>& integers) { return adjoin::to_string(integers); }
+std::string text_of(const Array& array) {
+  if (array.size() > kMostPrintedElements) return "{...}";
+  std::string text;
+  dispatch(array.dtype(), [&]<class T>(T) {
+    for (const T element : array.span<T>()) {
+      using Printed = std::conditional_t<Half<T>, float, T>;
+      text += fmt::format("{}{}", text.empty() ? "" : ", ", static_cast<Printed>(element));
+    }
+  });
+  return "{" + text + "}";
+}
+
+}  // namespace
+
+int64_t Attributes::integer(std::string_view name) const { return find<int64_t>(entries_, name); }
+
+double Attributes::real(std::string_view name) const { return find<double>(entries_, name); }
+
+const std::vector<int64_t>& Attributes::integers(std::string_view name) const {
+  return find<std::vector<int64_t>>(entries_, name);
+}
+
+DType Attributes::dtype(std::string_view name) const { return find<DType>(entries_, name); }
+
+const Array& Attributes::array(std::string_view name) const { return find<Array>(entries_, name); }
+
+const Graph& Attributes::graph(std::string_view name) const { return find<Graph>(entries_, name); }
+
+const HostFunction& Attributes::function(std::string_view name) const {
+  return find<HostFunction>(entries_, name);
+}
+
+// The order of entries matters to neither equality nor the hash.
+
+bool Attributes::operator==(const Attributes& other) const {
+  const auto is_in_other = [&](const Entry& entry) {
+    return std::any_of(other.entries_.begin(), other.entries_.end(), [&](const Entry& candidate) {
+      const auto matches = [&]<class T>(const T& value) {
+        const T* other_value = std::get_if<T>(&candidate.second);
+        return other_value != nullptr && same(value, *other_value);
+      };
+      return entry.first == candidate.first && std::visit(matches, entry.second);
+    });
+  };
+  return entries_.size() == other.entries_.size() &&
+         std::all_of(entries_.begin(), entries_.end(), is_in_other);
+}
+
+std::size_t Attributes::hash() const {
+  std::size_t hash = 0;
+  for (const auto& [name, attribute] : entries_) {
+    hash += mix_hash(std::hash<std::string_view>()(name),
+                     std::visit([](const auto& value) { return hash_of(value); }, attribute));
+  }
+  return hash;
+}
+
+std::string to_string(const Attributes& attributes) {
+  std::string text;
+  for (const auto& [name, attribute] : attributes.entries()) {
+    text += fmt::format("{}{}={}", text.empty() ? "" : ", ", name,
+                        std::visit([](const auto& value) { return text_of(value); }, attribute));
+  }
+  return text;
+}
+
+}  // namespace adjoin::ir

@@ -1,0 +1,273 @@
+#include "ir/graph.hpp"
+
+#include <limits>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "ir/hash.hpp"
+#include "ir/state.hpp"
+
+namespace adjoin::ir {
+namespace {
+
+std::vector<TensorType> infer_leaf(const OpDef& /*op*/, std::span<const TensorType> /*operands*/,
+                                   const Attributes& attributes) {
+  return {{attributes.integers("shape"), attributes.dtype("dtype")}};
+}
+
+std::vector<TensorType> infer_constant(const OpDef& /*op*/,
+                                       std::span<const TensorType> /*operands*/,
+                                       const Attributes& attributes) {
+  const Array& value = attributes.array("value");
+  ensure(!value.is_borrowed() && value.device().kind == DeviceKind::Cpu,
+         "a constant owns its elements, on the host");
+  return {value.type()};
+}
+
+void evaluate_constant(const OpDef& /*op*/, std::span<const Array> /*operands*/,
+                       const Attributes& attributes, std::span<Array> results) {
+  results[0] = attributes.array("value");
+}
+
+std::string note_of(const Tags& tags) {
+  return tags.source ? fmt::format(" (at {})", quote(*tags.source)) : "";
+}
+
+/// The result types of `node`. A refusal gets the label in force.
+std::vector<TensorType> infer_results(const GraphState& graph, const Node& node) {
+  std::vector<TensorType> operands;
+  operands.reserve(node.operands.size());
+  for (const Ref ref : node.operands) operands.push_back(graph.nodes[ref.node].results[ref.result]);
+  try {
+    std::vector<TensorType> results = node.op->infer(*node.op, operands, node.attributes);
+    for (const TensorType& type : results) size_bytes(type);  // Refuses what cannot exist.
+    return results;
+  } catch (const ShapeError& error) {
+    throw ShapeError(error.what() + note_of(graph.tags));
+  } catch (const DTypeError& error) {
+    throw DTypeError(error.what() + note_of(graph.tags));
+  }
+}
+
+std::uint64_t key_of(Ref ref) { return (std::uint64_t{ref.node} << 32U) | ref.result; }
+
+std::size_t hash_of(const Node& node) {
+  std::size_t hash = mix_hash(std::hash<const OpDef*>()(node.op), node.attributes.hash());
+  for (const Ref operand : node.operands) hash = mix_hash(hash, key_of(operand));
+  return hash;
+}
+
+NodeId append(GraphState& graph, Node node) {
+  if (graph.nodes.size() == std::numeric_limits<NodeId>::max()) {
+    fail<GraphError>("{}: graph {} has too many nodes", node.op->name, quote(graph.name));
+  }
+  node.results = infer_results(graph, node);
+  node.tags = graph.tags;
+  if (node.tags.precision_class == PrecisionClass::General) {
+    node.tags.precision_class = node.op->precision_class;
+  }
+  graph.nodes.push_back(std::move(node));
+  return static_cast<NodeId>(graph.nodes.size() - 1);
+}
+
+NodeId intern(GraphState& graph, Node node) {
+  if (node.op->has_effect || !node.op->is_interned) return append(graph, std::move(node));
+  const std::size_t hash = hash_of(node);
+  for (auto [entry, end] = graph.nodes_by_hash.equal_range(hash); entry != end; ++entry) {
+    const Node& other = graph.nodes[entry->second];
+    if (other.op == node.op && other.operands == node.operands &&
+        other.attributes == node.attributes) {
+      return entry->second;
+    }
+  }
+  const NodeId id = append(graph, std::move(node));
+  graph.nodes_by_hash.emplace(hash, id);
+  return id;
+}
+
+NodeId append_leaf(GraphState& graph, const OpDef& op, std::vector<NodeId>& kind, TensorType type) {
+  Attributes attributes{{"position", static_cast<std::int64_t>(kind.size())},
+                        {"shape", std::move(type.shape)},
+                        {"dtype", type.dtype}};
+  return kind.emplace_back(append(graph, {.op = &op, .attributes = std::move(attributes)}));
+}
+
+/// The capture, in `graph`, of a value of its parent.
+Ref capture(GraphState& graph, Ref origin) {
+  const auto known = graph.captures_by_origin.find(key_of(origin));
+  if (known != graph.captures_by_origin.end()) return {known->second};
+  const TensorType& type = graph.parent->nodes[origin.node].results[origin.result];
+  const NodeId id = append_leaf(graph, kCapture, graph.captures, type);
+  graph.captured.push_back(origin);
+  graph.captures_by_origin.emplace(key_of(origin), id);
+  return {id};
+}
+
+}  // namespace
+
+constexpr OpDef kInput{.name = "input", .family = Family::Source, .infer = infer_leaf};
+constexpr OpDef kParam{.name = "param", .family = Family::Source, .infer = infer_leaf};
+constexpr OpDef kCapture{.name = "capture", .family = Family::Source, .infer = infer_leaf};
+constexpr OpDef kConstant{.name = "constant",
+                          .family = Family::Source,
+                          .infer = infer_constant,
+                          .evaluate = evaluate_constant};
+
+const std::shared_ptr<GraphState>& Access::handle(const Graph& graph) {
+  if (!graph.state_) fail<GraphError>("expected a graph, got one that was moved from");
+  return graph.state_;
+}
+
+const std::shared_ptr<GraphState>& Access::handle(const Value& value) {
+  if (!value) fail<GraphError>("expected a value of a graph, got a null value");
+  return value.graph_;
+}
+
+Ref bring_into(GraphState& graph, const Value& value, std::string_view operation) {
+  if (!value) {
+    fail<GraphError>("{}: expected a value, got a null one{}", operation, note_of(graph.tags));
+  }
+  const GraphState* const owner = Access::handle(value).get();
+  std::vector<GraphState*> capturing;
+  for (GraphState* scope = &graph; scope != owner; scope = scope->parent.get()) {
+    if (scope == nullptr) {
+      fail<GraphError>("{}: expected a value of graph {}, got {} from another graph, {}{}",
+                       operation, quote(graph.name), to_string(value.type()), quote(owner->name),
+                       note_of(graph.tags));
+    }
+    capturing.push_back(scope);
+  }
+  Ref ref = Access::ref(value);
+  for (; !capturing.empty(); capturing.pop_back()) ref = capture(*capturing.back(), ref);
+  return ref;
+}
+
+Value add_named_leaf(const Graph& graph, const OpDef& op, std::string name, TensorType type) {
+  GraphState& state = Access::state(graph);
+  if (name.empty()) fail<ArgumentError>("{}: expected a name, got an empty one", op.name);
+  if (has_name(graph, name)) {
+    fail<BindingError>("{}: graph {} already has an input or a parameter named {}", op.name,
+                       quote(state.name), quote(name));
+  }
+  try {
+    size_bytes(type);
+  } catch (const ShapeError& error) {
+    fail<ShapeError>("{} {}: {}", op.name, quote(name), error.what());
+  }
+  std::vector<NodeId>& kind = &op == &kInput ? state.inputs : state.params;
+  const NodeId id = append_leaf(state, op, kind, std::move(type));
+  state.taken_names.insert(state.names[id] = std::move(name));
+  return value_at(graph, {id});
+}
+
+NodeId node_count(const Graph& graph) {
+  return static_cast<NodeId>(Access::state(graph).nodes.size());
+}
+
+const Node& node_at(const Graph& graph, NodeId id) { return Access::state(graph).nodes[id]; }
+
+const TensorType& type_of(const Graph& graph, Ref ref) {
+  return node_at(graph, ref.node).results[ref.result];
+}
+
+Value value_at(const Graph& graph, Ref ref) { return Access::value(Access::handle(graph), ref); }
+
+Ref ref_of(const Value& value) { return Access::ref(value); }
+
+const Node& node_of(const Value& value) { return Access::handle(value)->nodes[ref_of(value).node]; }
+
+bool is(const Value& value, const OpDef& op) { return value && node_of(value).op == &op; }
+
+Value operand_of(const Value& value, std::size_t position) {
+  const std::vector<Ref>& operands = node_of(value).operands;
+  ensure(position < operands.size(), "a node has the operand asked for");
+  return Access::value(Access::handle(value), operands[position]);
+}
+
+std::vector<bool> live_nodes(const Graph& graph) {
+  const GraphState& state = Access::state(graph);
+  std::vector<bool> is_live(state.nodes.size(), false);
+  for (const Ref output : state.outputs) is_live[output.node] = true;
+  for (NodeId id = node_count(graph); id-- > 0;) {
+    const Node& node = state.nodes[id];
+    if (!is_live[id] && !node.op->has_effect) continue;
+    is_live[id] = true;
+    for (const Ref operand : node.operands) is_live[operand.node] = true;
+  }
+  return is_live;
+}
+
+std::vector<Value> leaves_of(const Graph& graph) {
+  const GraphState& state = Access::state(graph);
+  std::vector<Value> leaves;
+  for (const std::vector<NodeId>* kind : {&state.inputs, &state.params, &state.captures}) {
+    for (const NodeId id : *kind) leaves.push_back(value_at(graph, {id}));
+  }
+  return leaves;
+}
+
+bool is_leaf(const Node& node) {
+  return node.op == &kInput || node.op == &kParam || node.op == &kCapture;
+}
+
+bool has_name(const Graph& graph, std::string_view name) {
+  return Access::state(graph).taken_names.contains(name);
+}
+
+std::string source_note(const Graph& graph) { return note_of(Access::state(graph).tags); }
+
+std::vector<Value> apply_in(const Graph& graph, const OpDef& op, std::span<const Value> operands,
+                            Attributes attributes) {
+  GraphState& state = Access::state(graph);
+  Node node{.op = &op, .attributes = std::move(attributes)};
+  node.operands.reserve(operands.size());
+  for (const Value& operand : operands)
+    node.operands.push_back(bring_into(state, operand, op.name));
+
+  const NodeId id = intern(state, std::move(node));
+  std::vector<Value> results(state.nodes[id].results.size());
+  for (std::uint32_t i = 0; i < results.size(); ++i) results[i] = value_at(graph, {id, i});
+  return results;
+}
+
+std::vector<Value> apply_all(const OpDef& op, std::span<const Value> operands,
+                             Attributes attributes) {
+  const Value* innermost = nullptr;
+  for (const Value& operand : operands) {
+    if (!operand) fail<GraphError>("{}: expected a value, got a null one", op.name);
+    if (innermost == nullptr ||
+        Access::handle(operand)->depth > Access::handle(*innermost)->depth) {
+      innermost = &operand;
+    }
+  }
+  if (innermost == nullptr) fail<ArgumentError>("{}: expected a value, got none", op.name);
+  return apply_in(innermost->graph(), op, operands, std::move(attributes));
+}
+
+Value apply(const OpDef& op, const std::vector<Value>& operands, Attributes attributes) {
+  std::vector<Value> results = apply_all(op, operands, std::move(attributes));
+  ensure(results.size() == 1, "the operation has one result");
+  return std::move(results[0]);
+}
+
+Value apply_source(const Graph& graph, const OpDef& op, Attributes attributes) {
+  std::vector<Value> results = apply_in(graph, op, {}, std::move(attributes));
+  ensure(results.size() == 1, "the operation has one result");
+  return std::move(results[0]);
+}
+
+Tags nested_tags(const Graph& graph, const Tags& inner) {
+  Tags tags = Access::state(graph).tags;
+  if (inner.source) tags.source = inner.source;
+  if (tags.composite == nullptr) tags.composite = inner.composite;
+  if (tags.precision_class == PrecisionClass::General) tags.precision_class = inner.precision_class;
+  return tags;
+}
+
+TagScope::TagScope(Graph graph, Tags tags)
+    : graph_(std::move(graph)),
+      previous_(std::exchange(Access::state(graph_).tags, std::move(tags))) {}
+
+TagScope::~TagScope() { Access::state(graph_).tags = std::move(previous_); }
+
+}  // namespace adjoin::ir

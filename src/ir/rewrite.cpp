@@ -1,0 +1,111 @@
+#include "ir/rewrite.hpp"
+
+#include <utility>
+
+#include "base/fail.hpp"
+#include "ir/state.hpp"
+
+namespace adjoin::ir {
+namespace {
+
+/// Makes `results` values of `target`, and checks that they can stand for those of `node`.
+void settle(const Graph& target, const Node& node, std::vector<Value>& results) {
+  if (results.size() != node.results.size()) {
+    fail<InternalError>("internal error, {} results replace the {} of {}", results.size(),
+                        node.results.size(), node.op->name);
+  }
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!results[i]) continue;
+    if (results[i].type() != node.results[i]) {
+      fail<InternalError>("internal error, {} replaces the {} that {} gives",
+                          to_string(results[i].type()), to_string(node.results[i]), node.op->name);
+    }
+    results[i] = value_at(target, bring_into(Access::state(target), results[i], node.op->name));
+  }
+}
+
+}  // namespace
+
+Graph with_leaves_of(const Graph& source) {
+  const GraphState& state = Access::state(source);
+  Graph target(state.name);
+  Access::state(target).parent = state.parent;
+  Access::state(target).depth = state.depth;
+
+  for (const Value& leaf : leaves_of(source)) {
+    const Node& node = node_of(leaf);
+    const TagScope tags(target, node.tags);
+    if (node.op == &kCapture) {
+      const Ref origin = state.captured[node.attributes.integer("position")];
+      bring_into(Access::state(target), Access::value(state.parent, origin), node.op->name);
+    } else {
+      add_named_leaf(target, *node.op, std::string(leaf.name()), leaf.type());
+    }
+  }
+  return target;
+}
+
+std::vector<Value> replay(const Graph& target, const Graph& source, std::span<const Value> leaves,
+                          const Rule& rule) {
+  const std::vector<bool> is_live = live_nodes(source);
+  std::vector<std::vector<Value>> results(is_live.size());
+  const auto look_up = [&](const std::vector<Ref>& refs) {
+    std::vector<Value> values;
+    values.reserve(refs.size());
+    for (const Ref ref : refs) values.push_back(results[ref.node][ref.result]);
+    return values;
+  };
+
+  const std::vector<Value> source_leaves = leaves_of(source);
+  ensure(leaves.size() == source_leaves.size(), "a replay has a value for each leaf");
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    results[ref_of(source_leaves[i]).node] = {leaves[i]};
+  }
+
+  for (NodeId id = 0; id < is_live.size(); ++id) {
+    const Node& node = node_at(source, id);
+    if (!is_live[id] || is_leaf(node)) continue;
+    const TagScope tags(target, nested_tags(target, node.tags));
+    const std::vector<Value> operands = look_up(node.operands);
+    Replacement replacement;
+    if (rule) replacement = rule(target, id, {*node.op, operands, node.attributes});
+    if (replacement) {
+      settle(target, node, *replacement);
+      results[id] = std::move(*replacement);
+    } else {
+      results[id] = apply_in(target, *node.op, operands, node.attributes);
+    }
+  }
+  return look_up(Access::state(source).outputs);
+}
+
+Graph rewrite(const Graph& source, const Rule& rule) {
+  Graph target = with_leaves_of(source);
+  target.set_outputs(replay(target, source, leaves_of(target), rule));
+  return target;
+}
+
+std::vector<Value> decompose(const Call& call) {
+  ensure(call.op.decompose != nullptr && !call.operands.empty(),
+         "a composite has operands and a decomposition");
+  const Graph graph = call.operands[0].graph();
+  const Tags part{.composite = &call.op, .precision_class = call.op.precision_class};
+  const TagScope tags(graph, nested_tags(graph, part));
+  return call.op.decompose(call);
+}
+
+Graph decomposition_of(const Graph& graph, NodeId id) {
+  const Node& node = node_at(graph, id);
+  Graph body{std::string(node.op->name)};
+  std::vector<Value> operands;
+  for (const Ref operand : node.operands) {
+    const TensorType& type = type_of(graph, operand);
+    operands.push_back(body.input(std::to_string(operands.size()), type.shape, type.dtype));
+  }
+  std::vector<Value> results = decompose({*node.op, operands, node.attributes});
+  settle(body, node, results);
+  body.set_outputs(std::move(results));
+  return body;
+}
+
+}  // namespace adjoin::ir
