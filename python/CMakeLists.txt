@@ -1,0 +1,40 @@
+# Builds the package into <build folder>/adjoin, from where it can be imported without installing.
+# This folder can also be configured alone, against a prebuilt library: set ADJOIN_LIBRARY.
+cmake_minimum_required(VERSION 3.25)
+
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  project(adjoin_python LANGUAGES CXX)
+  find_library(ADJOIN_LIBRARY adjoin REQUIRED)
+  find_path(ADJOIN_INCLUDE_DIR adjoin/adjoin.hpp HINTS ${PROJECT_SOURCE_DIR}/../include REQUIRED)
+  add_library(adjoin::adjoin SHARED IMPORTED)
+  set_target_properties(adjoin::adjoin PROPERTIES IMPORTED_LOCATION ${ADJOIN_LIBRARY})
+  target_include_directories(adjoin::adjoin INTERFACE ${ADJOIN_INCLUDE_DIR})
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG REQUIRED HINTS ${nanobind_hint})
+
+set(package_dir ${CMAKE_CURRENT_BINARY_DIR}/adjoin)
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(adjoin_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN adjoin ${sources})
+target_compile_features(adjoin_python PRIVATE cxx_std_20)
+target_link_libraries(adjoin_python PRIVATE adjoin::adjoin)
+set_target_properties(adjoin_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN
+                                               LIBRARY_OUTPUT_DIRECTORY ${package_dir})
+
+file(GLOB modules CONFIGURE_DEPENDS adjoin/*.py adjoin/*.pyi adjoin/py.typed)
+file(MAKE_DIRECTORY ${package_dir})
+foreach(module IN LISTS modules)
+  cmake_path(GET module FILENAME name)
+  file(CREATE_LINK ${module} ${package_dir}/${name} SYMBOLIC)
+endforeach()
+
+# The component is the contents of a wheel, with the library beside the extension.
+install(TARGETS adjoin_python LIBRARY DESTINATION adjoin COMPONENT python EXCLUDE_FROM_ALL)
+install(FILES ${modules} DESTINATION adjoin COMPONENT python EXCLUDE_FROM_ALL)
+if(TARGET adjoin)
+  install(PROGRAMS $<TARGET_FILE:adjoin> RENAME $<TARGET_SONAME_FILE_NAME:adjoin>
+          DESTINATION adjoin COMPONENT python EXCLUDE_FROM_ALL)
+endif()

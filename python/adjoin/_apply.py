@@ -1,0 +1,130 @@
+"""Applying one operation: it joins the graph being built, or else is compiled and run at once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from adjoin import _core
+from adjoin._dtypes import EXACT, DType, Kind, kind_of
+from adjoin._errors import ShapeError
+from adjoin._jit import compile_on_demand
+from adjoin._tensor import Array, ArrayLike, Tensor, Value
+from adjoin._trace import Trace, active_trace
+
+_EAGER_CACHE_SIZE = 2048
+_WIDEST = {kind_of(dtype): dtype for dtype in EXACT.values()}
+
+
+class Operation(NamedTuple):
+    """All that is fixed about an operation before it meets its operands."""
+
+    #: Takes the operands, as the extension's values, and then the options.
+    build: Callable[..., _core.Value]
+    options: tuple[Any, ...] = ()
+    #: How many leading operands take no part in promotion: conditions, masks and indices.
+    apart: int = 0
+    #: Whether `build` takes Python scalars in place of some values.
+    takes_scalars: bool = False
+    #: Whether `build` takes None in place of some values.
+    takes_none: bool = False
+    #: Whether integers are converted to floats before they meet.
+    floats: bool = False
+    #: Whether the result has a dtype of its own, even if all the operands are weak.
+    strong: bool = False
+
+
+def apply(operation: Operation, *operands: ArrayLike) -> Tensor:
+    """The result is a Value if a graph is being built, and otherwise an Array."""
+    given = [as_tensor(item) if isinstance(item, list | tuple) else item for item in operands]
+    if (trace := active_trace(given)) is not None:
+        return _stage(trace, operation, given)
+    if not operation.floats:
+        _check_integers_fit(given[operation.apart :])
+    result: Tensor = _run_at_once(operation, *given)
+    return result
+
+
+def as_tensor(operand: ArrayLike) -> Array | Value:
+    """Borrows where it can. Lists of Python numbers are weak, as the numbers are."""
+    if isinstance(operand, Array | Value):
+        return operand
+    if not isinstance(operand, list | tuple):
+        return _core.view(operand)
+    import numpy as np
+
+    leaves, _ = _core.flatten(operand)
+    if any(isinstance(leaf, Value) for leaf in leaves):
+        return as_tensor(apply(Operation(stack_operands, (0,)), *operand))
+    try:
+        array = _core.view(np.array(operand, dtype=None if leaves else np.int64))
+    except ValueError as error:
+        raise ShapeError(f"expected nested lists of one shape: {error}") from None
+    weak = all(type(leaf) in EXACT for leaf in leaves) and array.dtype is not DType.bool_
+    return _core.with_weak(array, weak)
+
+
+def stack_operands(*arguments: Any) -> _core.Value:
+    return _core.stack(arguments[:-1], arguments[-1])
+
+
+def _stage(trace: Trace, operation: Operation, operands: Sequence[Any]) -> Value:
+    def lift(operand: Any, keep_scalar: bool) -> Any:
+        keep = (operand is None and operation.takes_none) or (
+            keep_scalar and type(operand) in EXACT
+        )
+        return operand if keep else trace.lift(operand)
+
+    apart = [lift(operand, False) for operand in operands[: operation.apart]]
+    meeting = [lift(operand, operation.takes_scalars) for operand in operands[operation.apart :]]
+    if not any(isinstance(operand, Value) for operand in meeting):
+        meeting[0] = trace.lift(meeting[0])
+    meeting, weak = _settle_weak(meeting, operation.floats)
+    nodes = [item._node if isinstance(item, Value) else item for item in (*apart, *meeting)]
+    node = operation.build(*nodes, *operation.options)
+    return Value(node, weak and not operation.strong and node.dtype != DType.bool_.value)
+
+
+def _settle_weak(operands: list[Any], floats: bool) -> tuple[list[Any], bool]:
+    """Gives weak values the dtype that the operands meet in, and says if the result is weak.
+
+    The library promotes the rest itself, and rounds each Python scalar once to that dtype.
+    """
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    weak_kinds = [kind_of(value.dtype) for value in values if value._weak]
+    weak_kinds += [kind_of(EXACT[type(item)]) for item in operands if type(item) in (int, float)]
+    if not weak_kinds:
+        return operands, False
+    strong = [value.dtype.value for value in values if not value._weak]
+    dtype = DType(functools.reduce(_core.promote, strong, DType.bool_.value))
+    weak = max(weak_kinds) > kind_of(dtype)
+    if weak:
+        dtype = _WIDEST[max(weak_kinds)]
+    if floats and kind_of(dtype) is not Kind.FLOAT:
+        dtype = DType.float64 if dtype.size_bytes == 8 else DType.float32
+
+    def convert(operand: Any) -> Any:
+        if isinstance(operand, Value) and (operand._weak or weak or floats):
+            return Value(_core.astype(operand._node, dtype.value))
+        return operand
+
+    return [convert(operand) for operand in operands], weak
+
+
+def _check_integers_fit(operands: Sequence[Any]) -> None:
+    """Refuses an integer that its operand's dtype cannot hold, as a traced operation does.
+
+    An operation that runs at once takes its scalars as inputs, where they would wrap.
+    """
+    numbers = [operand for operand in operands if type(operand) is int]
+    if not numbers or any(type(operand) is float for operand in operands):
+        return
+    arrays = [_core.view(item) for item in operands if item is not None and type(item) is not int]
+    dtype = functools.reduce(_core.promote, map(_core.dtype, arrays), DType.bool_.value)
+    if kind_of(DType(dtype)) is Kind.INTEGER:
+        for number in numbers:
+            _core.filled((), number, dtype)
+
+
+_run_at_once = compile_on_demand(apply, static_positions=(0,), capacity=_EAGER_CACHE_SIZE)

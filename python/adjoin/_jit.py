@@ -1,0 +1,188 @@
+"""Tracing Python functions into graphs, and compiling them once for each signature."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
+
+from adjoin import _core
+from adjoin._arguments import Integers, integers
+from adjoin._devices import Device
+from adjoin._dtypes import Precision
+from adjoin._errors import ArgumentError, DeviceError
+from adjoin._graph import Graph
+from adjoin._session import Session
+from adjoin._tensor import Array, Value
+from adjoin._trace import Capture, Trace, active_trace, name_of
+
+_CACHE_SIZE = 128
+
+#: A program, the structure of its result, and which of its outputs are weak.
+Compiled: TypeAlias = tuple[_core.Program, _core.Structure, list[bool]]
+
+
+class Jitted(Protocol):
+    """What `jit` returns."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def __get__(self, instance: object, owner: type | None = None, /) -> Callable[..., Any]: ...
+
+    def clear_cache(self) -> None:
+        """Drops every compiled program."""
+
+
+class Target(NamedTuple):
+    """Where and how to run. Without a device, a call runs where its arrays are."""
+
+    device: Device | None = None
+    precision: Precision | str = Precision.F32
+    threads: int = 0
+
+    @staticmethod
+    def checked(device: Device | str | None, precision: Precision | str, threads: int) -> Target:
+        """Refuses bad options now, and not at the first call."""
+        target = Target(None if device is None else Device(device), precision, threads)
+        target.session(())
+        return target
+
+    def session(self, arrays: Iterable[Array]) -> Session:
+        return _shared_session(self.device or _device_of(arrays), self.precision, self.threads)
+
+
+_shared_session = functools.cache(Session)
+_WHERE_THE_ARRAYS_ARE = Target()
+
+
+def _device_of(arrays: Iterable[Array]) -> Device:
+    accelerators = {array.device for array in arrays} - {Device.cpu()}
+    if len(accelerators) > 1:
+        names = " and ".join(sorted(map(str, accelerators)))
+        raise DeviceError(f"expected arrays on one device, got {names}; use device_put")
+    return accelerators.pop() if accelerators else Device.cpu()
+
+
+def jit(
+    function: Callable[..., Any],
+    /,
+    *,
+    device: Device | str | None = None,
+    precision: Precision | str = Precision.F32,
+    threads: int = 0,
+    static_argnums: Integers = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Jitted:
+    """Compiles `function` when it is first called with each signature.
+
+    Arguments and results are nested tuples, lists and dicts of arrays. A signature is their
+    structure, shapes, dtypes and devices, and the values of the static arguments, which must be
+    hashable. Arrays that the function captures are read once, when it is traced, and become
+    parameters. Without `device`, a call runs where its arrays are.
+    """
+    if not callable(function):
+        raise ArgumentError(f"jit: expected a function, got {type(function).__name__}")
+    positions, names = _static_arguments(function, static_argnums, static_argnames)
+    target = Target.checked(device, precision, threads)
+    jitted = compile_on_demand(function, target, positions, names)
+    functools.update_wrapper(jitted, function, updated=())
+    return cast(Jitted, jitted)
+
+
+def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
+    """The graph of `function` for arguments of these shapes and dtypes.
+
+    Inputs are named after the arguments: `x`, or `params.w` within a tree. Captured arrays become
+    parameters, whose values `Session.compile` sets.
+    """
+    leaves, structure = _core.flatten((args, kwargs))
+    examples = [leaf if isinstance(leaf, Value) else _core.view(leaf) for leaf in leaves]
+    traced, _, _ = _trace_call(function, structure, examples)
+    return Graph._wrap(traced.graph, traced.captured)
+
+
+def compile_on_demand(
+    function: Callable[..., Any],
+    target: Target = _WHERE_THE_ARRAYS_ARE,
+    static_positions: Sequence[int] = (),
+    static_names: Sequence[str] = (),
+    capacity: int = _CACHE_SIZE,
+) -> _core.Function:
+    """The extension calls `compile_call` for a new signature, and `stage_call` within a trace."""
+
+    def compile_call(structure: _core.Structure, arrays: list[Array]) -> Compiled:
+        traced, result, outputs = _trace_call(function, structure, arrays)
+        session = target.session([*arrays, *traced.captured.values()])
+        program = session.compile(Graph._wrap(traced.graph, traced.captured))
+        return program._program, result, [output._weak for output in outputs]
+
+    def stage_call(structure: _core.Structure, leaves: list[Any]) -> Any:
+        outer = active_trace(leaves)
+        assert outer is not None
+        args, kwargs = structure.build([outer.lift(leaf) for leaf in leaves])
+        outputs, result = _core.flatten(outer.run(lambda: function(*args, **kwargs)))
+        return result.build([outer.lift(output) for output in outputs])
+
+    return _core.make_function(compile_call, stage_call, static_positions, static_names, capacity)
+
+
+def stage_or_run(build: Callable[[Trace], Any], operands: Any) -> Any:
+    """Adds `build`'s work to the graph that `operands` belong to, or else runs it now.
+
+    `build` returns a tree of values. Nothing is cached, so it sees what its closure holds today.
+    """
+    if (outer := active_trace(_core.flatten(operands)[0])) is not None:
+        return outer.run(lambda: build(outer))
+    once = Trace(_core.Graph("call"), Capture.INPUT)
+    outputs, result = _core.flatten(once.run(lambda: build(once)))
+    once.set_outputs(outputs)
+    session = _WHERE_THE_ARRAYS_ARE.session(once.captured.values())
+    arrays = session.compile(Graph._wrap(once.graph)).run(once.captured)
+    pairs = zip(arrays, outputs, strict=False)
+    return result.build([_core.with_weak(array, output._weak) for array, output in pairs])
+
+
+def _trace_call(
+    function: Callable[..., Any], structure: _core.Structure, examples: Sequence[Array | Value]
+) -> tuple[Trace, _core.Structure, list[Value]]:
+    """`structure` is that of the pair (positional arguments, keyword arguments)."""
+    traced = Trace(_core.Graph(name_of(function)), Capture.PARAMETER)
+    names = _input_names(function, structure)
+    inputs = [traced.input(name, example) for name, example in zip(names, examples, strict=True)]
+    args, kwargs = structure.build(inputs)
+    leaves, result = _core.flatten(traced.run(lambda: function(*args, **kwargs)))
+    outputs = [traced.lift(leaf) for leaf in leaves]
+    traced.set_outputs(outputs)
+    return traced, result, outputs
+
+
+def _input_names(function: Callable[..., Any], structure: _core.Structure) -> list[str]:
+    parameters = _parameter_names(function)
+    names = []
+    for is_keyword, argument, *keys in structure.paths():
+        if not is_keyword:
+            argument = parameters[argument] if argument < len(parameters) else f"arg{argument}"
+        names.append(".".join(map(str, (argument, *keys))))
+    return names
+
+
+def _parameter_names(function: Any) -> tuple[str, ...]:
+    """Those that take positions, where the code says. Importing `inspect` would slow start-up."""
+    if hasattr(function, "__func__"):
+        return _parameter_names(function.__func__)[1:]
+    if hasattr(function, "__wrapped__"):
+        return _parameter_names(function.__wrapped__)
+    code = getattr(function, "__code__", None)
+    return () if code is None else tuple(code.co_varnames[: code.co_argcount])
+
+
+def _static_arguments(
+    function: Callable[..., Any], argnums: Integers, argnames: str | Iterable[str]
+) -> tuple[list[int], list[str]]:
+    """An argument is static whether it is passed by position or by name."""
+    positions = list(integers(argnums))
+    names = [argnames] if isinstance(argnames, str) else list(argnames)
+    parameters = _parameter_names(function)
+    named = [parameters[at] for at in positions if -len(parameters) <= at < len(parameters)]
+    numbered = [at for at, name in enumerate(parameters) if name in names]
+    return positions + numbered, names + named

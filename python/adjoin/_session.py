@@ -1,0 +1,180 @@
+"""Compiling graphs for a device, and running them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import adjoin as aj
+from adjoin import _core
+from adjoin._devices import Device
+from adjoin._dtypes import EXACT, DType, Precision, as_precision, kind_of
+from adjoin._errors import ArgumentError, BindingError, DTypeError
+from adjoin._foreign import borrow_output
+from adjoin._graph import Graph
+from adjoin._tensor import Array, ArrayLike
+
+_UNTYPED = (*EXACT, list, tuple)
+
+
+class Port(NamedTuple):
+    """An input, a parameter or an output of a program. An output's name is empty."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+class ProgramStatistics(NamedTuple):
+    """What a program does, in numbers."""
+
+    #: Kernel launches, library calls and callbacks in a run.
+    steps: int
+    #: How many different kernels those steps use.
+    kernels: int
+    #: Steps that depend on parameters alone, and so run in `set_param`.
+    parameter_steps: int
+    #: The arena that holds a run's intermediate values.
+    workspace_bytes: int
+
+
+class Program:
+    """A compiled graph, from `Session.compile`.
+
+    Any number of threads may run it and set its parameters at once. Arrays must have the declared
+    dtype; Python numbers, and lists of them, are given it.
+    """
+
+    __slots__ = ("_dtypes", "_input_names", "_program")
+
+    def __init__(self, program: _core.Program) -> None:
+        self._program = program
+        inputs = self.inputs()
+        self._input_names = [port.name for port in inputs]
+        self._dtypes = {port.name: port.dtype for port in inputs + self.params()}
+
+    @property
+    def device(self) -> Device:
+        """Where the program runs, and its results are."""
+        return Device(self._program.device())
+
+    def set_param(self, name: str, value: ArrayLike) -> None:
+        """Keeps `value` on the device, and redoes the work that depends on parameters alone."""
+        self.set_params({name: value})
+
+    def set_params(self, values: Mapping[str, ArrayLike]) -> None:
+        """A run sees all of the old values or all of the new. After an error, none has changed."""
+        self._program.set_params(self._bind(values))
+
+    def run(
+        self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike] | None = None
+    ) -> list[Array]:
+        """The outputs, as new arrays. Inputs go by name, or in the order of `inputs()`."""
+        return self._program.run(self._bind({} if inputs is None else inputs))
+
+    def run_into(
+        self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike], outputs: Sequence[Any]
+    ) -> None:
+        """Writes the results to the caller's NumPy arrays or DLPack tensors.
+
+        They must be writable and row-major, and must not overlap each other or an input.
+        """
+        if not isinstance(outputs, list | tuple):
+            raise ArgumentError(
+                f"run_into: expected a list of outputs, got {type(outputs).__name__}"
+            )
+        self._program.run_into(self._bind(inputs), [borrow_output(output) for output in outputs])
+
+    def explain(self) -> str:
+        """Each step, what it fused and where it runs, and the bytes of workspace."""
+        return self._program.explain()
+
+    def statistics(self) -> ProgramStatistics:
+        """The totals of `explain`."""
+        return ProgramStatistics(*self._program.statistics())
+
+    def inputs(self) -> list[Port]:
+        """The inputs, in the graph's order."""
+        return _ports(self._program.inputs())
+
+    def params(self) -> list[Port]:
+        """The parameters, in the graph's order."""
+        return _ports(self._program.params())
+
+    def outputs(self) -> list[Port]:
+        """The outputs, in the graph's order."""
+        return _ports(self._program.outputs())
+
+    def _bind(self, values: Mapping[str, ArrayLike] | Sequence[ArrayLike]) -> dict[str, Array]:
+        if isinstance(values, list | tuple):
+            if len(values) != len(self._input_names):
+                raise BindingError(f"expected the inputs {self._input_names}, got {len(values)}")
+            values = dict(zip(self._input_names, values, strict=True))
+        if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+            raise BindingError(f"expected a dict of arrays by name, got {type(values).__name__}")
+        return {
+            name: declared(name, value, self._dtypes.get(name)) for name, value in values.items()
+        }
+
+
+class Session:
+    """A device, opened for compiling. It is thread-safe, and its programs may outlive it.
+
+    `threads=0` uses as many CPU threads as the affinity mask and the cgroup quota allow.
+    `memory_limit` refuses to compile a program that needs more bytes on the device for one run.
+    """
+
+    __slots__ = ("_device", "_precision", "_session")
+
+    def __init__(
+        self,
+        device: Device | str = "cpu",
+        precision: Precision | str = Precision.F32,
+        threads: int = 0,
+        memory_limit: int | None = None,
+    ) -> None:
+        self._device = Device(device)
+        self._precision = as_precision(precision)
+        self._session = _core.open_session(
+            str(self._device), self._precision.value, threads, memory_limit
+        )
+
+    @property
+    def device(self) -> Device:
+        """Where the session's programs run."""
+        return self._device
+
+    @property
+    def precision(self) -> Precision:
+        """How they store and multiply float32 values."""
+        return self._precision
+
+    @property
+    def threads(self) -> int:
+        """How many CPU threads a run may use."""
+        return self._session.threads()
+
+    def compile(self, graph: Graph, *, optimize: bool = True) -> Program:
+        """`optimize=False` keeps one kernel to an operation, to help find a wrong result."""
+        if not isinstance(graph, Graph):
+            raise ArgumentError(f"compile: expected a Graph, got {type(graph).__name__}")
+        program = Program(self._session.compile(graph._graph, bool(optimize)))
+        if graph._param_values:
+            program.set_params(graph._param_values)
+        return program
+
+
+def declared(name: str, value: ArrayLike, dtype: DType | None) -> Array:
+    """The array for a port of this dtype, which a value without a dtype of its own takes."""
+    if type(value) not in _UNTYPED and not _core.is_weak(value):
+        return _core.view(value)
+    array = _core.view(aj.asarray(value))
+    if dtype is None:
+        return array
+    if kind_of(array.dtype) > kind_of(dtype):
+        raise DTypeError(f"expected {dtype} for {name!r}, got {array.dtype}")
+    return _core.view(aj.asarray(value, dtype))
+
+
+def _ports(described: Sequence[tuple[str, list[int], str]]) -> list[Port]:
+    return [Port(name, tuple(shape), DType(dtype)) for name, shape, dtype in described]

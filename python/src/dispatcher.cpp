@@ -1,0 +1,345 @@
+// The callable that `jit` returns. A call whose signature is cached runs no Python code: it
+// flattens the arguments, finds the program, runs it without the GIL and wraps the results.
+#include <nanobind/stl/vector.h>
+#include <structmember.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+#include "adjoin/session.hpp"
+#include "tree.hpp"
+
+namespace adjoin::python {
+namespace {
+
+/// The ContextVar that holds the trace in progress, and the package's class of traced values.
+nb::handle current_trace;
+nb::handle value_type;
+
+/// All that tracing may depend on.
+struct Signature {
+  /// Of the pair (positional arguments, keyword arguments).
+  Structure structure;
+  /// For each leaf: its dtype, weakness, device and rank in one word, then its extents.
+  std::vector<std::int64_t> types;
+
+  void add_leaf(const Array& array, bool weak) {
+    const TensorType& type = array.type();
+    const Device device = array.device();
+    types.push_back(static_cast<std::int64_t>(type.dtype) | std::int64_t{weak} << 8 |
+                    static_cast<std::int64_t>(device.kind) << 9 | std::int64_t{device.index} << 16 |
+                    static_cast<std::int64_t>(type.shape.size()) << 48);
+    for (const std::int64_t extent : type.shape) types.push_back(extent);
+  }
+
+  std::size_t hash() const {
+    std::size_t hash = structure.hash();
+    for (const std::int64_t word : types) hash = mix_hash(hash, word);
+    return hash;
+  }
+};
+
+struct Compiled {
+  Signature signature;
+  Program program;
+  Structure result;
+  std::vector<bool> weak_outputs;
+  std::uint64_t last_use = 0;
+};
+
+/// The working memory of one call. Calls reuse it, since allocating would dominate a small one.
+struct Call {
+  Signature signature;
+  std::vector<nb::object> leaves;
+  std::vector<Array> inputs;
+  std::vector<bool> weak_inputs;
+
+  struct Recycle {
+    void operator()(Call* call) const noexcept {
+      call->signature.structure.clear();
+      call->signature.types.clear();
+      call->leaves.clear();
+      call->inputs.clear();
+      call->weak_inputs.clear();
+      delete std::exchange(spare, call);
+    }
+  };
+
+  static std::unique_ptr<Call, Recycle> begin() {
+    return std::unique_ptr<Call, Recycle>(spare ? std::exchange(spare, nullptr) : new Call);
+  }
+
+  /// Guarded by the GIL.
+  static inline Call* spare = nullptr;
+};
+
+/// The programs of the signatures used most recently. The GIL guards it, but comparing or
+/// destroying a signature may run Python code, and so let other threads in.
+class Cache {
+ public:
+  explicit Cache(std::size_t capacity) : capacity_(capacity) {}
+
+  std::shared_ptr<const Compiled> find(const Signature& signature) {
+    const std::size_t hash = signature.hash();
+    std::size_t position = 0;
+    while (position < entries_.size()) {
+      const Entry& entry = entries_[position++];
+      if (entry.hash != hash || entry.compiled->signature.types != signature.types) continue;
+      std::shared_ptr<Compiled> candidate = entry.compiled;
+      if (candidate->signature.structure.equals(signature.structure)) {
+        candidate->last_use = ++clock_;
+        return candidate;
+      }
+    }
+    return nullptr;
+  }
+
+  void insert(std::shared_ptr<Compiled> compiled) {
+    compiled->last_use = ++clock_;
+    Entry entry{compiled->signature.hash(), std::move(compiled)};
+    if (entries_.size() < capacity_) {
+      entries_.push_back(std::move(entry));
+    } else {
+      const auto last_use = [](const Entry& held) { return held.compiled->last_use; };
+      std::swap(*std::ranges::min_element(entries_, {}, last_use), entry);
+    }
+  }
+
+  void clear() { const std::vector<Entry> dropped = std::exchange(entries_, {}); }
+
+  int traverse(visitproc visit, void* arg) const {
+    for (const Entry& entry : entries_) {
+      if (const int stop = entry.compiled->signature.structure.traverse(visit, arg)) return stop;
+      if (const int stop = entry.compiled->result.traverse(visit, arg)) return stop;
+    }
+    return 0;
+  }
+
+ private:
+  struct Entry {
+    std::size_t hash;
+    std::shared_ptr<Compiled> compiled;
+  };
+
+  std::vector<Entry> entries_;
+  std::size_t capacity_;
+  std::uint64_t clock_ = 0;
+};
+
+bool is_tracing() {
+  PyObject* trace = nullptr;
+  if (PyContextVar_Get(current_trace.ptr(), Py_None, &trace) != 0) throw nb::python_error();
+  return !nb::steal(trace).is_none();
+}
+
+struct Dispatcher {
+  /// (structure, arrays) -> (program, the result's structure, which outputs are weak)
+  nb::object compile;
+  /// (structure, leaves) -> the result, as part of a graph that is being built
+  nb::object stage;
+  std::vector<std::int64_t> static_positions;
+  std::vector<std::string> static_names;
+  /// Held while compiling, so that threads that miss together trace once.
+  nb::object lock;
+  Cache cache;
+
+  nb::object operator()(std::span<PyObject* const> positional, nb::handle names) {
+    const auto call = Call::begin();
+    flatten(positional, names, *call);
+    const auto is_traced = [](nb::handle leaf) { return leaf.type().is(value_type); };
+    if (is_tracing() || std::ranges::any_of(call->leaves, is_traced)) {
+      return stage(Structure(call->signature.structure), call->leaves);
+    }
+
+    for (const nb::handle leaf : call->leaves) {
+      auto [array, weak] = to_array(leaf);
+      call->signature.add_leaf(array, weak);
+      call->inputs.push_back(std::move(array));
+      call->weak_inputs.push_back(weak);
+    }
+    std::shared_ptr<const Compiled> compiled = cache.find(call->signature);
+    if (!compiled) compiled = compile_once(*call);
+
+    std::vector<Array> outputs;
+    {
+      const nb::gil_scoped_release unlocked;
+      outputs = compiled->program.run_positional(call->inputs);
+    }
+    call->leaves.clear();
+    for (std::size_t i = 0; i < compiled->weak_outputs.size(); ++i) {
+      call->leaves.push_back(wrap(std::move(outputs.at(i)), compiled->weak_outputs[i]));
+    }
+    return compiled->result.build(call->leaves);
+  }
+
+  /// The values of the keyword arguments follow the positional ones in memory.
+  void flatten(std::span<PyObject* const> positional, nb::handle names, Call& call) const {
+    Structure& structure = call.signature.structure;
+    const auto add = [&](nb::handle argument, bool is_static) {
+      is_static ? structure.add_static(argument) : structure.add_tree(argument, call.leaves);
+    };
+    const auto count = static_cast<std::int64_t>(positional.size());
+    structure.begin_tuple(2);
+    structure.begin_tuple(count);
+    for (std::int64_t i = 0; i < count; ++i) {
+      const auto is_this = [&](std::int64_t at) { return at == i || at == i - count; };
+      add(positional[i], std::ranges::any_of(static_positions, is_this));
+    }
+    const Py_ssize_t keyword_count = names ? PyTuple_GET_SIZE(names.ptr()) : 0;
+    structure.begin_dict(keyword_count);
+    for (Py_ssize_t i = 0; i < keyword_count; ++i) {
+      const auto name = nb::borrow<nb::str>(PyTuple_GET_ITEM(names.ptr(), i));
+      const auto is_this = [&](const std::string& text) {
+        return nb::str(text.c_str()).equal(name);
+      };
+      structure.add_static(name);
+      add(positional.data()[count + i], std::ranges::any_of(static_names, is_this));
+    }
+  }
+
+  std::shared_ptr<const Compiled> compile_once(const Call& call) {
+    lock.attr("acquire")();
+    try {
+      std::shared_ptr<const Compiled> compiled = cache.find(call.signature);
+      if (!compiled) compiled = compile_and_insert(call);
+      lock.attr("release")();
+      return compiled;
+    } catch (...) {
+      lock.attr("release")();
+      throw;
+    }
+  }
+
+  std::shared_ptr<const Compiled> compile_and_insert(const Call& call) {
+    nb::list arrays;
+    for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+      arrays.append(wrap(call.inputs[i], call.weak_inputs[i]));
+    }
+    const nb::object answer = compile(Structure(call.signature.structure), arrays);
+    auto compiled = std::make_shared<Compiled>(
+        Compiled{call.signature, nb::cast<Program>(answer[0]), nb::cast<Structure>(answer[1]),
+                 nb::cast<std::vector<bool>>(answer[2])});
+    cache.insert(compiled);
+    return compiled;
+  }
+};
+
+// The Python type around a Dispatcher. It behaves as a function does: it takes attributes, and
+// binds as a method.
+
+struct Function {
+  PyObject header;
+  vectorcallfunc vectorcall;
+  PyObject* attributes;
+  PyObject* weak_references;
+  Dispatcher* dispatcher;
+};
+
+Function& as_function(PyObject* self) { return *reinterpret_cast<Function*>(self); }
+
+PyObject* call_function(PyObject* self, PyObject* const* arguments, std::size_t flagged_count,
+                        PyObject* names) noexcept {
+  try {
+    const auto count = static_cast<std::size_t>(PyVectorcall_NARGS(flagged_count));
+    Dispatcher* const dispatcher = as_function(self).dispatcher;
+    if (dispatcher == nullptr) throw ArgumentError("the function has been garbage-collected");
+    return (*dispatcher)({arguments, count}, names).release().ptr();
+  } catch (...) {
+    raise_current_exception();
+    return nullptr;
+  }
+}
+
+int traverse_function(PyObject* self, visitproc visit, void* arg) noexcept {
+  const Function& function = as_function(self);
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(function.attributes);
+  if (function.dispatcher == nullptr) return 0;
+  Py_VISIT(function.dispatcher->compile.ptr());
+  Py_VISIT(function.dispatcher->stage.ptr());
+  return function.dispatcher->cache.traverse(visit, arg);
+}
+
+int clear_function(PyObject* self) noexcept {
+  Py_CLEAR(as_function(self).attributes);
+  delete std::exchange(as_function(self).dispatcher, nullptr);
+  return 0;
+}
+
+void destroy_function(PyObject* self) noexcept {
+  PyTypeObject* const type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
+  PyObject_ClearWeakRefs(self);
+  clear_function(self);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+PyObject* bind_as_method(PyObject* self, PyObject* instance, PyObject* /*owner*/) noexcept {
+  return instance == nullptr ? Py_NewRef(self) : PyMethod_New(self, instance);
+}
+
+PyObject* clear_cache(PyObject* self, PyObject* /*arguments*/) noexcept {
+  if (Dispatcher* const dispatcher = as_function(self).dispatcher) dispatcher->cache.clear();
+  Py_RETURN_NONE;
+}
+
+nb::object make_function_type() {
+  static std::array<PyMemberDef, 4> members = {{
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Function, vectorcall), READONLY},
+      {"__dictoffset__", T_PYSSIZET, offsetof(Function, attributes), READONLY},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(Function, weak_references), READONLY},
+  }};
+  static std::array<PyGetSetDef, 2> properties = {{
+      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
+  }};
+  static std::array<PyMethodDef, 2> methods = {{
+      {"clear_cache", clear_cache, METH_NOARGS, "Drops every compiled program."},
+  }};
+  std::array<PyType_Slot, 9> slots = {{
+      {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
+      {Py_tp_traverse, reinterpret_cast<void*>(traverse_function)},
+      {Py_tp_clear, reinterpret_cast<void*>(clear_function)},
+      {Py_tp_dealloc, reinterpret_cast<void*>(destroy_function)},
+      {Py_tp_descr_get, reinterpret_cast<void*>(bind_as_method)},
+      {Py_tp_members, members.data()},
+      {Py_tp_getset, properties.data()},
+      {Py_tp_methods, methods.data()},
+  }};
+  PyType_Spec spec{"adjoin._core.Function", sizeof(Function), 0,
+                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
+                       Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                   slots.data()};
+  return checked(PyType_FromSpec(&spec));
+}
+
+}  // namespace
+
+void bind_dispatcher(nb::module_& module) {
+  bind_tree(module);
+  current_trace = checked(PyContextVar_New("adjoin_trace", Py_None)).release();
+  module.attr("current_trace") = current_trace;
+  module.def("set_value_type", [](nb::type_object type) { value_type = type.release(); });
+
+  const nb::handle function_type = make_function_type().release();
+  module.attr("Function") = function_type;
+  module.def("make_function",
+             [function_type](nb::callable compile, nb::callable stage,
+                             std::vector<std::int64_t> static_positions,
+                             std::vector<std::string> static_names, std::size_t capacity) {
+               auto* const type = reinterpret_cast<PyTypeObject*>(function_type.ptr());
+               nb::object self = checked(type->tp_alloc(type, 0));
+               as_function(self.ptr()).vectorcall = call_function;
+               as_function(self.ptr()).dispatcher =
+                   new Dispatcher{std::move(compile),
+                                  std::move(stage),
+                                  std::move(static_positions),
+                                  std::move(static_names),
+                                  nb::module_::import_("_thread").attr("RLock")(),
+                                  Cache(std::max<std::size_t>(capacity, 1))};
+               return self;
+             });
+}
+
+}  // namespace adjoin::python

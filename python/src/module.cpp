@@ -1,0 +1,197 @@
+// The extension's entry point: errors, sessions, programs and models.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+#include <exception>
+
+#include "adjoin/onnx.hpp"
+#include "adjoin/session.hpp"
+#include "adjoin/version.hpp"
+#include "binding.hpp"
+
+namespace adjoin::python {
+namespace {
+
+/// The module `adjoin._errors`, whose classes are named as the library's are.
+nb::handle error_classes;
+
+template <class Kind>
+bool is_a(const Error& error) {
+  return dynamic_cast<const Kind*>(&error) != nullptr;
+}
+
+const char* class_name(const Error& error) {
+  if (is_a<ShapeError>(error)) return "ShapeError";
+  if (is_a<DTypeError>(error)) return "DTypeError";
+  if (is_a<BindingError>(error)) return "BindingError";
+  if (is_a<ArgumentError>(error)) return "ArgumentError";
+  if (is_a<GraphError>(error)) return "GraphError";
+  if (is_a<IndexError>(error)) return "IndexError";
+  if (is_a<DeviceError>(error)) return "DeviceError";
+  if (is_a<MemoryError>(error)) return "MemoryError";
+  if (is_a<FileError>(error)) return "FileError";
+  if (is_a<FormatError>(error)) return "FormatError";
+  if (is_a<UnsupportedError>(error)) return "UnsupportedError";
+  if (is_a<InternalError>(error)) return "InternalError";
+  return "Error";
+}
+
+/// A message may quote bytes of a file or a path, which need not be UTF-8.
+void set_error(const char* name, const char* message) noexcept {
+  const nb::object type = nb::steal(PyObject_GetAttrString(error_classes.ptr(), name));
+  if (!type) return;
+  const auto size = static_cast<Py_ssize_t>(std::strlen(message));
+  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message, size, "backslashreplace"));
+  if (text) PyErr_SetObject(type.ptr(), text.ptr());
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    set_error(class_name(error), error.what());
+  }
+}
+
+nb::tuple describe(std::string_view name, const TensorType& type) {
+  return nb::make_tuple(name, type.shape, to_string(type.dtype));
+}
+
+nb::list describe(const std::vector<Port>& ports) {
+  nb::list described;
+  for (const Port& port : ports) described.append(describe(port.name, port.type));
+  return described;
+}
+
+nb::list describe(const std::vector<ModelPort>& ports) {
+  nb::list described;
+  for (const ModelPort& port : ports) {
+    nb::object shape = nb::none();
+    if (port.dimensions) {
+      nb::list axes;
+      for (const auto& [extent, name] : *port.dimensions) {
+        axes.append(extent || name.empty() ? nb::cast(extent) : nb::cast(name));
+      }
+      shape = nb::tuple(axes);
+    }
+    described.append(nb::make_tuple(port.name, shape, to_string(port.dtype)));
+  }
+  return described;
+}
+
+const nb::call_guard<nb::gil_scoped_release> kUnlocked;
+
+void bind_program(nb::module_& module) {
+  using Arrays = std::vector<Array>;
+  nb::class_<Program>(module, "Program")
+      .def("set_params", &Program::set_params, kUnlocked)
+      .def("run", &Program::run, kUnlocked)
+      .def(
+          "run_into",
+          [](const Program& self, const NamedArrays& inputs, const Arrays& outputs) {
+            self.run_into(inputs, outputs);
+          },
+          kUnlocked)
+      .def("explain", &Program::explain)
+      .def("statistics",
+           [](const Program& self) {
+             const ProgramStatistics counts = self.statistics();
+             return nb::make_tuple(counts.steps, counts.kernels, counts.parameter_steps,
+                                   counts.workspace_bytes);
+           })
+      .def("device", [](const Program& self) { return to_string(self.device()); })
+      .def("inputs", [](const Program& self) { return describe(self.inputs()); })
+      .def("params", [](const Program& self) { return describe(self.params()); })
+      .def("outputs", [](const Program& self) {
+        nb::list described;
+        for (const TensorType& type : self.outputs()) described.append(describe("", type));
+        return described;
+      });
+}
+
+void bind_model(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def("name", &Model::name)
+      .def("inputs", [](const Model& self) { return describe(self.inputs()); })
+      .def("outputs", [](const Model& self) { return describe(self.outputs()); })
+      .def("params", &Model::params)
+      .def("graph", &Model::graph, kUnlocked);
+  module.def("load_onnx_file", [](const nb::bytes& path) {
+    const std::string text(path.c_str(), path.size());
+    const nb::gil_scoped_release unlocked;
+    return load_onnx(text);
+  });
+  module.def("load_onnx_bytes", [](const nb::bytes& contents) {
+    const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+    const nb::gil_scoped_release unlocked;
+    return load_onnx(bytes);
+  });
+}
+
+}  // namespace
+
+void raise_current_exception() noexcept {
+  try {
+    throw;
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const Error& error) {
+    set_error(class_name(error), error.what());
+  } catch (const nb::builtin_exception& error) {
+    const bool is_buffer = error.type() == nb::exception_type::buffer_error;
+    PyErr_SetString(is_buffer ? PyExc_BufferError : PyExc_TypeError, error.what());
+  } catch (const std::bad_alloc& error) {
+    set_error("MemoryError", error.what());
+  } catch (const std::exception& error) {
+    set_error("InternalError", error.what());
+  }
+}
+
+void bind_session(nb::module_& module) {
+  module.def("parse_device", [](std::string_view text) { return to_string(Device::parse(text)); });
+  module.def("devices", [] {
+    nb::list described;
+    for (const DeviceInfo& info : devices()) {
+      described.append(
+          nb::make_tuple(to_string(info.device), info.name, info.abilities, info.memory_bytes));
+    }
+    return described;
+  });
+  bind_program(module);
+  nb::class_<Session>(module, "Session")
+      .def("threads", &Session::threads)
+      .def(
+          "compile",
+          [](const Session& self, const Graph& graph, bool optimize) {
+            return self.compile(graph, {.optimize = optimize});
+          },
+          kUnlocked);
+  module.def(
+      "open_session",
+      [](std::string_view device, std::string_view precision, int threads,
+         std::optional<std::int64_t> memory_limit) {
+        return Session(Device::parse(device), {parse_precision(precision), threads, memory_limit});
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), kUnlocked);
+}
+
+void bind(nb::module_& module) {
+  // Caches that live as long as the process hold sessions and programs at exit, by design.
+  nb::set_leak_warnings(false);
+  error_classes = nb::module_::import_("adjoin._errors").release();
+  nb::register_exception_translator(translate);
+  module.attr("version") = version();
+  bind_storage(module);
+  bind_dlpack(module);
+  bind_graph(module);
+  bind_session(module);
+  bind_model(module);
+  bind_dispatcher(module);
+}
+
+}  // namespace adjoin::python
+
+NB_MODULE(_core, module) { adjoin::python::bind(module); }
