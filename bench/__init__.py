@@ -1,0 +1,1 @@
+"""Times Adjoin against its peers. Run `python -m bench --help`."""

@@ -1,0 +1,132 @@
+"""Each library at its best ordinary setting. With the first argument bound, a `run_` function is
+a `Contender`."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.workload import Arrays, Contender, Runner, Settings, UnavailableError
+
+PEERS = ("onnxruntime", "jax", "torch", "torch-compiled")
+
+Function = Callable[..., Any]
+"""Takes a library's module, then the inputs in order, and returns one array."""
+
+
+def run_adjoin(function: Function, settings: Settings, inputs: Arrays) -> Runner:
+    import adjoin as aj
+
+    jitted = aj.jit(partial(function, aj), device=settings.device, threads=settings.threads)
+    arguments = [aj.device_put(array, settings.device) for array in inputs.values()]
+    # A call returns only once its results are complete.
+    return Runner(lambda: jitted(*arguments), lambda output: [np.asarray(output)])
+
+
+def run_adjoin_model(path: Path, settings: Settings, inputs: Arrays) -> Runner:
+    import adjoin as aj
+
+    model = aj.load_onnx(path, device=settings.device, threads=settings.threads)
+    arguments = {name: aj.device_put(array, settings.device) for name, array in inputs.items()}
+    return Runner(
+        lambda: model(**arguments), lambda outputs: [np.asarray(x) for x in outputs.values()]
+    )
+
+
+def run_jax(function: Function, settings: Settings, inputs: Arrays) -> Runner:
+    import jax
+
+    options = {
+        "jax_platforms": settings.device,
+        "jax_enable_x64": any(array.dtype == np.float64 for array in inputs.values()),
+        "jax_default_matmul_precision": "highest",  # No TF32.
+        # Handing a call to another thread only delays a caller who waits for it.
+        "jax_cpu_enable_async_dispatch": False,
+    }
+    for name, value in options.items():
+        jax.config.update(name, value)
+    try:
+        jax.devices()
+    except (RuntimeError, AssertionError) as error:
+        raise UnavailableError(f"JAX finds no {settings.device} device") from error
+    jitted = jax.jit(partial(function, jax))
+    arguments = [jax.device_put(array) for array in inputs.values()]
+    return Runner(
+        lambda: jitted(*arguments).block_until_ready(), lambda output: [np.asarray(output)]
+    )
+
+
+def open_torch(settings: Settings) -> Any:
+    import torch
+
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise UnavailableError("PyTorch finds no cuda device")
+    torch.set_num_threads(settings.threads)
+    torch.set_float32_matmul_precision("highest")  # No TF32.
+    torch.set_grad_enabled(False)
+    return torch
+
+
+def run_torch(
+    function: Function, settings: Settings, inputs: Arrays, *, compiled: bool = False
+) -> Runner:
+    torch = open_torch(settings)
+    bound = partial(function, torch)
+    if compiled:
+        bound = _compile_with_torch(torch, bound, settings.device)
+    arguments = [torch.tensor(array, device=settings.device) for array in inputs.values()]
+
+    def call_and_wait() -> Any:
+        output = bound(*arguments)
+        torch.cuda.synchronize()
+        return output
+
+    call = call_and_wait if settings.device == "cuda" else lambda: bound(*arguments)
+    return Runner(call, lambda output: [output.cpu().numpy()])
+
+
+def _compile_with_torch(torch: Any, function: Callable[..., Any], device: str) -> Any:
+    """Refuses the two silent slow paths: scalar code, and a graph in pieces."""
+    if device == "cpu":
+        from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+        if not pick_vec_isa():
+            raise UnavailableError("torch.compile has no working vector instructions")
+    # Not CUDA graphs: they copy every input first, which only pays for many small kernels.
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def torch_peers(function: Function) -> dict[str, Contender]:
+    return {
+        "torch": partial(run_torch, function),
+        "torch-compiled": partial(run_torch, function, compiled=True),
+    }
+
+
+def run_onnxruntime(model: Path | str, settings: Settings, inputs: Arrays) -> Runner:
+    """`model` is a file, or a model in ONNX's text syntax. CPU only."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = settings.threads
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    session = onnxruntime.InferenceSession(
+        model if isinstance(model, Path) else _parse_onnx(model),
+        options,
+        providers=["CPUExecutionProvider"],
+    )
+    return Runner(lambda: session.run(None, inputs), list)
+
+
+def _parse_onnx(text: str) -> bytes:
+    """In another process, so that importing onnx does not count as ONNX Runtime's memory."""
+    script = (
+        "import sys, onnx.parser;"
+        "sys.stdout.buffer.write(onnx.parser.parse_model(sys.argv[1]).SerializeToString())"
+    )
+    header = '<ir_version: 9, opset_import: ["": 20]>'
+    return subprocess.check_output([sys.executable, "-c", script, header + text])

@@ -1,0 +1,123 @@
+"""The sentence encoder all-MiniLM-L6-v2, in f32, on random tokens."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.libraries import open_torch, run_adjoin_model, run_onnxruntime, run_torch
+from bench.workload import Arrays, Case, Contender, Runner, Settings, UnavailableError
+
+HEADS = 12
+NORM_EPSILON = 1e-12
+WORD_EMBEDDINGS = "embeddings.word_embeddings.weight"
+PROJECTIONS = (
+    "attention.self.query",
+    "attention.self.key",
+    "attention.self.value",
+    "attention.output.dense",
+    "intermediate.dense",
+    "output.dense",
+)
+
+
+def _model_path(settings: Settings) -> Path:
+    if settings.model is not None:
+        return settings.model
+    try:
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    except Exception as error:  # Each HTTP client that the hub has used raises its own types.
+        raise UnavailableError(f"cannot download the model, so give --model: {error}") from error
+
+
+def _read_weights(path: Path) -> Arrays:
+    """By their names in PyTorch, and read by Adjoin, which needs no other package for it."""
+    import adjoin as aj
+
+    try:
+        weights = {name: np.asarray(array) for name, array in aj.load_onnx(path).params.items()}
+    except aj.Error as error:
+        raise UnavailableError(str(error)) from error
+    if WORD_EMBEDDINGS not in weights:
+        raise UnavailableError(f"{path} is not a BERT encoder: it lacks {WORD_EMBEDDINGS}")
+    # The exporter transposed each matrix, and renamed it with a number in the order of use.
+    prefix = "onnx::MatMul_"
+    numbers = sorted(int(name.removeprefix(prefix)) for name in weights if name.startswith(prefix))
+    for position, number in enumerate(numbers):
+        layer, projection = divmod(position, len(PROJECTIONS))
+        name = f"encoder.layer.{layer}.{PROJECTIONS[projection]}.weight"
+        weights[name] = weights.pop(f"{prefix}{number}").T
+    return weights
+
+
+def _torch_encoder(
+    weights: dict[str, Any], layers: int, torch: Any, tokens: Any, mask: Any, types: Any
+) -> Any:
+    functional = torch.nn.functional
+
+    def linear(name: str, x: Any) -> Any:
+        return functional.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+    def norm(name: str, x: Any) -> Any:
+        scale, shift = weights[f"{name}.LayerNorm.weight"], weights[f"{name}.LayerNorm.bias"]
+        return functional.layer_norm(x, scale.shape, scale, shift, NORM_EPSILON)
+
+    x = functional.embedding(tokens, weights[WORD_EMBEDDINGS])
+    x = x + functional.embedding(types, weights["embeddings.token_type_embeddings.weight"])
+    x = norm("embeddings", x + weights["embeddings.position_embeddings.weight"][: tokens.shape[1]])
+    bias = (1.0 - mask[:, None, None, :].to(x.dtype)) * torch.finfo(x.dtype).min
+    for number in range(layers):
+        layer = f"encoder.layer.{number}"
+        q, k, v = (
+            linear(f"{layer}.{name}", x).unflatten(-1, (HEADS, -1)).transpose(1, 2)
+            for name in PROJECTIONS[:3]
+        )
+        context = functional.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2)
+        x = x + linear(f"{layer}.attention.output.dense", context)
+        x = norm(f"{layer}.attention.output", x)
+        hidden = functional.gelu(linear(f"{layer}.intermediate.dense", x))
+        x = norm(f"{layer}.output", x + linear(f"{layer}.output.dense", hidden))
+    return x
+
+
+def _run_torch(path: Path, settings: Settings, inputs: Arrays, *, compiled: bool = False) -> Runner:
+    torch = open_torch(settings)
+    weights = {
+        name: torch.tensor(array, device=settings.device).contiguous()
+        for name, array in _read_weights(path).items()
+    }
+    layers = sum(name.endswith("query.weight") for name in weights)
+    return run_torch(partial(_torch_encoder, weights, layers), settings, inputs, compiled=compiled)
+
+
+def _case(settings: Settings, shape: tuple[int, int]) -> Case:
+    path = _model_path(settings)
+    vocabulary = len(_read_weights(path)[WORD_EMBEDDINGS])
+    inputs = {
+        "input_ids": np.random.default_rng(0).integers(vocabulary, size=shape, dtype=np.int64),
+        "attention_mask": np.ones(shape, np.int64),
+        "token_type_ids": np.zeros(shape, np.int64),
+    }
+    peers: dict[str, Contender] = {"torch": partial(_run_torch, path)}
+    if settings.device == "cpu":
+        peers["torch-compiled"] = partial(_run_torch, path, compiled=True)
+        peers["onnxruntime"] = partial(run_onnxruntime, path)
+    return Case(inputs, partial(run_adjoin_model, path), peers)
+
+
+def single(settings: Settings, length: int = 128) -> Case:
+    return _case(settings, (1, length))
+
+
+def batch(settings: Settings) -> Case:
+    return _case(settings, (32 if settings.device == "cpu" else 64, 128))
+
+
+def first_result(settings: Settings) -> Case:
+    """Against the one peer that starts from the same file."""
+    case = single(settings)
+    return replace(case, peers={"onnxruntime": case.peers["onnxruntime"]})
