@@ -1,0 +1,224 @@
+// The elementary functions of compiled kernels, against the C library in extended precision.
+#include "kernel/math.hpp"
+
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#include "support/devices.hpp"
+
+namespace adjoin::test {
+namespace {
+
+using Numbers = std::vector<double>;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
+constexpr int kSamples = 4001;
+
+static_assert(std::numeric_limits<long double>::digits >= 64, "the reference needs spare digits");
+
+struct Format {
+  DType dtype;
+  int digits;
+  /// The exponents of the least and the greatest normal number.
+  int least_exponent;
+  int greatest_exponent;
+
+  double rounded(long double x) const {
+    return dtype == DType::F32 ? static_cast<float>(x) : static_cast<double>(x);
+  }
+  double bound(kernel::UlpBound ulps) const { return dtype == DType::F32 ? ulps.f32 : ulps.f64; }
+  Array array(const Numbers& values) const { return array_of({std::ssize(values)}, values, dtype); }
+
+  /// Infinite unless a NaN, an infinity or an exact zero is just as expected.
+  double error_in_ulps(double actual, long double exact) const {
+    if (std::isnan(exact) || std::isnan(actual)) {
+      return std::isnan(exact) && std::isnan(actual) ? 0 : kInfinity;
+    }
+    if (std::signbit(actual) != std::signbit(exact)) return kInfinity;
+    if (exact == 0 || std::isinf(rounded(exact))) return actual == rounded(exact) ? 0 : kInfinity;
+    const int exponent = std::max(std::ilogb(exact), least_exponent);
+    return static_cast<double>(std::ldexp(std::abs(actual - exact), digits - 1 - exponent));
+  }
+};
+
+constexpr Format kFormats[] = {{DType::F32, 24, -126, 127}, {DType::F64, 53, -1022, 1023}};
+
+Numbers special_values(const Format& format) {
+  const double greatest = std::ldexp(2 - std::ldexp(2.0, -format.digits), format.greatest_exponent);
+  const double normal = std::ldexp(1.0, format.least_exponent);
+  const double least = std::ldexp(normal, 1 - format.digits);
+  // The last two are the f32 and the f64 that come nearest to a multiple of π / 2.
+  const Numbers sizes = {0,
+                         least,
+                         3 * least,
+                         normal,
+                         0.5,
+                         1,
+                         2,
+                         2.5,
+                         3,
+                         95,
+                         0x1p23 + 1,
+                         0x1p52 + 1,
+                         greatest,
+                         std::log(greatest) - 1e-4,
+                         std::log(greatest) + 1e-4,
+                         std::log(least),
+                         kInfinity,
+                         kNotANumber,
+                         16367173 * 0x1p72,
+                         6381956970095103 * 0x1p797};
+  Numbers values;
+  for (const double size : sizes) values.insert(values.end(), {size, -size});
+  return values;
+}
+
+/// Every binade, the ranges in which the functions vary, and the neighbourhoods of their zeros.
+Numbers arguments(const Format& format) {
+  Random random(1);
+  Numbers values = special_values(format);
+  const int least = format.least_exponent - format.digits;
+  const double overflow = format.greatest_exponent * std::numbers::ln2;
+  for (int i = 0; i < kSamples; ++i) {
+    const auto scaled = [&](int low, int high) {
+      return std::ldexp(random.real(-1, 1), static_cast<int>(random.integer(low, high)));
+    };
+    values.insert(values.end(), {scaled(least, format.greatest_exponent + 1), scaled(-60, 60),
+                                 1 + scaled(-format.digits, 0), -1 + scaled(-format.digits, 0),
+                                 random.real(-1, 1), random.real(-7, 7), random.real(-25, 25),
+                                 random.real(-1.2, 1.1) * overflow,
+                                 std::round(scaled(0, 44)) * std::numbers::pi / 2});
+  }
+  for (double& x : values) x = format.rounded(x);
+  return values;
+}
+
+struct Function {
+  const char* name;
+  Value (*apply)(const Value&);
+  long double (*exact)(long double);
+  kernel::UlpBound bound;
+};
+
+constexpr Function kFunctions[] = {
+    {"exp", exp, expl, kernel::kExpBound},     {"expm1", expm1, expm1l, kernel::kExpm1Bound},
+    {"log", log, logl, kernel::kLogBound},     {"log1p", log1p, log1pl, kernel::kLog1pBound},
+    {"sin", sin, sinl, kernel::kSinCosBound},  {"cos", cos, cosl, kernel::kSinCosBound},
+    {"tanh", tanh, tanhl, kernel::kTanhBound}, {"erf", erf, erfl, kernel::kErfBound},
+};
+
+class Math : public DeviceTest {
+ protected:
+  Numbers apply(Value (*function)(const Value&), const Format& format, const Numbers& x) const {
+    Graph graph("function");
+    graph.set_outputs({function(graph.input("x", {std::ssize(x)}, format.dtype))});
+    return to_doubles(run(graph, {format.array(x)})[0]);
+  }
+
+  Numbers power(const Format& format, const Numbers& x, const Numbers& y) const {
+    Graph graph("power");
+    const Value base = graph.input("x", {std::ssize(x)}, format.dtype);
+    graph.set_outputs({pow(base, graph.input("y", base.shape(), format.dtype))});
+    return to_doubles(run(graph, {format.array(x), format.array(y)})[0]);
+  }
+};
+
+TEST_P(Math, FunctionsKeepTheirErrorBounds) {
+  for (const Format& format : kFormats) {
+    const Numbers x = arguments(format);
+    for (const Function& function : kFunctions) {
+      const Numbers y = apply(function.apply, format, x);
+      for (std::size_t i = 0; i < x.size(); ++i) {
+        ASSERT_LE(format.error_in_ulps(y[i], function.exact(x[i])), format.bound(function.bound))
+            << to_string(format.dtype) << ' ' << function.name << std::hexfloat << " of " << x[i]
+            << " gave " << y[i];
+      }
+    }
+  }
+}
+
+TEST_P(Math, PowKeepsItsErrorBound) {
+  for (const Format& format : kFormats) {
+    Random random(2);
+    Numbers x;
+    Numbers y;
+    for (const double base : special_values(format)) {
+      for (const double exponent : special_values(format)) {
+        x.push_back(format.rounded(base));
+        y.push_back(format.rounded(exponent));
+      }
+    }
+    // The results span the whole range, and a little more. Negative bases get whole exponents.
+    for (const double base : arguments(format)) {
+      const double exponent =
+          random.real(-1.3, 1.1) * format.greatest_exponent / std::log2(std::abs(base));
+      x.push_back(base);
+      y.push_back(format.rounded(base < 0 ? std::round(exponent) : exponent));
+    }
+    const Numbers z = power(format, x, y);
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      ASSERT_LE(format.error_in_ulps(z[i], powl(x[i], y[i])), format.bound(kernel::kPowBound))
+          << to_string(format.dtype) << std::hexfloat << ' ' << x[i] << " to the " << y[i]
+          << " gave " << z[i];
+    }
+  }
+}
+
+TEST_P(Math, WholePowersAreExact) {
+  for (const Format& format : kFormats) {
+    Numbers x;
+    Numbers y;
+    Numbers expected;
+    for (int base = -300; base <= 300; ++base) {
+      double product = 1;
+      for (int n = 0; n < format.digits && std::abs(product) < std::ldexp(1.0, format.digits);
+           ++n) {
+        x.push_back(base);
+        y.push_back(n);
+        expected.push_back(product);
+        product *= base;
+      }
+    }
+    EXPECT_TRUE(all_close(format.array(power(format, x, y)), format.array(expected)));
+  }
+}
+
+TEST_P(Math, SigmoidsReachOneAndNeverPassIt) {
+  Numbers x;
+  for (double value = 2; value < 30; value *= 1.0001) x.insert(x.end(), {value, -value});
+  for (const Format& format : kFormats) {
+    for (Value (*function)(const Value&) : {adjoin::tanh, adjoin::erf}) {
+      const Numbers y = apply(function, format, x);
+      for (std::size_t i = 0; i < x.size(); ++i) {
+        ASSERT_LE(std::abs(y[i]), 1) << x[i];
+        if (std::abs(x[i]) > 20) {
+          ASSERT_EQ(y[i], std::copysign(1, x[i])) << x[i];
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Math, HugeAndNaNAnglesLeaveOtherLanesAlone) {
+  for (const Format& format : kFormats) {
+    const Numbers angles = {1e30, kNotANumber, 0.5, kInfinity, -3e20, 100, -7};
+    Numbers x;
+    for (int i = 0; i < 17; ++i) x.insert(x.end(), angles.begin(), angles.end());
+    Numbers alone;
+    for (const double angle : angles) alone.push_back(apply(sin, format, {angle})[0]);
+    Numbers expected;
+    for (int i = 0; i < 17; ++i) expected.insert(expected.end(), alone.begin(), alone.end());
+    EXPECT_TRUE(all_close(format.array(apply(sin, format, x)), format.array(expected)));
+  }
+}
+
+ADJOIN_TEST_ON_DEVICES(Math);
+
+}  // namespace
+}  // namespace adjoin::test
