@@ -33,7 +33,9 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     names = ", ".join(workload.name for workload in WORKLOADS)
     parser.add_argument("--only", type=_names, metavar="NAME[,NAME]", help=f"of {names}")
-    parser.add_argument("--peers", type=_names, metavar="NAME[,NAME]", help="of " + ", ".join(PEERS))
+    parser.add_argument(
+        "--peers", type=_names, metavar="NAME[,NAME]", help="of " + ", ".join(PEERS)
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write all timings here")
     parser.add_argument(
@@ -56,7 +58,9 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     for kind, asked, known in ("workload", options.only, available), ("peer", options.peers, PEERS):
         for name in asked or ():
             if name not in known:
-                parser.error(f"no {kind} {name!r} on {options.device}; there are {', '.join(known)}")
+                parser.error(
+                    f"no {kind} {name!r} on {options.device}; there are {', '.join(known)}"
+                )
     if options.threads > cores:
         parser.error(f"--threads is {options.threads}, but only {cores} cores are available")
     if options.model and not options.model.is_file():

@@ -42,7 +42,11 @@ class Process:
         self._connection, far_end = Pipe()
         with far_end:
             self._child = subprocess.Popen(
-                [sys.executable, "-c", f"from bench.worker import serve; serve({far_end.fileno()})"],
+                [
+                    sys.executable,
+                    "-c",
+                    f"from bench.worker import serve; serve({far_end.fileno()})",
+                ],
                 env=environment,
                 pass_fds=[far_end.fileno()],
                 stdin=subprocess.DEVNULL,

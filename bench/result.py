@@ -53,7 +53,9 @@ class Result:
         """The fastest peer's time over ours, round by round."""
         if self.fastest_peer is None:
             return None
-        rounds = zip(self.timings[self.fastest_peer].seconds, self.timings[OURS].seconds, strict=True)
+        rounds = zip(
+            self.timings[self.fastest_peer].seconds, self.timings[OURS].seconds, strict=True
+        )
         return Spread.of([theirs / ours for theirs, ours in rounds])
 
     @property

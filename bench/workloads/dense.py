@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bench.libraries import Function, run_adjoin, run_jax, run_onnxruntime, torch_peers
-from bench.workload import Case, Settings
+from bench.workload import Case, Contender, Settings
 
 
 def _case(
@@ -21,7 +21,7 @@ def _case(
     """Gaussian inputs. `onnx` is a graph's nodes, giving a `y` shaped like the first input."""
     rng = np.random.default_rng(0)
     inputs = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-    peers = {"jax": partial(run_jax, jax), **torch_peers(torch)}
+    peers: dict[str, Contender] = {"jax": partial(run_jax, jax), **torch_peers(torch)}
     if settings.device == "cpu":
         ports = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())
         model = f"workload ({ports}) => (float{list(next(iter(shapes.values())))} y) {{ {onnx} }}"

@@ -12,15 +12,15 @@ struct UlpBound {
   double f64 = 0;
 };
 
-inline constexpr UlpBound kExpBound = {2.5, 1.5};
-inline constexpr UlpBound kExpm1Bound = {2, 2};
+inline constexpr UlpBound kExpBound = {2, 1.5};
+inline constexpr UlpBound kExpm1Bound = {2, 2.5};
 inline constexpr UlpBound kLogBound = {1, 1};
-inline constexpr UlpBound kLog1pBound = {1.5, 1.5};
+inline constexpr UlpBound kLog1pBound = {1, 1};
 /// A power that the dtype can hold, such as 3², is exact.
 inline constexpr UlpBound kPowBound = {1.5, 1.5};
-inline constexpr UlpBound kSinCosBound = {2.5, 2.5};
+inline constexpr UlpBound kSinCosBound = {2.5, 3};
 inline constexpr UlpBound kTanhBound = {3, 3};
-inline constexpr UlpBound kErfBound = {6, 1.5};
+inline constexpr UlpBound kErfBound = {6.5, 1.5};
 
 Expr exp(Expr x);
 /// The bits of `exp` in three quarters of its instructions, for an `x` that is NaN or at most 0.

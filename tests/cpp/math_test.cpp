@@ -3,12 +3,17 @@
 
 #include <gtest/gtest.h>
 
-#include <bit>
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
 #include <vector>
 
+#include "backends/cpu/code_generator.hpp"
+#include "backends/cpu/loader.hpp"
+#include "ir/graph.hpp"
+#include "ops/evaluator.hpp"
+#include "ops/primitives.hpp"
 #include "support/devices.hpp"
 
 namespace adjoin::test {
@@ -218,7 +223,49 @@ TEST_P(Math, HugeAndNaNAnglesLeaveOtherLanesAlone) {
   }
 }
 
+// Kernels take shorter ways when they can see an operand's value.
+TEST_P(Math, AConstantOperandChangesNoBit) {
+  for (const Format& format : kFormats) {
+    const Numbers x = special_values(format);
+    const Shape shape = {std::ssize(x)};
+    for (const ir::OpDef* op : {&ops::kMaximum, &ops::kMinimum, &ops::kMultiplyOrZero}) {
+      Graph graph("constants");
+      const Value input = graph.input("x", shape, format.dtype);
+      std::vector<Value> outputs;
+      for (const double number : {0.0, -0.0, 2.0, -2.0, kInfinity, -kInfinity, kNotANumber}) {
+        const Value constant = full_like(input, number);
+        outputs.push_back(ir::apply(*op, {input, constant}));
+        outputs.push_back(ir::apply(*op, {constant, input}));
+      }
+      graph.set_outputs(outputs);
+      const std::vector<Array> inputs = {format.array(x)};
+      EXPECT_TRUE(all_close(run(graph, inputs), ops::evaluate(graph, inputs))) << op->name;
+    }
+  }
+}
+
 ADJOIN_TEST_ON_DEVICES(Math);
+
+// No graph operation is this function alone, so the test builds its kernel.
+TEST(KernelMath, ExpOfNonpositiveHasTheBitsOfExp) {
+  for (const Format& format : kFormats) {
+    const Array x = format.array(arguments(format));
+    const Array shorter = Array::empty(x.shape(), x.dtype());
+    const Array general = Array::empty(x.shape(), x.dtype());
+    const kernel::Buffer output = {kernel::Buffer::Space::Output, x.dtype(), x.size()};
+    kernel::Builder builder({{kernel::Buffer::Space::Input, x.dtype(), x.size()}, output, output});
+    builder.loop(0, x.size(), [&](const kernel::Index& i) {
+      const kernel::Expr nonpositive = -abs(builder.load(0, i));
+      builder.store(1, i, exp_of_nonpositive(nonpositive));
+      builder.store(2, i, exp(nonpositive));
+    });
+    const auto function =
+        cpu::load_object(cpu::generate_object(builder.finish(), cpu::host_target()));
+    void* const buffers[] = {x.data(), shorter.data(), general.data()};
+    (*function)(buffers, nullptr, nullptr, 0, 1);
+    EXPECT_TRUE(all_close(shorter, general));
+  }
+}
 
 }  // namespace
 }  // namespace adjoin::test
