@@ -88,8 +88,12 @@ TEST_P(CpuCode, AccessesTouchOnlyTheirLanes) {
   const GuardedPage source;
   const GuardedPage target;
   for (int i = 0; source.begin() + i < source.end(); ++i) source.begin()[i] = 1 + (i % 61);
-  for (const auto& [dtype, lanes] : {std::pair{DType::F32, 3}, {DType::F32, 7}, {DType::F32, 32},
-                                     {DType::U8, 13}, {DType::F16, 5}, {DType::F64, 3}}) {
+  for (const auto& [dtype, lanes] : {std::pair{DType::F32, 3},
+                                     {DType::F32, 7},
+                                     {DType::F32, 32},
+                                     {DType::U8, 13},
+                                     {DType::F16, 5},
+                                     {DType::F64, 3}}) {
     for (const int stride : {1, -1, 3}) {
       const int64_t elements = (std::abs(stride) * (lanes - 1)) + 1;
       const int64_t width = size_bytes(dtype);
@@ -141,7 +145,8 @@ TEST_P(CpuCode, FloatOperationsAreExact) {
 
     // (1 + e)(1 - e) - 1 is -e² only if it is rounded once.
     const double e = dtype == DType::F32 ? 0x1p-20 : 0x1p-40;
-    const std::vector<Array> near_one = {Array::full({3}, 1 + e, dtype), Array::full({3}, 1 - e, dtype)};
+    const std::vector<Array> near_one = {Array::full({3}, 1 + e, dtype),
+                                         Array::full({3}, 1 - e, dtype)};
     EXPECT_TRUE(all_close(apply(near_one, dtype, [](auto& x) { return fma(x[0], x[1], -1); }),
                           Array::full({3}, -e * e, dtype)));
     EXPECT_TRUE(all_close(apply(near_one, dtype, [](auto& x) { return (x[0] * x[1]) - 1; }),
@@ -153,12 +158,14 @@ TEST_P(CpuCode, IntegerOperationsFollowTheirSign) {
   const auto mix = [](const std::vector<Expr>& x) {
     return (x[0] / x[1]) + (x[0] >> 6) + select(x[0] < x[1], x[0] % x[1], x[1]);
   };
-  EXPECT_TRUE(has_values(apply({array_of({3}, {-7, 7, -128}, DType::I8),
-                                array_of({3}, {2, -2, 3}, DType::I8)}, DType::I8, mix),
-                         {-5, -5, -46}));
-  EXPECT_TRUE(has_values(apply({array_of({3}, {249, 7, 255}, DType::U8),
-                                array_of({3}, {2, 254, 1}, DType::U8)}, DType::U8, mix),
-                         {129, 7, 3}));
+  EXPECT_TRUE(has_values(
+      apply({array_of({3}, {-7, 7, -128}, DType::I8), array_of({3}, {2, -2, 3}, DType::I8)},
+            DType::I8, mix),
+      {-5, -5, -46}));
+  EXPECT_TRUE(has_values(
+      apply({array_of({3}, {249, 7, 255}, DType::U8), array_of({3}, {2, 254, 1}, DType::U8)},
+            DType::U8, mix),
+      {129, 7, 3}));
 }
 
 TEST_P(CpuCode, ConvertsHalvesAndBools) {
@@ -168,11 +175,13 @@ TEST_P(CpuCode, ConvertsHalvesAndBools) {
       apply({array_of({7}, values)}, DType::F16, [](auto& x) { return convert(x[0], DType::F16); }),
       halves));
   const auto to_float = [](const std::vector<Expr>& x) { return convert(x[0], DType::F32); };
-  EXPECT_TRUE(all_close(apply({halves}, DType::F32, to_float), array_of({7}, test::to_doubles(halves))));
+  EXPECT_TRUE(
+      all_close(apply({halves}, DType::F32, to_float), array_of({7}, test::to_doubles(halves))));
 
   std::array<std::uint8_t, 5> bytes = {0, 1, 2, 255, 0};
-  EXPECT_TRUE(has_values(apply({Array::borrow({{5}, DType::Bool}, bytes.data())}, DType::F32, to_float),
-                         {0, 1, 1, 1, 0}));
+  EXPECT_TRUE(
+      has_values(apply({Array::borrow({{5}, DType::Bool}, bytes.data())}, DType::F32, to_float),
+                 {0, 1, 1, 1, 0}));
 }
 
 TEST_P(CpuCode, VariablesFollowControlFlow) {

@@ -48,7 +48,8 @@ TEST(ThreadPool, RunsEachTaskOnce) {
     ThreadPool pool(threads);
     for (int round = 0; round < 50; ++round) {
       for (const int64_t tasks : {0, 1, 2, 3, 5, 64, 1001}) {
-        ASSERT_TRUE(runs_each_task_once(pool, tasks)) << tasks << " tasks, " << threads << " threads";
+        ASSERT_TRUE(runs_each_task_once(pool, tasks))
+            << tasks << " tasks, " << threads << " threads";
       }
     }
   }
@@ -78,7 +79,8 @@ TEST(ThreadPool, OthersFinishTheShareOfAThreadThatIsHeldUp) {
 TEST(ThreadPool, OneThreadOrOneTaskStaysOnTheCaller) {
   for (const auto& [threads, tasks] : {std::pair{1, 100}, {4, 1}}) {
     std::thread::id runner;
-    ThreadPool(threads).for_ranges(tasks, [&](int, int64_t, int64_t) { runner = std::this_thread::get_id(); });
+    ThreadPool(threads).for_ranges(
+        tasks, [&](int, int64_t, int64_t) { runner = std::this_thread::get_id(); });
     EXPECT_EQ(runner, std::this_thread::get_id());
   }
 }
@@ -89,7 +91,8 @@ TEST(ThreadPool, ServesConcurrentAndNestedCallers) {
   for (std::jthread& caller : callers) {
     caller = std::jthread([&] {
       for (int round = 0; round < 200; ++round) {
-        pool.for_ranges(4, [&](int, int64_t, int64_t) { EXPECT_TRUE(runs_each_task_once(pool, 37)); });
+        pool.for_ranges(4,
+                        [&](int, int64_t, int64_t) { EXPECT_TRUE(runs_each_task_once(pool, 37)); });
       }
     });
   }
