@@ -71,7 +71,6 @@ void Variable::set(Expr value) const {
 }
 
 Expr operator-(Expr x) { return operation(Opcode::Negate, {x}); }
-Expr operator!(Expr x) { return operation(Opcode::Xor, {x, 1}); }
 Expr operator+(Argument a, Argument b) { return operation(Opcode::Add, {a, b}); }
 Expr operator-(Argument a, Argument b) { return operation(Opcode::Subtract, {a, b}); }
 Expr operator*(Argument a, Argument b) { return operation(Opcode::Multiply, {a, b}); }
@@ -95,7 +94,12 @@ Expr sqrt(Expr x) { return operation(Opcode::Sqrt, {x}); }
 Expr floor(Expr x) { return operation(Opcode::Floor, {x}); }
 Expr round(Expr x) { return operation(Opcode::Round, {x}); }
 
-// Bounds tests are often decided by ranges alone, so conjunctions and selections fold.
+// Bounds tests are often decided by ranges alone, so the logic on them folds.
+
+Expr operator!(Expr x) {
+  if (const auto bits = constant_bits(x)) return x.builder().constant_bits(x.type(), *bits ^ 1U);
+  return operation(Opcode::Xor, {x, 1});
+}
 
 Expr operator&(Argument a, Argument b) {
   const Expr like = widest({a, b});

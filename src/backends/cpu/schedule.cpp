@@ -1,0 +1,57 @@
+#include "backends/cpu/schedule.hpp"
+
+#include "backends/cpu/schedules/attention.hpp"
+#include "backends/cpu/schedules/product.hpp"
+#include "backends/cpu/schedules/regions.hpp"
+#include "nn/composites.hpp"
+#include "ops/primitives.hpp"
+
+namespace adjoin::cpu {
+namespace {
+
+/// A matrix product with fewer multiplications is better fused with its neighbours.
+constexpr int64_t kFewestProducts = 512;
+
+}  // namespace
+
+bool claims(const ir::Call& call, const Target& /*target*/) {
+  if (&call.op == &nn::kAttention) return true;
+  if (&call.op != &ops::kDot || !is_float(call.operands[0].dtype())) return false;
+  // Packing pays only for an operand that is used more than once, so not beside a vector.
+  const int64_t rows = call.operands[0].extent(-2);
+  const int64_t depth = call.operands[0].extent(-1);
+  const int64_t columns = call.operands[1].extent(-1);
+  return rows > 1 && depth > 1 && columns > 1 &&
+         rows * depth >= divide_up(kFewestProducts, columns);
+}
+
+Graph lay_out(const Graph& graph, const Target& target) { return pack_products(graph, target); }
+
+bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
+                    const compiler::StridedView& view) {
+  if (&anchor != &kPackedDot) return true;
+  return view.strides.back() == 1 &&
+         (operand == 0 || view.strides.end()[-2] == view.type.shape.back());
+}
+
+bool fuses_epilogue(const ir::OpDef& /*anchor*/) { return true; }
+
+compiler::ReductionLimits reduction_limits() {
+  return {.row = 32768, .row_piece = 8192, .column = kLongestColumn};
+}
+
+kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
+  Builder builder(fusion.buffers);
+  if (fusion.anchor == &kPackedDot) {
+    schedule_product(builder, fusion, target);
+  } else if (fusion.anchor == &nn::kAttention) {
+    schedule_attention(builder, fusion, target);
+  } else if (fusion.region.has_row) {
+    schedule_rows(builder, fusion.region, target);
+  } else {
+    schedule_map(builder, fusion.region, target);
+  }
+  return builder.finish();
+}
+
+}  // namespace adjoin::cpu

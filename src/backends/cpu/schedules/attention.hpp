@@ -1,0 +1,11 @@
+// Attention on the CPU, a chunk of keys at a time, so that the score matrix is never stored.
+#pragma once
+
+#include "backends/cpu/schedules/vectors.hpp"
+#include "compiler/fusion.hpp"
+
+namespace adjoin::cpu {
+
+void schedule_attention(Builder& builder, const compiler::Fusion& fusion, const Target& target);
+
+}  // namespace adjoin::cpu

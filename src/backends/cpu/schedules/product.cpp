@@ -1,0 +1,178 @@
+#include "backends/cpu/schedules/product.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "backends/cpu/schedules/tile.hpp"
+#include "compiler/region_emitter.hpp"
+
+namespace adjoin::cpu {
+namespace {
+
+int64_t knob(const char* name, int64_t value) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::atoll(text) : value;
+}
+
+constexpr int64_t kCacheLineBytes = 64;
+/// Enough tasks to keep a machine's cores evenly busy, unless each would get fewer products than
+/// are worth handing over.
+const int64_t kEnoughTasks = knob("K_TASKS", 24);
+constexpr int64_t kFewestProductsPerTask = 1 << 17;
+const int64_t kMostTilesPerBand = knob("K_BAND", 24);
+const int64_t kMostPanelsPerBlock = knob("K_PANELS", 4);
+
+/// A task multiplies a band of row tiles by a block of panels. The block stays in the second-level
+/// cache while the band passes, and meanwhile the next task's block is fetched.
+class Product {
+ public:
+  Product(Builder& builder, const compiler::Fusion& fusion, const Target& target)
+      : builder_(builder),
+        region_(fusion.region),
+        left_(fusion.operands[0]),
+        right_(fusion.operands[1]),
+        batch_(region_.extents.begin(), region_.extents.end() - 2),
+        depth_(left_.type.shape.back()),
+        panels_(right_.type.shape.end()[-3]),
+        lanes_(static_cast<int>(right_.type.shape.back())),
+        tiles_(region_.extents.end()[-2], target) {
+    choose_blocks(target);
+    strip_ = builder.allocate(kernel::Buffer::Space::Private, dtype(),
+                              tiles_.most_rows() * block_panels_ * lanes_);
+  }
+
+  void emit() {
+    Shape grid = batch_;
+    grid.push_back(bands_);
+    grid.push_back(blocks());
+    const int64_t products = element_count(region_.extents) * depth_ / element_count(grid);
+    parallel_loop(builder_, element_count(grid),
+                  kFewestProductsPerTask / std::max<int64_t>(products, 1), [&](const Index& item) {
+                    Position batch = kernel::unflatten(item, grid);
+                    const Index block = batch.back();
+                    const Index band = batch.end()[-2];
+                    batch.resize(batch_.size());
+                    const Index first_tile = band * tiles_.count() / bands_;
+                    builder_.loop(
+                        first_tile, (band + 1) * tiles_.count() / bands_, [&](const Index& tile) {
+                          const Index first_row = tiles_.start(builder_, tile);
+                          tiles_.with_height(builder_, tile, [&](int height) {
+                            builder_.loop(0, panels_in(block, panels_), [&](const Index& panel) {
+                              multiply(batch, first_row, height, block, panel, tile - first_tile);
+                            });
+                          });
+                          finish(batch, first_row, tiles_.start(builder_, tile + 1), block);
+                        });
+                  });
+  }
+
+ private:
+  DType dtype() const { return left_.type.dtype; }
+  int64_t blocks() const { return divide_up(panels_, block_panels_); }
+
+  void choose_blocks(const Target& target) {
+    const int64_t panel_bytes = depth_ * lanes_ * size_bytes(dtype());
+    const int64_t most = std::clamp<int64_t>(target.cache_bytes / knob("K_CACHE", 2) / panel_bytes,
+                                             1, kMostPanelsPerBlock);
+    block_panels_ = divide_up(panels_, divide_up(panels_, most));
+    bands_ = divide_up(tiles_.count(), kMostTilesPerBand);
+    while (element_count(batch_) * bands_ * blocks() < kEnoughTasks) {
+      if (block_panels_ > 1) {
+        block_panels_ = divide_up(block_panels_, 2);
+      } else if (2 * bands_ <= tiles_.count()) {
+        bands_ *= 2;
+      } else {
+        break;
+      }
+    }
+  }
+
+  /// How many of the first `count` panels are in `block`.
+  Index panels_in(const Index& block, int64_t count) const {
+    return builder_.min(block_panels_, count - (block * block_panels_));
+  }
+
+  static Position within(Position batch, std::initializer_list<Index> rest) {
+    batch.insert(batch.end(), rest);
+    return batch;
+  }
+
+  Index strip_slot(const Index& row, const Index& panel, int lanes) const {
+    return (((row * block_panels_) + panel) * lanes_) + builder_.lanes(lanes);
+  }
+
+  /// One tile, into the strip. It is number `visit` of those that the task takes over this panel.
+  void multiply(const Position& batch, const Index& first_row, int height, const Index& block,
+                const Index& panel, const Index& visit) {
+    const Index start = right_.at(within(batch, {(block * block_panels_) + panel, 0, 0}));
+    // Each visit fetches its share of the matching panel of the next block.
+    const int64_t share = divide_up(lanes_, tiles_.count() / bands_);
+    const int64_t line = kCacheLineBytes / size_bytes(dtype());
+    const Index ahead = start + (block_panels_ * depth_ * lanes_) + (visit * depth_ * share);
+    TileOperands operands{
+        [&](int row, const Index& depth) {
+          return builder_.load(left_.buffer, left_.at(within(batch, {first_row + row, depth})));
+        },
+        [&](const Index& depth) {
+          return builder_.load(right_.buffer, start + (depth * lanes_) + builder_.lanes(lanes_));
+        },
+        [&](const Index& depth) {
+          for (int64_t offset = 0; offset < kTileUnroll * share; offset += line) {
+            builder_.prefetch(right_.buffer, ahead + (depth * share) + offset);
+          }
+        }};
+    if (knob("K_PREFETCH", 1) == 0) operands.prefetch = nullptr;
+    const std::vector<Expr> zeros(height, builder_.constant({dtype(), lanes_}, 0));
+    const std::vector<Expr> sums = multiply_tile(builder_, zeros, depth_, operands);
+    for (int row = 0; row < height; ++row) {
+      builder_.store(strip_, strip_slot(row, panel, lanes_), sums[row]);
+    }
+  }
+
+  /// Runs the epilogue on the strip. As a loop, it is emitted once rather than for each register.
+  void finish(const Position& batch, const Index& first_row, const Index& end_row,
+              const Index& block) {
+    const int64_t columns = region_.extents.back();
+    const Vectors vectors(region_, region_.row_axis());
+    builder_.loop(first_row, end_row, [&](const Index& row) {
+      const auto store_at = [&](const Index& panel, const Index& column, int lanes) {
+        vectors.emit(
+            builder_, within(batch, {row, column}), lanes,
+            [&](const Region& version, const Position& at) {
+              compiler::Point point(version, builder_, at);
+              point.define_anchor(builder_.load(strip_, strip_slot(row - first_row, panel, lanes)));
+              point.store_all();
+            });
+      };
+      builder_.loop(0, panels_in(block, columns / lanes_), [&](const Index& panel) {
+        store_at(panel, ((block * block_panels_) + panel) * lanes_, lanes_);
+      });
+      if (const int rest = static_cast<int>(columns % lanes_); rest > 0) {
+        when_equal(builder_, block, blocks() - 1,
+                   [&] { store_at((panels_ - 1) % block_panels_, columns - rest, rest); });
+      }
+    });
+  }
+
+  Builder& builder_;
+  const Region& region_;
+  const compiler::StridedView& left_;
+  const compiler::StridedView& right_;
+  Shape batch_;
+  int64_t depth_;
+  int64_t panels_;
+  int lanes_;
+  RowTiles tiles_;
+  int64_t block_panels_ = 1;
+  int64_t bands_ = 1;
+  /// Scratch for one row of tiles across a block.
+  int strip_ = 0;
+};
+
+}  // namespace
+
+void schedule_product(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
+  Product(builder, fusion, target).emit();
+}
+
+}  // namespace adjoin::cpu

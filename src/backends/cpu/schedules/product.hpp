@@ -1,0 +1,19 @@
+// Matrix products on the CPU. The right operand is packed into panels by ordinary graph operations,
+// so a weight is packed once; the left one is read where it lies.
+#pragma once
+
+#include "backends/cpu/schedules/vectors.hpp"
+#include "compiler/fusion.hpp"
+
+namespace adjoin::cpu {
+
+/// [batch..., m, k] times [batch..., panels, k, lanes]: a `dot` whose right operand is cut into
+/// panels of `lanes` columns, the last one padded. Attribute: `columns`, without the padding.
+extern const ir::OpDef kPackedDot;
+
+/// Replaces every `dot` by a `packed_dot`.
+Graph pack_products(const Graph& graph, const Target& target);
+
+void schedule_product(Builder& builder, const compiler::Fusion& fusion, const Target& target);
+
+}  // namespace adjoin::cpu

@@ -1,0 +1,212 @@
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "backends/cpu/schedules/regions.hpp"
+#include "compiler/region_emitter.hpp"
+
+namespace adjoin::cpu {
+namespace {
+
+using compiler::Point;
+using compiler::RowPass;
+using compiler::Term;
+using kernel::Variable;
+
+/// A pass of at most this many instructions is bound by the latency of its accumulators, and so
+/// works on four registers at a time. Others work on two.
+constexpr int64_t kLightPass = 12;
+/// Registers of neighbouring rows that are walked together: two cache lines with AVX2.
+constexpr int kRegistersAcrossRows = 4;
+
+/// Emits the passes over one row, or over a vector of rows.
+class RowProgram {
+ public:
+  /// `row_lanes` is the most rows that are computed at once.
+  RowProgram(Builder& builder, const Region& region, int row_lanes)
+      : builder_(builder),
+        region_(region),
+        plan_(compiler::plan_row(region)),
+        row_lanes_(row_lanes) {
+    for (const RowPass& pass : plan_.passes) {
+      for (const int term : pass.kept) {
+        scratch_[term] = builder.allocate(kernel::Buffer::Space::Private, region.terms[term].dtype,
+                                          length() * row_lanes);
+      }
+    }
+  }
+
+  /// One row, in vectors of `narrow` lanes or a multiple.
+  void along(Position position, int narrow) {
+    const Vectors vectors(region_, region_.row_axis());
+    run(region_, position, [&](const RowPass& pass, Point& row) {
+      std::vector<Expr> totals(pass.reductions.size());
+      int64_t done = 0;
+      const auto sweep = [&](int lanes) {
+        const int64_t count = (length() - done) / std::max(lanes, 1);
+        if (count == 0) return;
+        const std::vector<Variable> partials = accumulators(pass, lanes);
+        builder_.loop(0, count, [&](const Index& vector) {
+          position.back() = (vector * lanes) + done;
+          vectors.emit(builder_, position, lanes, [&](const Region& version, const Position& at) {
+            step(pass, row, Point(version, builder_, at), at.back(), partials);
+          });
+        });
+        done += count * lanes;
+        for (std::size_t i = 0; i < totals.size(); ++i) {
+          const auto combine = [&](Expr a, Expr b) {
+            return reduction_step(region_.terms[pass.reductions[i]], a, b);
+          };
+          const Expr total = kernel::reduce_lanes(partials[i].get(), combine);
+          totals[i] = totals[i] ? combine(totals[i], total) : total;
+        }
+      };
+      sweep(narrow * (cost_of(pass) <= kLightPass ? 4 : 2));
+      sweep(narrow);
+      sweep(static_cast<int>(length() - done));
+      return totals;
+    });
+  }
+
+  /// A vector of `lanes` rows, one element of each at a time.
+  void across(const Region& version, Position position, int lanes) {
+    run(version, position, [&](const RowPass& pass, Point& row) {
+      const std::vector<Variable> partials = accumulators(pass, lanes);
+      builder_.loop(0, length(), [&](const Index& column) {
+        position.back() = column;
+        step(pass, row, Point(version, builder_, position),
+             (column * row_lanes_) + builder_.lanes(lanes), partials);
+      });
+      std::vector<Expr> totals;
+      totals.reserve(partials.size());
+      for (const Variable& partial : partials) totals.push_back(partial.get());
+      return totals;
+    });
+  }
+
+ private:
+  /// Emits one pass, and returns the results of its reductions.
+  using Sweep = std::function<std::vector<Expr>(const RowPass& pass, Point& row)>;
+
+  int64_t length() const { return region_.extents.back(); }
+
+  void run(const Region& version, const Position& position, const Sweep& sweep) {
+    Point row(version, builder_, position);
+    for (const RowPass& pass : plan_.passes) {
+      for (const int term : pass.invariants) row.value(term);
+      const std::vector<Expr> totals = sweep(pass, row);
+      for (std::size_t i = 0; i < totals.size(); ++i) row.define(pass.reductions[i], totals[i]);
+    }
+    for (const compiler::Store* store : plan_.row_stores) row.store(*store);
+  }
+
+  std::vector<Variable> accumulators(const RowPass& pass, int lanes) {
+    std::vector<Variable> variables;
+    variables.reserve(pass.reductions.size());
+    for (const int term : pass.reductions) {
+      variables.emplace_back(splat(reduction_identity(builder_, region_.terms[term]), lanes));
+    }
+    return variables;
+  }
+
+  /// The pass at one vector of positions, whose kept terms are at `slot` of their scratch buffers.
+  void step(const RowPass& pass, Point& row, Point point, const Index& slot,
+            const std::vector<Variable>& partials) {
+    for (const int term : pass.invariants) point.define(term, row.value(term));
+    for (const int term : pass.reused) point.define(term, builder_.load(scratch_.at(term), slot));
+    for (const int term : pass.kept) builder_.store(scratch_.at(term), slot, point.value(term));
+    for (std::size_t i = 0; i < partials.size(); ++i) {
+      const Term& reduction = region_.terms[pass.reductions[i]];
+      partials[i].set(
+          reduction_step(reduction, partials[i].get(), point.value(reduction.operands.front())));
+    }
+    for (const compiler::Store* store : pass.stores) point.store(*store);
+  }
+
+  int64_t cost_of(const RowPass& pass) const {
+    std::vector<bool> needed(region_.terms.size());
+    for (const int term : pass.reductions) needed[region_.terms[term].operands.front()] = true;
+    for (const compiler::Store* store : pass.stores) needed[store->term] = true;
+    int64_t cost = std::ssize(pass.reductions) + std::ssize(pass.stores);
+    for (int term = static_cast<int>(needed.size()) - 1; term >= 0; --term) {
+      if (!needed[term] || std::count(pass.invariants.begin(), pass.invariants.end(), term) > 0 ||
+          std::count(pass.reused.begin(), pass.reused.end(), term) > 0) {
+        continue;
+      }
+      cost += region_.terms[term].cost();
+      for (const int operand : region_.terms[term].operands) needed[operand] = true;
+    }
+    return cost;
+  }
+
+  Builder& builder_;
+  const Region& region_;
+  compiler::RowPlan plan_;
+  int row_lanes_;
+  std::map<int, int> scratch_;
+};
+
+void schedule_along(Builder& builder, const Region& region, const Target& target) {
+  const Shape rows(region.extents.begin(), region.extents.end() - 1);
+  const int lanes = register_lanes(region, region.row_axis(), target);
+  RowProgram program(builder, region, 1);
+  parallel_loop(builder, element_count(rows),
+                positions_per_task(region, lanes) / region.extents.back(), [&](const Index& row) {
+                  Position position = kernel::unflatten(row, rows);
+                  position.emplace_back();
+                  program.along(position, lanes);
+                });
+}
+
+void schedule_across(Builder& builder, const Region& region, const Target& target) {
+  const int axis = region.row_axis() - 1;
+  if (axis < 0) {
+    RowProgram(builder, region, 1).across(region, {0}, 1);
+    return;
+  }
+  const int narrow = register_lanes(region, axis, target);
+  const bool is_smooth = region.is_smoother_along(axis, region.row_axis());
+  const int lanes = is_smooth ? narrow * kRegistersAcrossRows : narrow;
+  const int64_t width = region.extents[axis];
+  const int rest = static_cast<int>(width % lanes);
+  Shape strips(region.extents.begin(), region.extents.end() - 1);
+  strips.back() = divide_up(width, lanes);
+
+  RowProgram program(builder, region, lanes);
+  const Vectors vectors(region, axis);
+  const int64_t per_task = positions_per_task(region, narrow) / (lanes * region.extents.back());
+  parallel_loop(builder, element_count(strips), per_task, [&](const Index& item) {
+    Position position = kernel::unflatten(item, strips);
+    const Index strip = position.back();
+    position.emplace_back();
+    const auto run_at = [&](const Index& start, int count) {
+      position[axis] = start;
+      vectors.emit(builder, position, count, [&](const Region& version, const Position& at) {
+        program.across(version, at, count);
+      });
+    };
+    builder.when(builder.inside(strip, width / lanes), [&] { run_at(strip * lanes, lanes); });
+    if (rest > 0) when_equal(builder, strip, width / lanes, [&] { run_at(width - rest, rest); });
+  });
+}
+
+bool is_better_across(const Region& region, const Target& target) {
+  const int row = region.row_axis();
+  const int64_t length = region.extents.back();
+  if (row == 0 || length > kLongestColumn) return false;
+  const bool is_short =
+      length < register_lanes(region, row, target) && length < region.extents[row - 1];
+  return is_short || region.is_smoother_along(row - 1, row);
+}
+
+}  // namespace
+
+void schedule_rows(Builder& builder, const Region& region, const Target& target) {
+  if (region.accumulates() || is_better_across(region, target)) {
+    schedule_across(builder, region, target);
+  } else {
+    schedule_along(builder, region, target);
+  }
+}
+
+}  // namespace adjoin::cpu

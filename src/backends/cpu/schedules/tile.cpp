@@ -1,0 +1,53 @@
+#include "backends/cpu/schedules/tile.hpp"
+
+namespace adjoin::cpu {
+namespace {
+
+/// Three quarters of the registers hold sums, two to a row, and the rest hold operands.
+int most_tile_rows(const Target& target) { return target.vector_registers * 3 / 8; }
+
+}  // namespace
+
+int tile_lanes(int64_t columns, DType dtype, const Target& target) {
+  const int lanes = target.lanes(dtype);
+  return columns <= lanes ? lanes : 2 * lanes;
+}
+
+RowTiles::RowTiles(int64_t rows, const Target& target)
+    : count_(divide_up(rows, most_tile_rows(target))),
+      height_(static_cast<int>(divide_up(rows, count_))),
+      tall_(rows - (count_ * (height_ - 1))) {}
+
+Index RowTiles::start(Builder& builder, const Index& tile) const {
+  return (tile * (height_ - 1)) + builder.min(tile, tall_);
+}
+
+void RowTiles::with_height(Builder& builder, const Index& tile,
+                           const std::function<void(int)>& body) const {
+  builder.when(builder.inside(tile, tall_), [&] { body(height_); });
+  builder.when(builder.inside(tile - tall_, count_ - tall_), [&] { body(height_ - 1); });
+}
+
+std::vector<Expr> multiply_tile(Builder& builder, const std::vector<Expr>& sums, const Index& depth,
+                                const TileOperands& operands) {
+  const std::vector<kernel::Variable> tile(sums.begin(), sums.end());
+  const auto add_products = [&](const Index& at) {
+    const Expr right = operands.right(at);
+    for (int row = 0; row < tile.size(); ++row) {
+      tile[row].set(fma(operands.left(row, at), right, tile[row].get()));
+    }
+  };
+  const Index rounds = depth / kTileUnroll;
+  builder.loop(0, rounds, [&](const Index& round) {
+    if (operands.prefetch) operands.prefetch(round * kTileUnroll);
+    for (int step = 0; step < kTileUnroll; ++step) add_products((round * kTileUnroll) + step);
+  });
+  builder.loop(rounds * kTileUnroll, depth, add_products);
+
+  std::vector<Expr> results;
+  results.reserve(tile.size());
+  for (const kernel::Variable& row : tile) results.push_back(row.get());
+  return results;
+}
+
+}  // namespace adjoin::cpu

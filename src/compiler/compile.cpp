@@ -1,0 +1,149 @@
+#include "compiler/compile.hpp"
+
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "compiler/passes/expand.hpp"
+#include "compiler/passes/fuse.hpp"
+#include "compiler/passes/hoist.hpp"
+#include "compiler/passes/lower.hpp"
+#include "compiler/passes/merge_products.hpp"
+#include "compiler/passes/plan_memory.hpp"
+#include "compiler/passes/simplify.hpp"
+#include "compiler/passes/split_reductions.hpp"
+#include "ir/graph.hpp"
+
+namespace adjoin::compiler {
+namespace {
+
+using Executables = std::unordered_map<const Fusion*, std::shared_ptr<const exec::Executable>>;
+
+void require_complete(const Graph& graph) {
+  if (!graph.captures().empty()) {
+    fail<GraphError>(
+        "compile: expected a graph of its own, but it uses {} values of an enclosing graph",
+        graph.captures().size());
+  }
+  if (!graph.outputs().empty()) return;
+  for (ir::NodeId id = 0; id < ir::node_count(graph); ++id) {
+    if (ir::node_at(graph, id).op->has_effect) return;
+  }
+  fail<GraphError>("compile: the graph has no outputs; call set_outputs first");
+}
+
+Stages stages_of(Graph graph, const Backend& backend, const CompileOptions& options) {
+  graph = expand(graph, backend);
+  if (!options.optimize) return without_hoisting(backend.lay_out(graph));
+  graph = simplify(graph);
+  graph = merge_products(graph);
+  graph = backend.lay_out(graph);
+  graph = simplify(graph);
+  return hoist(graph);
+}
+
+StepList steps_of(const Graph& graph, const Backend& backend, const CompileOptions& options) {
+  StepList list = lower(graph, fuse(graph, backend, options.optimize));
+  split_reductions(list, backend.reduction_limits());
+  return list;
+}
+
+/// Compiles each distinct fusion once.
+Executables executables_of(const std::vector<StepList>& lists, Backend& backend) {
+  std::vector<const Fusion*> distinct;
+  std::unordered_map<std::string, std::size_t> numbers;
+  std::vector<std::pair<const Fusion*, std::size_t>> uses;
+  for (const StepList& list : lists) {
+    for (const Step& step : list.steps) {
+      const Fusion* fusion = std::get_if<Fusion>(&step.work);
+      if (fusion == nullptr) continue;
+      const auto [entry, is_new] = numbers.try_emplace(to_string(*fusion), distinct.size());
+      if (is_new) distinct.push_back(fusion);
+      uses.emplace_back(fusion, entry->second);
+    }
+  }
+  const auto compiled = backend.compile(distinct);
+  Executables executables;
+  for (const auto& [fusion, number] : uses) executables[fusion] = compiled[number];
+  return executables;
+}
+
+std::vector<TensorType> types_of(const std::vector<Value>& values) {
+  std::vector<TensorType> types;
+  types.reserve(values.size());
+  for (const Value& value : values) types.push_back(value.type());
+  return types;
+}
+
+Array on_device(const Array& array, exec::Runtime& runtime) {
+  if (array.device() == runtime.device()) return array;
+  std::shared_ptr<void> memory = runtime.allocate(array.size_bytes());
+  if (array.size() > 0) runtime.upload(memory.get(), array.data(), array.size_bytes());
+  return Array::adopt(array.type(), std::move(memory), runtime.device());
+}
+
+exec::Slot slot_of(const Storage& storage, int64_t arena_offset, const exec::Plan& plan) {
+  std::size_t first = 0;
+  switch (storage.kind) {
+    case Storage::Kind::Temporary: return {exec::Slot::Space::Arena, arena_offset};
+    case Storage::Kind::Input: break;
+    case Storage::Kind::Param: first = plan.first_param(); break;
+    case Storage::Kind::Constant: first = plan.first_constant(); break;
+    case Storage::Kind::Output: first = plan.first_output(); break;
+  }
+  return {exec::Slot::Space::Table, static_cast<int64_t>(first + storage.position)};
+}
+
+exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& executables,
+                   exec::Runtime& runtime) {
+  const ArenaLayout arena = plan_memory(list);
+  exec::Plan plan{types_of(graph.inputs()),
+                  types_of(graph.params()),
+                  {},
+                  types_of(graph.outputs()),
+                  {},
+                  arena.bytes};
+  for (const Array& constant : list.constants)
+    plan.constants.push_back(on_device(constant, runtime));
+  for (const Step& step : list.steps) {
+    exec::Step& planned = plan.steps.emplace_back();
+    planned.description = step.description;
+    if (const Fusion* fusion = std::get_if<Fusion>(&step.work)) {
+      planned.action = executables.at(fusion);
+    } else {
+      planned.action = std::get<exec::HostCall>(step.work);
+    }
+    for (const int storage : step.storages) {
+      planned.buffers.push_back(slot_of(list.storages[storage], arena.offsets[storage], plan));
+    }
+  }
+  return plan;
+}
+
+}  // namespace
+
+Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& options) {
+  require_complete(graph);
+  const Stages stages = stages_of(graph, backend, options);
+  std::vector<StepList> lists = {steps_of(stages.run.graph, backend, options)};
+  for (const Stage& stage : stages.preparations) {
+    lists.push_back(steps_of(stage.graph, backend, options));
+  }
+  const Executables executables = executables_of(lists, backend);
+
+  const std::shared_ptr<exec::Runtime> runtime = backend.runtime();
+  auto list = lists.begin();
+  Compilation compilation{plan_of(stages.run.graph, *list, executables, *runtime),
+                          stages.run.sources,
+                          {},
+                          graph.params().size()};
+  for (const Stage& stage : stages.preparations) {
+    compilation.preparations.push_back({plan_of(stage.graph, *++list, executables, *runtime),
+                                        stage.sources, compilation.held_count});
+    compilation.held_count += compilation.preparations.back().plan.outputs.size();
+  }
+  return compilation;
+}
+
+}  // namespace adjoin::compiler

@@ -1,0 +1,189 @@
+#include "compiler/passes/hoist.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "compiler/cones.hpp"
+#include "ir/graph.hpp"
+
+namespace adjoin::compiler {
+namespace {
+
+using ir::NodeId;
+
+/// The most changeable thing that a node depends on.
+enum class Dependence : std::uint8_t { Scalars, Weights, Run };
+
+std::vector<Dependence> dependences(const Graph& graph) {
+  std::vector<Dependence> result;
+  for (NodeId id = 0; id < ir::node_count(graph); ++id) {
+    const ir::Node& node = ir::node_at(graph, id);
+    Dependence dependence = Dependence::Scalars;
+    if (node.op == &ir::kInput || node.op->has_effect) {
+      dependence = Dependence::Run;
+    } else if (node.op == &ir::kParam ||
+               (node.op == &ir::kConstant && element_count(node.results.front().shape) > 1)) {
+      dependence = Dependence::Weights;
+    }
+    for (const ir::Ref operand : node.operands) {
+      dependence = std::max(dependence, result[operand.node]);
+    }
+    result.push_back(dependence);
+  }
+  return result;
+}
+
+/// Copies nodes of a graph, in their order, into a stage.
+class StageBuilder {
+ public:
+  explicit StageBuilder(const Graph& source) : source_(source), stage_{Graph(source.name()), {}} {}
+
+  /// Has the node's results come from the held arrays that start at `first`.
+  void hold(NodeId id, HeldIndex first) {
+    for (const TensorType& type : ir::node_at(source_, id).results) {
+      values_[id].push_back(
+          stage_.graph.param("held" + std::to_string(first), type.shape, type.dtype));
+      stage_.sources.push_back(first++);
+    }
+  }
+
+  void copy(NodeId id) {
+    const ir::Node& node = ir::node_at(source_, id);
+    const ir::TagScope scope(stage_.graph, node.tags);
+    if (node.op == &ir::kParam) {
+      hold(id, node.attributes.integer("position"));
+    } else if (node.op == &ir::kInput) {
+      const TensorType& type = node.results.front();
+      values_[id] = {stage_.graph.input("input" + std::to_string(id), type.shape, type.dtype)};
+    } else if (node.op == &ir::kConstant) {
+      values_[id] = {stage_.graph.constant(node.attributes.array("value"))};
+    } else if (node.operands.empty()) {
+      values_[id] = {ir::apply_source(stage_.graph, *node.op, node.attributes)};
+    } else {
+      values_[id] = ir::apply_all(*node.op, values_of(node.operands), node.attributes);
+    }
+  }
+
+  Stage finish(const std::vector<ir::Ref>& outputs) {
+    if (!outputs.empty()) stage_.graph.set_outputs(values_of(outputs));
+    return std::move(stage_);
+  }
+
+ private:
+  std::vector<Value> values_of(const std::vector<ir::Ref>& refs) const {
+    std::vector<Value> values;
+    values.reserve(refs.size());
+    for (const ir::Ref ref : refs) values.push_back(values_.at(ref.node)[ref.result]);
+    return values;
+  }
+
+  const Graph& source_;
+  Stage stage_;
+  std::unordered_map<NodeId, std::vector<Value>> values_;
+};
+
+/// The nodes of `hoisted`, in sets that share no work on weights.
+std::vector<std::vector<NodeId>> independent_sets(const Graph& graph,
+                                                  const std::vector<Dependence>& dependence,
+                                                  const std::vector<bool>& live,
+                                                  const std::vector<NodeId>& hoisted) {
+  std::vector<NodeId> parents(dependence.size());
+  std::iota(parents.begin(), parents.end(), 0);
+  const auto leader = [&](NodeId id) {
+    while (parents[id] != id) id = parents[id] = parents[parents[id]];
+    return id;
+  };
+  for (NodeId id = 0; id < parents.size(); ++id) {
+    if (!live[id] || dependence[id] != Dependence::Weights) continue;
+    for (const ir::Ref operand : ir::node_at(graph, id).operands) {
+      if (dependence[operand.node] == Dependence::Weights &&
+          !is_given(ir::node_at(graph, operand.node))) {
+        parents[leader(operand.node)] = leader(id);
+      }
+    }
+  }
+  std::map<NodeId, std::vector<NodeId>> by_leader;
+  for (const NodeId id : hoisted) by_leader[leader(id)].push_back(id);
+  std::vector<std::vector<NodeId>> sets;
+  sets.reserve(by_leader.size());
+  for (auto& [id, set] : by_leader) sets.push_back(std::move(set));
+  return sets;
+}
+
+/// A stage whose outputs are the results of `roots`.
+Stage preparation_of(const Graph& graph, const std::vector<NodeId>& roots) {
+  std::vector<NodeId> nodes = roots;
+  std::unordered_set<NodeId> seen(roots.begin(), roots.end());
+  for (std::size_t next = 0; next < nodes.size(); ++next) {
+    for (const ir::Ref operand : ir::node_at(graph, nodes[next]).operands) {
+      if (seen.insert(operand.node).second) nodes.push_back(operand.node);
+    }
+  }
+  std::sort(nodes.begin(), nodes.end());
+  StageBuilder builder(graph);
+  for (const NodeId id : nodes) builder.copy(id);
+  std::vector<ir::Ref> outputs;
+  for (const NodeId id : roots) {
+    for (std::uint32_t result = 0; result < ir::node_at(graph, id).results.size(); ++result) {
+      outputs.push_back({id, result});
+    }
+  }
+  return builder.finish(outputs);
+}
+
+}  // namespace
+
+Stages hoist(const Graph& graph) {
+  const std::vector<Dependence> dependence = dependences(graph);
+  std::vector<ir::Ref> outputs;
+  std::vector<bool> in_run(dependence.size());
+  for (const Value& output : graph.outputs()) {
+    in_run[outputs.emplace_back(ir::ref_of(output)).node] = true;
+  }
+  std::vector<NodeId> hoisted;
+  for (NodeId id = ir::node_count(graph); id-- > 0;) {
+    const ir::Node& node = ir::node_at(graph, id);
+    if (node.op == &ir::kInput || node.op->has_effect) in_run[id] = true;
+    if (!in_run[id]) continue;
+    if (dependence[id] == Dependence::Weights && !is_given(node) &&
+        node.op->family != ir::Family::View) {
+      hoisted.push_back(id);
+    } else {
+      for (const ir::Ref operand : node.operands) in_run[operand.node] = true;
+    }
+  }
+
+  std::vector<Stage> preparations;
+  std::unordered_map<NodeId, HeldIndex> held;
+  HeldIndex held_count = graph.params().size();
+  for (const auto& roots : independent_sets(graph, dependence, ir::live_nodes(graph), hoisted)) {
+    preparations.push_back(preparation_of(graph, roots));
+    for (const NodeId id : roots) {
+      held[id] = held_count;
+      held_count += ir::node_at(graph, id).results.size();
+    }
+  }
+
+  StageBuilder run(graph);
+  for (NodeId id = 0; id < in_run.size(); ++id) {
+    if (const auto found = held.find(id); found != held.end()) {
+      run.hold(id, found->second);
+    } else if (in_run[id]) {
+      run.copy(id);
+    }
+  }
+  return {run.finish(outputs), std::move(preparations)};
+}
+
+Stages without_hoisting(const Graph& graph) {
+  std::vector<HeldIndex> sources(graph.params().size());
+  std::iota(sources.begin(), sources.end(), 0);
+  return {{graph, std::move(sources)}, {}};
+}
+
+}  // namespace adjoin::compiler

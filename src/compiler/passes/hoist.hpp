@@ -1,0 +1,31 @@
+// Separates the work that depends on parameters and constants alone, such as packing a weight, so
+// that it is done when they are set rather than in every run.
+#pragma once
+
+#include <vector>
+
+#include "compiler/compile.hpp"
+
+namespace adjoin::compiler {
+
+/// A graph whose parameters are arrays that the program holds.
+struct Stage {
+  Graph graph;
+  std::vector<HeldIndex> sources;
+};
+
+struct Stages {
+  /// Has the inputs, outputs and effects of the original.
+  Stage run;
+  /// Their outputs, in order, are held after the original's parameters. Work that shares nothing
+  /// is kept apart, so that setting one weight redoes only what depends on it.
+  std::vector<Stage> preparations;
+};
+
+/// Views stay in the run, where they are free. So does work on scalars and ranges alone.
+Stages hoist(const Graph& graph);
+
+/// The stages of a graph from which nothing is hoisted.
+Stages without_hoisting(const Graph& graph);
+
+}  // namespace adjoin::compiler

@@ -1,0 +1,91 @@
+#include "compiler/passes/plan_memory.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <set>
+#include <utility>
+
+namespace adjoin::compiler {
+namespace {
+
+/// A best-fit allocator of offsets, which grows at its end when no gap is large enough.
+class Arena {
+ public:
+  int64_t peak() const { return peak_; }
+
+  int64_t take(int64_t bytes) {
+    const auto gap = by_size_.lower_bound({bytes, 0});
+    if (gap == by_size_.end()) {
+      peak_ = std::max(peak_, end_ + bytes);
+      return std::exchange(end_, end_ + bytes);
+    }
+    const auto [size, offset] = *gap;
+    remove_gap(offset, size);
+    if (size > bytes) add_gap(offset + bytes, size - bytes);
+    return offset;
+  }
+
+  void release(int64_t offset, int64_t bytes) {
+    if (const auto next = by_offset_.find(offset + bytes); next != by_offset_.end()) {
+      bytes += next->second;
+      remove_gap(next->first, next->second);
+    }
+    if (const auto after = by_offset_.lower_bound(offset); after != by_offset_.begin()) {
+      if (const auto [start, size] = *std::prev(after); start + size == offset) {
+        remove_gap(start, size);
+        offset = start;
+        bytes += size;
+      }
+    }
+    if (offset + bytes == end_) {
+      end_ = offset;
+    } else {
+      add_gap(offset, bytes);
+    }
+  }
+
+ private:
+  void add_gap(int64_t offset, int64_t bytes) {
+    by_offset_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+  void remove_gap(int64_t offset, int64_t bytes) {
+    by_offset_.erase(offset);
+    by_size_.erase({bytes, offset});
+  }
+
+  std::map<int64_t, int64_t> by_offset_;
+  std::set<std::pair<int64_t, int64_t>> by_size_;
+  int64_t end_ = 0;
+  int64_t peak_ = 0;
+};
+
+}  // namespace
+
+ArenaLayout plan_memory(const StepList& list) {
+  std::vector<int> uses_left(list.storages.size());
+  for (const Step& step : list.steps) {
+    for (const int storage : step.storages) ++uses_left[storage];
+  }
+
+  Arena arena;
+  std::vector<int64_t> offsets(list.storages.size());
+  std::vector<int64_t> sizes(list.storages.size());
+  for (const Step& step : list.steps) {
+    for (const int storage : step.storages) {
+      if (list.storages[storage].kind != Storage::Kind::Temporary || sizes[storage] > 0) continue;
+      sizes[storage] = round_up(size_bytes(list.storages[storage].type), exec::kArenaAlignment);
+      offsets[storage] = arena.take(sizes[storage]);
+    }
+    for (const int storage : step.storages) {
+      if (--uses_left[storage] == 0 && sizes[storage] > 0) {
+        arena.release(offsets[storage], sizes[storage]);
+      }
+    }
+  }
+  return {std::move(offsets), arena.peak()};
+}
+
+}  // namespace adjoin::compiler
