@@ -30,7 +30,7 @@ Point Point::along_row(const Index& column) const {
 }
 
 Expr Point::value(int term) {
-  if (!static_cast<bool>(values_[term])) values_[term] = emit(region_->terms[term]);
+  if (!values_[term]) values_[term] = emit(region_->terms[term]);
   return values_[term];
 }
 

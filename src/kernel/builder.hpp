@@ -129,8 +129,8 @@ class Builder {
 // Operands must have one dtype. A scalar beside a vector is spread over its lanes.
 
 Expr operator-(Expr x);
-/// Of bools.
-Expr operator!(Expr x);
+/// Not `operator!`, which asks whether an Expr is null.
+Expr logical_not(Expr x);
 Expr operator+(Argument a, Argument b);
 Expr operator-(Argument a, Argument b);
 Expr operator*(Argument a, Argument b);

@@ -10,11 +10,8 @@
 namespace adjoin::kernel {
 namespace {
 
-/// `!x` would emit an instruction.
-bool is_null(Expr x) { return !static_cast<bool>(x); }
-
 Expr as_expr(const Argument& argument, Builder& builder, Type type) {
-  if (is_null(argument.expr)) return builder.constant(type, argument);
+  if (!argument.expr) return builder.constant(type, argument);
   ensure(argument.expr.dtype() == type.element, "a kernel operation's operands have one dtype");
   return splat(argument.expr, type.lanes);
 }
@@ -23,8 +20,7 @@ Expr as_expr(const Argument& argument, Builder& builder, Type type) {
 Expr widest(std::initializer_list<Argument> arguments) {
   Expr found;
   for (const Argument& argument : arguments) {
-    if (argument.expr && (is_null(found) || argument.expr.lanes() > found.lanes()))
-      found = argument.expr;
+    if (argument.expr && (!found || argument.expr.lanes() > found.lanes())) found = argument.expr;
   }
   ensure(static_cast<bool>(found), "a kernel operation has an operand that is not a number");
   return found;
@@ -49,7 +45,7 @@ Expr unary(Opcode opcode, Expr x, Type type, int64_t immediate = 0) {
 }
 
 std::optional<std::uint64_t> constant_bits(Expr x) {
-  if (is_null(x) || x.builder().instruction(x.id()).opcode != Opcode::Constant) return std::nullopt;
+  if (!x || x.builder().instruction(x.id()).opcode != Opcode::Constant) return std::nullopt;
   return static_cast<std::uint64_t>(x.builder().instruction(x.id()).immediate);
 }
 
@@ -96,7 +92,7 @@ Expr round(Expr x) { return operation(Opcode::Round, {x}); }
 
 // Bounds tests are often decided by ranges alone, so the logic on them folds.
 
-Expr operator!(Expr x) {
+Expr logical_not(Expr x) {
   if (const auto bits = constant_bits(x)) return x.builder().constant_bits(x.type(), *bits ^ 1U);
   return operation(Opcode::Xor, {x, 1});
 }

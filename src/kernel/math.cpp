@@ -205,7 +205,7 @@ Expr pow(Expr base, Expr exponent) {
   // The exponent of a base of ±1 may be infinite, and that of 1 even NaN.
   const Expr is_one = equal(exponent, 0) | equal(base, 1) | (equal(size, 1) & is_whole);
   const Expr magnitude = select(is_one, 1, power);
-  const Expr is_complex = (base < 0) & (size < kInfinity) & !is_whole;
+  const Expr is_complex = (base < 0) & (size < kInfinity) & logical_not(is_whole);
   return select(is_complex, kNotANumber,
                 select(is_odd, flip_sign(magnitude, bits_of(base)), magnitude));
 }

@@ -102,7 +102,7 @@ void Vectors::emit(Builder& builder, const Position& first, int lanes, const Bod
                                                guard.extent - std::abs(reach));
   }
   builder.when(is_interior, [&] { body(interior_, position); });
-  builder.when(!is_interior, [&] { body(region_, position); });
+  builder.when(logical_not(is_interior), [&] { body(region_, position); });
 }
 
 }  // namespace adjoin::cpu
