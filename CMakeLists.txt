@@ -1,10 +1,27 @@
 cmake_minimum_required(VERSION 3.25)
 project(adjoin VERSION 0.1.0 LANGUAGES C CXX)
 
+option(ADJOIN_BUILD_CLI "Build the adjoin command" ${PROJECT_IS_TOP_LEVEL})
+option(ADJOIN_BUILD_EXAMPLES "Build the C++ examples" ${PROJECT_IS_TOP_LEVEL})
+option(ADJOIN_BUILD_PYTHON "Build the Python package" OFF)
 option(ADJOIN_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 
+include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 add_subdirectory(src)
+include(cmake/Install.cmake)
+
+if(ADJOIN_BUILD_CLI)
+  add_subdirectory(cli)
+endif()
+
+if(ADJOIN_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+
+if(ADJOIN_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(ADJOIN_BUILD_TESTS)
   enable_testing()

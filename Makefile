@@ -1,0 +1,68 @@
+# Each target first installs what it needs, and builds what is out of date.
+#
+#   make build   the library, the tests, the `adjoin` command and the Python package, in .venv
+#   make demo    differentiate a small graph, then rank sentences with a real model
+#   make test    the C++ and Python tests
+#   make lint    formatting, static checks and the direction of dependencies
+#   make format  rewrite the sources as `make lint` wants them formatted
+#   make bench   compare with PyTorch, JAX and ONNX Runtime; ONLY=name picks one workload
+#   make clean   remove the build, but not .venv
+#
+# DEVICE=cuda picks the device for demo and bench. PYTHON, CXX and CC matter on the first build.
+
+PYTHON ?= python3
+DEVICE ?= cpu
+ONLY ?=
+JSON ?= build/bench.json
+
+BUILD := build/release
+BIN := .venv/bin
+CPP_FILES = $(shell find include src cli examples python tests -name '*.[ch]pp')
+
+.PHONY: build demo test lint format bench clean product configure lint-tools
+.NOTPARALLEL:
+
+build: configure
+	cmake --build $(BUILD)
+
+demo: product
+	@$(BIN)/python scripts/install_python_packages.py demo
+	$(BIN)/python examples/demo.py --device $(DEVICE)
+
+test: build
+	@$(BIN)/python scripts/install_python_packages.py demo test
+	$(BUILD)/tests/cpp/adjoin_tests --gtest_brief=1
+	$(BIN)/python -m pytest
+
+# clang-tidy must find .clang-tidy by itself. Named by a flag, it would also govern the system's
+# headers, which doubles the time. Without carets, it does not count the warnings it hides there.
+lint: lint-tools
+	$(BIN)/python scripts/check_layers.py
+	@echo clang-format && clang-format-19 --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	@echo clang-tidy && ls -S $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P "$$(nproc)" \
+	    clang-tidy-19 -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
+
+format: lint-tools
+	@clang-format-19 -i $(CPP_FILES)
+	$(BIN)/ruff format .
+
+bench: product
+	@$(BIN)/python scripts/install_python_packages.py demo bench
+	$(BIN)/python -m bench $(if $(ONLY),--only $(ONLY)) --device $(DEVICE) --json $(JSON)
+
+clean:
+	rm -rf $(BUILD)
+
+# All that a user runs, without the tests.
+product: configure
+	cmake --build $(BUILD) --target adjoin_cli adjoin_python
+
+configure:
+	@PYTHON='$(PYTHON)' scripts/configure.sh $(BUILD)
+
+lint-tools: configure
+	@scripts/install_system_packages.sh lint
+	@$(BIN)/python scripts/install_python_packages.py demo lint

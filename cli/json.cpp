@@ -1,0 +1,111 @@
+// Reports for programs. The only file that includes nlohmann-json, which is slow to compile.
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "report.hpp"
+
+namespace adjoin::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// JSON has no number that is not finite, so those are strings that `strtod` reads.
+Json encode(const Scalar::Number& number) {
+  if (const auto* real = std::get_if<double>(&number); real != nullptr && !std::isfinite(*real)) {
+    if (std::isnan(*real)) return "NaN";
+    return *real > 0 ? "Infinity" : "-Infinity";
+  }
+  return std::visit([](auto value) { return Json(value); }, number);
+}
+
+Json encode(const Dimension& dimension) {
+  if (dimension.extent) return *dimension.extent;
+  return dimension.name.empty() ? Json() : Json(dimension.name);
+}
+
+Json encode(const Port& port) {
+  return {{"name", port.name}, {"dtype", to_string(port.type.dtype)}, {"shape", port.type.shape}};
+}
+
+Json encode(const DeviceInfo& info) {
+  return {{"device", to_string(info.device)},
+          {"name", info.name},
+          {"abilities", info.abilities},
+          {"memory_bytes", info.memory_bytes}};
+}
+
+Json encode(const ModelPort& port);
+Json encode(const OutputReport& output);
+
+template <class Item>
+Json encode(const std::vector<Item>& items) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(encode(item));
+  return list;
+}
+
+Json encode(const ModelPort& port) {
+  return {{"name", port.name},
+          {"dtype", to_string(port.dtype)},
+          {"shape", port.dimensions ? encode(*port.dimensions) : Json()}};
+}
+
+Json encode(const ArrayReport& array) {
+  return {{"dtype", to_string(array.type.dtype)},
+          {"shape", array.type.shape},
+          {"first_values", encode(array.first_values)}};
+}
+
+Json encode(const OutputReport& output) {
+  Json json = {{"name", output.name}};
+  json.update(encode(output.array));
+  json["file"] = output.file ? Json(*output.file) : Json();
+  return json;
+}
+
+Json encode(const RunReport& run) {
+  return {{"device", to_string(run.device)}, {"outputs", encode(run.outputs)}};
+}
+
+Json encode(const BenchReport& bench) {
+  return {{"device", to_string(bench.device)},
+          {"precision", to_string(bench.precision)},
+          {"threads", bench.threads},
+          {"inputs", encode(bench.inputs)},
+          {"steps", bench.statistics.steps},
+          {"kernels", bench.statistics.kernels},
+          {"workspace_bytes", bench.statistics.workspace_bytes},
+          {"load_ms", bench.load_time},
+          {"compile_ms", bench.compile_time},
+          {"set_params_ms", bench.set_params_time},
+          {"first_run_ms", bench.first_run_time},
+          {"runs", bench.runs},
+          {"fastest_ms", bench.fastest_time},
+          {"median_ms", bench.median_time},
+          {"slowest_ms", bench.slowest_time}};
+}
+
+Json encode(const ModelReport& report) {
+  const Model& model = report.model;
+  Json json = {{"name", model.name()},
+               {"opset", model.opset()},
+               {"inputs", encode(model.inputs())},
+               {"outputs", encode(model.outputs())},
+               {"parameter_tensors", model.params().size()},
+               {"parameter_elements", report.parameter_elements},
+               {"parameter_bytes", report.parameter_bytes},
+               {"operators", model.operator_counts()}};
+  if (report.graph) json["graph"] = *report.graph;
+  if (report.explanation) json["explanation"] = *report.explanation;
+  return json;
+}
+
+}  // namespace
+
+std::string to_json(const Report& report) {
+  const Json json = std::visit([](const auto& content) { return encode(content); }, report);
+  // A name in a file need not be valid UTF-8.
+  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace adjoin::cli

@@ -1,0 +1,192 @@
+// The `adjoin` command.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <set>
+#include <utility>
+
+#include "adjoin/error.hpp"
+#include "adjoin/npy.hpp"
+#include "inputs.hpp"
+#include "options.hpp"
+#include "report.hpp"
+
+namespace adjoin::cli {
+namespace {
+
+class Stopwatch {
+ public:
+  /// Milliseconds since the last call, or since it was made.
+  double lap() {
+    const Clock::time_point previous = std::exchange(start_, Clock::now());
+    return std::chrono::duration<double, std::milli>(start_ - previous).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point start_ = Clock::now();
+};
+
+Session open_session(const Options& options) {
+  return Session(Device::parse(options.device),
+                 {.precision = parse_precision(options.precision), .threads = options.threads});
+}
+
+Graph graph_for(const Model& model, const NamedArrays& inputs) {
+  NamedShapes shapes;
+  for (const auto& [name, array] : inputs) shapes[name] = array.shape();
+  return model.graph(shapes);
+}
+
+template <Element T>
+ArrayReport summarize_as(const Array& array) {
+  constexpr std::int64_t kMostValues = 8;
+  ArrayReport report{array.type()};
+  for (const T element : array.span<T>().first(std::min(array.size(), kMostValues))) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      report.first_values.push_back(Scalar(element).number());
+    } else {
+      report.first_values.emplace_back(static_cast<float>(element));
+    }
+  }
+  return report;
+}
+
+ArrayReport summarize(const Array& array) {
+  switch (array.dtype()) {
+    case DType::Bool: return summarize_as<bool>(array);
+    case DType::I8: return summarize_as<std::int8_t>(array);
+    case DType::I16: return summarize_as<std::int16_t>(array);
+    case DType::I32: return summarize_as<std::int32_t>(array);
+    case DType::I64: return summarize_as<std::int64_t>(array);
+    case DType::U8: return summarize_as<std::uint8_t>(array);
+    case DType::U16: return summarize_as<std::uint16_t>(array);
+    case DType::U32: return summarize_as<std::uint32_t>(array);
+    case DType::U64: return summarize_as<std::uint64_t>(array);
+    case DType::F16: return summarize_as<Float16>(array);
+    case DType::BF16: return summarize_as<BFloat16>(array);
+    case DType::F32: return summarize_as<float>(array);
+    case DType::F64: return summarize_as<double>(array);
+    default: return {array.type()};
+  }
+}
+
+void require_distinct(const std::map<std::string, std::string>& files) {
+  std::set<std::string_view> seen;
+  for (const auto& [name, file] : files) {
+    if (seen.insert(file).second) continue;
+    throw ArgumentError(fmt::format("--output: '{}' is given for two outputs", file));
+  }
+}
+
+RunReport run(const Options& options) {
+  const Session session = open_session(options);
+  const Model model = load_onnx(options.file);
+  const auto files = assign_files("--output", options.outputs, model.outputs());
+  require_distinct(files);
+  const NamedArrays inputs = read_inputs(model, options);
+
+  Program program = session.compile(graph_for(model, inputs));
+  program.set_params(model.params());
+  const std::vector<Array> results = program.run(inputs);
+
+  RunReport report{session.device()};
+  for (std::size_t position = 0; position < results.size(); ++position) {
+    const Array result = device_put(results[position], Device::cpu());
+    OutputReport output{model.outputs()[position].name, summarize(result)};
+    if (const auto file = files.find(output.name); file != files.end()) {
+      save_npy(file->second, result);
+      output.file = file->second;
+    }
+    report.outputs.push_back(std::move(output));
+  }
+  return report;
+}
+
+BenchReport bench(const Options& options) {
+  const Session session = open_session(options);
+  BenchReport report{session.device(), session.precision(), session.threads()};
+  Stopwatch stopwatch;
+  const Model model = load_onnx(options.file);
+  report.load_time = stopwatch.lap();
+
+  NamedArrays inputs = read_or_invent_inputs(model, options);
+  for (auto& [name, array] : inputs) array = device_put(array, session.device());
+  stopwatch.lap();
+  Program program = session.compile(graph_for(model, inputs));
+  report.compile_time = stopwatch.lap();
+  program.set_params(model.params());
+  report.set_params_time = stopwatch.lap();
+  const std::vector<Array> outputs = program.run(inputs);
+  report.first_run_time = stopwatch.lap();
+
+  for (int count = 0; count < options.warmup_runs; ++count) program.run_into(inputs, outputs);
+  std::vector<double> times(options.runs);
+  stopwatch.lap();
+  for (double& time : times) {
+    program.run_into(inputs, outputs);
+    time = stopwatch.lap();
+  }
+  std::ranges::sort(times);
+
+  report.inputs = program.inputs();
+  report.statistics = program.statistics();
+  report.runs = options.runs;
+  report.fastest_time = times.front();
+  report.median_time = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+  report.slowest_time = times.back();
+  return report;
+}
+
+Report inspect(const Options& options) {
+  if (options.file.ends_with(".npy")) return summarize(load_npy(options.file));
+
+  ModelReport report{load_onnx(options.file)};
+  for (const auto& [name, array] : report.model.params()) {
+    report.parameter_elements += array.size();
+    report.parameter_bytes += array.size_bytes();
+  }
+  if (options.shows_graph || options.explains) {
+    const Graph graph = graph_for(report.model, read_or_invent_inputs(report.model, options));
+    if (options.shows_graph) report.graph = to_string(graph);
+    if (options.explains) report.explanation = open_session(options).compile(graph).explain();
+  }
+  return report;
+}
+
+Report perform(const Options& options) {
+  switch (options.command) {
+    case Command::Run: return run(options);
+    case Command::Bench: return bench(options);
+    case Command::Inspect: return inspect(options);
+    case Command::Devices: break;
+  }
+  return devices();
+}
+
+ExitStatus execute(int count, const char* const* arguments) {
+  try {
+    const std::variant<Options, ExitStatus> parsed = parse_options(count, arguments);
+    if (const auto* status = std::get_if<ExitStatus>(&parsed)) return *status;
+    const auto& options = std::get<Options>(parsed);
+    const Report report = perform(options);
+    const std::string text = options.wants_json ? to_json(report) : to_text(report);
+    if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
+      throw FileError("cannot write to standard output");
+    }
+    return ExitStatus::Success;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "adjoin: error: %s\n", printable(error.what()).c_str());
+    return ExitStatus::Failure;
+  }
+}
+
+}  // namespace
+}  // namespace adjoin::cli
+
+int main(int count, char** arguments) {
+  return static_cast<int>(adjoin::cli::execute(count, arguments));
+}

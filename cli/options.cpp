@@ -1,0 +1,85 @@
+// The only file that includes CLI11, which is slow to compile.
+#include "options.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include "adjoin/version.hpp"
+
+namespace adjoin::cli {
+namespace {
+
+constexpr int kMostRuns = 10'000'000;
+
+void add_assignments(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
+                     const std::string& form, const std::string& help) {
+  // One value to a flag, so that the model's path may come after it.
+  command.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
+}
+
+void add_model_options(CLI::App& command, Options& options) {
+  command.add_option("--device", options.device, "cpu or cuda, with an optional :index")
+      ->capture_default_str();
+  command.add_option("--precision", options.precision, "How f32 values are stored and multiplied")
+      ->capture_default_str();
+  command.add_option("--threads", options.threads, "CPU threads; 0 uses all that are allowed")
+      ->capture_default_str();
+  add_assignments(command, "--input", options.inputs, "NAME=FILE.npy",
+                  "Read an input from a file; repeat for each input");
+}
+
+void add_dimensions(CLI::App& command, Options& options) {
+  add_assignments(command, "--dimension", options.dimensions, "NAME=EXTENT",
+                  "Size a symbolic dimension of the inputs that have no file; others are 1");
+}
+
+}  // namespace
+
+std::variant<Options, ExitStatus> parse_options(int count, const char* const* arguments) {
+  Options options;
+  CLI::App app("Compiles and runs ONNX models.", "adjoin");
+  app.set_version_flag("--version", "adjoin " + std::string(version()));
+  app.require_subcommand(0, 1);
+  const auto add_command = [&](Command command, const char* name, const char* help) -> CLI::App& {
+    CLI::App& added = *app.add_subcommand(name, help);
+    added.callback([&options, command] { options.command = command; });
+    added.add_flag("--json", options.wants_json, "Print JSON");
+    return added;
+  };
+
+  CLI::App& run = add_command(Command::Run, "run", "Run a model on .npy files");
+  run.add_option("MODEL", options.file, "An ONNX file")->required();
+  add_model_options(run, options);
+  add_assignments(run, "--output", options.outputs, "NAME=FILE.npy",
+                  "Write an output to a file; repeat for each output");
+
+  CLI::App& bench = add_command(Command::Bench, "bench", "Time a model");
+  bench.add_option("MODEL", options.file, "An ONNX file")->required();
+  add_model_options(bench, options);
+  add_dimensions(bench, options);
+  bench.add_option("--runs", options.runs, "Timed runs")
+      ->check(CLI::Range(1, kMostRuns))
+      ->capture_default_str();
+  bench.add_option("--warmup", options.warmup_runs, "Untimed runs after the first")
+      ->check(CLI::Range(0, kMostRuns))
+      ->capture_default_str();
+
+  CLI::App& inspect = add_command(Command::Inspect, "inspect", "Describe a model or an array");
+  inspect.add_option("FILE", options.file, "An ONNX or .npy file")->required();
+  inspect.add_flag("--graph", options.shows_graph, "Also print the imported graph");
+  inspect.add_flag("--explain", options.explains, "Also compile the model and print its steps");
+  add_model_options(inspect, options);
+  add_dimensions(inspect, options);
+
+  add_command(Command::Devices, "devices", "List the devices that are present");
+
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? ExitStatus::Success : ExitStatus::BadUsage;
+  }
+  if (!app.get_subcommands().empty()) return options;
+  std::cerr << app.help();
+  return ExitStatus::BadUsage;
+}
+
+}  // namespace adjoin::cli

@@ -1,0 +1,67 @@
+// What each command finds, apart from how it is printed.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "adjoin/onnx.hpp"
+#include "adjoin/session.hpp"
+
+namespace adjoin::cli {
+
+struct ArrayReport {
+  TensorType type;
+  /// The first few elements, in row-major order.
+  std::vector<Scalar::Number> first_values;
+};
+
+struct OutputReport {
+  std::string name;
+  ArrayReport array;
+  /// Where it was written.
+  std::optional<std::string> file;
+};
+
+struct RunReport {
+  Device device;
+  std::vector<OutputReport> outputs;
+};
+
+/// Times are in milliseconds.
+struct BenchReport {
+  Device device;
+  Precision precision = Precision::F32;
+  int threads = 0;
+  std::vector<Port> inputs;
+  ProgramStatistics statistics;
+  double load_time = 0;
+  double compile_time = 0;
+  double set_params_time = 0;
+  double first_run_time = 0;
+  int runs = 0;
+  double fastest_time = 0;
+  double median_time = 0;
+  double slowest_time = 0;
+};
+
+struct ModelReport {
+  Model model;
+  std::int64_t parameter_elements = 0;
+  std::int64_t parameter_bytes = 0;
+  std::optional<std::string> graph;
+  std::optional<std::string> explanation;
+};
+
+using Report =
+    std::variant<RunReport, BenchReport, ModelReport, ArrayReport, std::vector<DeviceInfo>>;
+
+std::string to_text(const Report& report);
+std::string to_json(const Report& report);
+
+/// `text` with its control characters spelt out, so that a file's names cannot drive the terminal.
+std::string printable(std::string_view text);
+
+}  // namespace adjoin::cli

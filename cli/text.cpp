@@ -1,0 +1,118 @@
+// Reports for people.
+#include <fmt/core.h>
+
+#include "report.hpp"
+
+namespace adjoin::cli {
+namespace {
+
+std::string row(std::string_view label, std::string_view text) {
+  return fmt::format("{:<12}{}\n", label, text);
+}
+
+std::string milliseconds(double time) { return fmt::format("{:.3f} ms", time); }
+
+std::string mebibytes(std::int64_t bytes) {
+  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / (1 << 20));
+}
+
+std::string format_number(const Scalar::Number& number, DType dtype) {
+  // A narrower float printed as a double would show digits that it does not have.
+  if (is_float(dtype) && dtype != DType::F64) {
+    return fmt::format("{}", static_cast<float>(std::get<double>(number)));
+  }
+  return std::visit([](auto value) { return fmt::format("{}", value); }, number);
+}
+
+std::string render(const ArrayReport& array) {
+  std::string text = to_string(array.type);
+  for (const Scalar::Number& number : array.first_values) {
+    text += ' ' + format_number(number, array.type.dtype);
+  }
+  if (std::ssize(array.first_values) < element_count(array.type.shape)) text += " ...";
+  return text + '\n';
+}
+
+std::string render(const RunReport& run) {
+  std::string text;
+  for (const OutputReport& output : run.outputs) {
+    text += output.name + ": ";
+    text += output.file ? fmt::format("{} -> {}\n", to_string(output.array.type), *output.file)
+                        : render(output.array);
+  }
+  return text;
+}
+
+std::string render(const BenchReport& bench) {
+  std::string device = fmt::format("{}, {}", to_string(bench.device), to_string(bench.precision));
+  if (bench.device.kind == DeviceKind::Cpu) {
+    device += fmt::format(", {} thread{}", bench.threads, bench.threads == 1 ? "" : "s");
+  }
+  std::string text = row("device", device);
+  for (const Port& input : bench.inputs) {
+    text += row("input", input.name + ": " + to_string(input.type));
+  }
+  const ProgramStatistics& statistics = bench.statistics;
+  text += row("program", fmt::format("{} steps, {} kernels, {} of workspace", statistics.steps,
+                                     statistics.kernels, mebibytes(statistics.workspace_bytes)));
+  text += row("load", milliseconds(bench.load_time));
+  text += row("compile", milliseconds(bench.compile_time));
+  text += row("set params", milliseconds(bench.set_params_time));
+  text += row("first run", milliseconds(bench.first_run_time));
+  return text + row("run", fmt::format("{} (median of {}; {:.3f} to {:.3f})",
+                                       milliseconds(bench.median_time), bench.runs,
+                                       bench.fastest_time, bench.slowest_time));
+}
+
+std::string render(const ModelReport& report) {
+  const Model& model = report.model;
+  std::string text = row("model", model.name()) + row("opset", std::to_string(model.opset()));
+  for (const ModelPort& input : model.inputs()) {
+    text += row("input", input.name + ": " + to_string(input));
+  }
+  for (const ModelPort& output : model.outputs()) {
+    text += row("output", output.name + ": " + to_string(output));
+  }
+  text +=
+      row("parameters", fmt::format("{} tensors, {} elements, {}", model.params().size(),
+                                    report.parameter_elements, mebibytes(report.parameter_bytes)));
+  std::string_view label = "operators";
+  for (const auto& [name, count] : model.operator_counts()) {
+    text += row(label, fmt::format("{:<20}{:>6}", name, count));
+    label = "";
+  }
+  if (report.graph) text += '\n' + *report.graph;
+  if (report.explanation) text += '\n' + *report.explanation;
+  return text.ends_with('\n') ? text : text + '\n';
+}
+
+std::string render(const std::vector<DeviceInfo>& devices) {
+  std::string text;
+  for (const DeviceInfo& info : devices) {
+    const double gibibytes = static_cast<double>(info.memory_bytes) / (1 << 30);
+    text += row(to_string(info.device),
+                fmt::format("{}; {:.1f} GiB; {}", info.name, gibibytes, info.abilities));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string to_text(const Report& report) {
+  return printable(std::visit([](const auto& content) { return render(content); }, report));
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (const char character : text) {
+    const auto code = static_cast<unsigned char>(character);
+    if ((code < 0x20 && character != '\n') || code == 0x7f) {
+      shown += fmt::format("\\x{:02x}", code);
+    } else {
+      shown += character;
+    }
+  }
+  return shown;
+}
+
+}  // namespace adjoin::cli
