@@ -40,6 +40,7 @@ PUBLIC_HEADERS = {
     "ops": "ops",
     "transforms": "transforms",
     "nn": "nn",
+    "compile_options": "compiler",
     "session": "session",
     "npy": "formats",
     "onnx": "formats",

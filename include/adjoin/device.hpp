@@ -27,6 +27,15 @@ struct ADJOIN_API Device {
   bool operator==(const Device&) const = default;
 };
 
+struct DeviceInfo {
+  Device device;
+  /// The maker's name for it.
+  std::string name;
+  /// What Adjoin makes use of, in words.
+  std::string abilities;
+  std::int64_t memory_bytes = 0;
+};
+
 /// "cpu", "cuda:0"
 ADJOIN_API std::string to_string(Device device);
 

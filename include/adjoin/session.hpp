@@ -10,20 +10,12 @@
 #include <vector>
 
 #include "adjoin/array.hpp"
+#include "adjoin/compile_options.hpp"
 #include "adjoin/device.hpp"
 #include "adjoin/export.hpp"
 #include "adjoin/graph.hpp"
 
 namespace adjoin {
-
-struct DeviceInfo {
-  Device device;
-  /// The maker's name for it.
-  std::string name;
-  /// What Adjoin makes use of, in words.
-  std::string abilities;
-  std::int64_t memory_bytes = 0;
-};
 
 /// The devices that are present, the CPU first.
 ADJOIN_API std::vector<DeviceInfo> devices();
@@ -93,12 +85,6 @@ struct SessionOptions {
   /// Refuses to compile a program that needs more bytes than this on the device for one run:
   /// its parameters and their packed forms, constants, workspace and outputs.
   std::optional<std::int64_t> memory_limit = std::nullopt;
-};
-
-struct CompileOptions {
-  /// False keeps the graph as written, one kernel to an operation: slow, but useful when hunting
-  /// a wrong result.
-  bool optimize = true;
 };
 
 /// A device, opened for compiling. Copies are handles to the same session, which is thread-safe.

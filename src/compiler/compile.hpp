@@ -4,7 +4,8 @@
 #include <cstddef>
 #include <vector>
 
-#include "adjoin/session.hpp"
+#include "adjoin/compile_options.hpp"
+#include "adjoin/graph.hpp"
 #include "compiler/backend.hpp"
 #include "exec/plan.hpp"
 

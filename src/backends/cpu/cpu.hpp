@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "adjoin/session.hpp"
+#include "adjoin/device.hpp"
 #include "compiler/backend.hpp"
 
 namespace adjoin::cpu {

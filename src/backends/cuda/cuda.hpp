@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "adjoin/session.hpp"
+#include "adjoin/device.hpp"
 #include "compiler/backend.hpp"
 
 namespace adjoin::cuda {
