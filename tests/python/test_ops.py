@@ -1,0 +1,126 @@
+"""Every operation against NumPy or SciPy, and its derivatives against finite differences."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import adjoin as aj
+from op_table import FLOATS, ROWS
+
+NOT_OPERATIONS = {"block_until_ready", "device_put", "devices", "from_dlpack", "load_onnx"}
+TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad"}
+DIFFERENTIABLE = [
+    row for row in ROWS if aj.float64 in row.dtypes and row.result(aj.float64) in FLOATS
+]
+
+
+def each(rows):
+    return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
+
+
+def assert_matches_reference(row, operands, actual):
+    dtype = aj.asarray(operands[0]).dtype
+    wanted = row.result(dtype)
+    in_floats = dtype in FLOATS or wanted in FLOATS
+    with np.errstate(all="ignore"):
+        expected = row.reference(*(x.astype(np.float64) if in_floats else x for x in operands))
+        expected = np.asarray(expected).astype(wanted)
+    assert (actual.dtype, actual.shape) == (wanted, expected.shape), dtype
+    if wanted not in FLOATS:
+        np.testing.assert_array_equal(actual, expected, err_msg=str(dtype))
+        return
+    error = row.epsilons * float(ml_dtypes.finfo(wanted.dtype).eps)
+    actual, expected = (np.asarray(x).astype(np.float64) for x in (actual, expected))
+    np.testing.assert_allclose(actual, expected, error, error * row.scale, err_msg=str(dtype))
+
+
+def test_every_public_operation_has_a_row():
+    functions = {
+        name for name in aj.__all__ if callable(getattr(aj, name)) and not name[0].isupper()
+    }
+    public = (functions - NOT_OPERATIONS - TRANSFORMS) | {f"nn.{name}" for name in aj.nn.__all__}
+    assert public - {row.name.split()[0] for row in ROWS} == set()
+
+
+@each(ROWS)
+def test_jitted_over_dtypes(row, device, rng):
+    cases = [row.operands(rng, dtype) for dtype in row.dtypes]
+    results = aj.jit(lambda cases: [row.function(*case) for case in cases], device=device)(cases)
+    for operands, result in zip(cases, results, strict=True):
+        assert_matches_reference(row, operands, result)
+
+
+@each(ROWS)
+def test_run_at_once(row, device, rng):
+    operands = row.operands(rng, aj.float32)
+    result = row.function(*aj.device_put(operands, device))
+    assert isinstance(result, aj.Array)
+    assert_matches_reference(row, operands, result)
+
+
+@each(ROWS)
+def test_in_an_unoptimised_graph(row, device, rng):
+    operands = row.operands(rng, aj.float64 if aj.float64 in row.dtypes else aj.float32)
+    graph = aj.Graph()
+    inputs = [graph.input(f"x{at}", x.shape, x.dtype) for at, x in enumerate(operands)]
+    graph.set_outputs([row.function(*inputs)])
+    graph.verify()
+    (result,) = aj.Session(device).compile(graph, optimize=False).run(operands)
+    assert_matches_reference(row, operands, result)
+
+
+def central_difference(function, point, direction, step=1e-6):
+    ahead, behind = (
+        np.asarray(function(*(x + sign * step * v for x, v in zip(point, direction, strict=True))))
+        for sign in (1, -1)
+    )
+    return (ahead - behind) / (2 * step)
+
+
+@each(DIFFERENTIABLE)
+def test_first_derivatives_with_each_subset_varying(row, device, rng):
+    point = row.operands(rng, aj.float64, smooth=True)
+    direction = [rng.standard_normal(x.shape) for x in point]
+    weights = rng.standard_normal(np.shape(row.reference(*point)))
+    sizes = range(1, len(point) + 1)
+    subsets = [s for size in sizes for s in itertools.combinations(range(len(point)), size)]
+
+    def derivatives(point, direction, subset):
+        def function(*varying):
+            replaced = dict(zip(subset, varying, strict=True))
+            return row.function(*(replaced.get(at, x) for at, x in enumerate(point)))
+
+        primals, tangents = ([items[at] for at in subset] for items in (point, direction))
+        gradients = aj.grad(lambda xs: aj.sum(function(*xs) * weights))(primals)
+        return aj.jvp(function, primals, tangents)[1], gradients
+
+    every = aj.jit(lambda *both: [derivatives(*both, subset) for subset in subsets], device=device)
+    for subset, (tangent, gradients) in zip(subsets, every(point, direction), strict=True):
+        along = [v * (at in subset) for at, v in enumerate(direction)]
+        expected = central_difference(row.reference, point, along)
+        np.testing.assert_allclose(tangent, expected, 1e-6, 1e-6, err_msg=str(subset))
+        slope = sum(np.vdot(g, direction[at]) for g, at in zip(gradients, subset, strict=True))
+        np.testing.assert_allclose(slope, np.vdot(tangent, weights), 1e-10, 1e-10)
+
+
+@each(DIFFERENTIABLE)
+def test_second_derivatives(row, device, rng):
+    point = row.operands(rng, aj.float64, smooth=True)
+    direction = [rng.standard_normal(x.shape) for x in point]
+
+    def loss(operands):
+        return aj.sum(aj.sin(row.function(*operands) / 8))
+
+    def flat(arrays):
+        return aj.concat(arrays, axis=None)
+
+    def products(point):
+        in_reverse = aj.grad(lambda xs: aj.jvp(loss, (xs,), (direction,))[1])(point)
+        return flat(aj.hvp(loss, point, direction)), flat(in_reverse)
+
+    gradient = aj.jit(lambda *operands: flat(aj.grad(loss)(operands)), device=device)
+    expected = central_difference(gradient, point, direction)
+    for product in aj.jit(products, device=device)(point):
+        np.testing.assert_allclose(product, expected, 1e-5, 1e-6)
