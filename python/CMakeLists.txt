@@ -21,7 +21,7 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(adjoin_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN adjoin ${sources})
 target_compile_features(adjoin_python PRIVATE cxx_std_20)
 target_link_libraries(adjoin_python PRIVATE adjoin::adjoin)
-set_target_properties(adjoin_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN
+set_target_properties(adjoin_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN/lib
                                                LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 
 file(GLOB modules CONFIGURE_DEPENDS adjoin/*.py adjoin/*.pyi adjoin/py.typed)
@@ -31,10 +31,10 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${module} ${package_dir}/${name} SYMBOLIC)
 endforeach()
 
-# The component is the contents of a wheel, with the library beside the extension.
-install(TARGETS adjoin_python LIBRARY DESTINATION adjoin COMPONENT python EXCLUDE_FROM_ALL)
-install(FILES ${modules} DESTINATION adjoin COMPONENT python EXCLUDE_FROM_ALL)
-if(TARGET adjoin)
-  install(PROGRAMS $<TARGET_FILE:adjoin> RENAME $<TARGET_SONAME_FILE_NAME:adjoin>
-          DESTINATION adjoin COMPONENT python EXCLUDE_FROM_ALL)
+# A wheel holds the library and the command within the package.
+if(SKBUILD)
+  install(TARGETS adjoin_python LIBRARY DESTINATION adjoin COMPONENT python)
+  install(FILES ${modules} DESTINATION adjoin COMPONENT python)
+  install(TARGETS adjoin LIBRARY DESTINATION adjoin/lib COMPONENT python)
+  install(TARGETS adjoin_cli RUNTIME DESTINATION adjoin/bin COMPONENT python)
 endif()
