@@ -1,4 +1,4 @@
-// Graph and Value, the public handles. Indexing a Value is in ops/layout.cpp.
+// Graph and Value, the public handles. Indexing a Value is in ops/views.cpp.
 
 #include <utility>
 

@@ -1,0 +1,70 @@
+#include "ops/evaluator.hpp"
+
+#include "base/fail.hpp"
+#include "ir/rewrite.hpp"
+
+namespace adjoin::ops {
+namespace {
+
+void require_argument(const Value& leaf, const Array& argument) {
+  if (argument.device().kind != DeviceKind::Cpu) {
+    fail<DeviceError>("evaluate: expected \"{}\" on the host, got it on {}", leaf.name(),
+                      to_string(argument.device()));
+  }
+  if (argument.type() == leaf.type()) return;
+  const std::string message = fmt::format("evaluate: \"{}\" must be {}, got {}", leaf.name(),
+                                          to_string(leaf.type()), to_string(argument.type()));
+  if (argument.shape() != leaf.shape()) throw ShapeError(message);
+  throw DTypeError(message);
+}
+
+std::vector<Array> evaluate_node(const Graph& graph, ir::NodeId id,
+                                 std::span<const Array> operands) {
+  const ir::Node& node = ir::node_at(graph, id);
+  if (node.op->decompose != nullptr) return evaluate(ir::decomposition_of(graph, id), operands);
+  if (node.op->evaluate == nullptr) {
+    fail<UnsupportedError>("evaluate: {} has no scalar definition", node.op->name);
+  }
+  std::vector<Array> results;
+  for (const TensorType& type : node.results)
+    results.push_back(Array::empty(type.shape, type.dtype));
+  node.op->evaluate(*node.op, operands, node.attributes, results);
+  return results;
+}
+
+}  // namespace
+
+std::vector<Array> evaluate(const Graph& graph, std::span<const Array> arguments) {
+  if (!graph.captures().empty()) {
+    fail<GraphError>("evaluate: graph \"{}\" uses values of the graph that encloses it",
+                     graph.name());
+  }
+  const std::vector<Value> leaves = ir::leaves_of(graph);
+  if (arguments.size() != leaves.size()) {
+    fail<BindingError>("evaluate: graph \"{}\" has {} inputs and parameters, got {} arguments",
+                       graph.name(), leaves.size(), arguments.size());
+  }
+  std::vector<std::vector<Array>> results(ir::node_count(graph));
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    require_argument(leaves[i], arguments[i]);
+    results[ir::ref_of(leaves[i]).node] = {arguments[i]};
+  }
+
+  const std::vector<bool> is_live = ir::live_nodes(graph);
+  for (ir::NodeId id = 0; id < is_live.size(); ++id) {
+    const ir::Node& node = ir::node_at(graph, id);
+    if (!is_live[id] || ir::is_leaf(node)) continue;
+    std::vector<Array> operands;
+    for (const ir::Ref ref : node.operands) operands.push_back(results[ref.node][ref.result]);
+    results[id] = evaluate_node(graph, id, operands);
+  }
+
+  std::vector<Array> outputs;
+  for (const Value& output : graph.outputs()) {
+    const ir::Ref ref = ir::ref_of(output);
+    outputs.push_back(results[ref.node][ref.result]);
+  }
+  return outputs;
+}
+
+}  // namespace adjoin::ops

@@ -1,0 +1,23 @@
+// Each file of primitives lists its own, so that adding one changes no central table.
+#pragma once
+
+#include <vector>
+
+#include "ir/op.hpp"
+
+namespace adjoin::ops {
+
+using OpList = std::vector<const ir::OpDef*>;
+
+OpList creation_primitives();
+OpList arithmetic_primitives();
+OpList real_function_primitives();
+OpList logic_primitives();
+OpList view_primitives();
+OpList assembly_primitives();
+OpList indexing_primitives();
+OpList reduction_primitives();
+OpList product_primitives();
+OpList control_primitives();
+
+}  // namespace adjoin::ops

@@ -1,0 +1,191 @@
+// Reading and accumulating at positions that are known only at run time.
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "ops/elementwise.hpp"
+#include "ops/families.hpp"
+#include "ops/operands.hpp"
+#include "ops/primitives.hpp"
+#include "ops/tangents.hpp"
+
+namespace adjoin::ops {
+namespace {
+
+using Values = std::span<const Value>;
+using Types = std::span<const TensorType>;
+
+void require_indices(const ir::OpDef& op, const TensorType& indices) {
+  if (indices.dtype == DType::I64) return;
+  fail<DTypeError>("{}: expected i64 indices, got {}", op.name, to_string(indices));
+}
+
+/// `shape` with `axis` replaced by all of `inserted`.
+Shape spliced(Shape shape, int64_t axis, const Shape& inserted) {
+  shape.insert(shape.erase(shape.begin() + axis), inserted.begin(), inserted.end());
+  return shape;
+}
+
+// check_index
+
+std::vector<TensorType> infer_check_index(const ir::OpDef& op, Types operands,
+                                          const ir::Attributes& /*attributes*/) {
+  const TensorType type = elementwise_type(op, operands, 2, Accepts::Numbers);
+  require_indices(op, type);
+  return {type};
+}
+
+void evaluate_check_index(const ir::OpDef& /*op*/, std::span<const Array> operands,
+                          const ir::Attributes& /*attributes*/, std::span<Array> results) {
+  std::vector<int64_t> indices = widen<int64_t>(operands[0]);
+  const std::span<const int64_t> extents = operands[1].span<int64_t>();
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    if (indices[i] >= extents[i] || indices[i] < -extents[i]) {
+      fail<IndexError>("index {} is outside an axis of extent {}", indices[i], extents[i]);
+    }
+    if (indices[i] < 0) indices[i] += extents[i];
+  }
+  narrow(indices, results[0]);
+}
+
+// gather and scatter_add
+
+TensorType gathered_type(const ir::OpDef& op, const TensorType& x, const TensorType& indices,
+                         int64_t axis) {
+  require_axis(op, x, axis);
+  require_indices(op, indices);
+  if (x.shape[axis] == 0) {
+    fail<ShapeError>("{}: axis {} must not be empty, got {}", op.name, axis, to_string(x));
+  }
+  return {spliced(x.shape, axis, indices.shape), x.dtype};
+}
+
+/// For each element that a gather gives, in order, its offset in the tensor of this `shape`.
+std::vector<int64_t> gathered_offsets(const Shape& shape, const Array& indices, int64_t axis) {
+  const int64_t outer = element_count({shape.begin(), shape.begin() + axis});
+  const int64_t inner = element_count({shape.begin() + axis + 1, shape.end()});
+  std::vector<int64_t> offsets;
+  for (int64_t block = 0; block < outer && inner > 0; ++block) {
+    for (const int64_t index : indices.span<int64_t>()) {
+      const int64_t row = (block * shape[axis]) + std::clamp<int64_t>(index, 0, shape[axis] - 1);
+      for (int64_t i = 0; i < inner; ++i) offsets.push_back((row * inner) + i);
+    }
+  }
+  return offsets;
+}
+
+std::vector<TensorType> infer_gather(const ir::OpDef& op, Types operands,
+                                     const ir::Attributes& attributes) {
+  require_operands(op, operands, 2);
+  return {gathered_type(op, operands[0], operands[1], attributes.integer("axis"))};
+}
+
+void evaluate_gather(const ir::OpDef& /*op*/, std::span<const Array> operands,
+                     const ir::Attributes& attributes, std::span<Array> results) {
+  const int64_t width = size_bytes(results[0].dtype());
+  const auto* source = static_cast<const std::byte*>(operands[0].data());
+  auto* target = static_cast<std::byte*>(results[0].data());
+  for (const int64_t offset :
+       gathered_offsets(operands[0].shape(), operands[1], attributes.integer("axis"))) {
+    std::memcpy(target, source + (offset * width), width);
+    target += width;
+  }
+}
+
+std::vector<Value> gather_transpose(const ir::Call& call, Types types, Values cotangents) {
+  const Value zeros = full(cotangents[0].graph(), types[0].shape, 0, types[0].dtype);
+  return {ir::apply(kScatterAdd, {zeros, call.operands[1], cotangents[0]}, call.attributes), {}};
+}
+
+std::vector<TensorType> infer_scatter_add(const ir::OpDef& op, Types operands,
+                                          const ir::Attributes& attributes) {
+  require_operands(op, operands, 3);
+  require_same_dtype(op, operands[0], operands[2]);
+  const TensorType base = elementwise_type(op, operands.first(1), 1, Accepts::Numbers);
+  const TensorType updates = gathered_type(op, base, operands[1], attributes.integer("axis"));
+  if (operands[2] != updates) {
+    fail<ShapeError>("scatter_add: expected updates of {}, got {}", to_string(updates),
+                     to_string(operands[2]));
+  }
+  return {base};
+}
+
+void evaluate_scatter_add(const ir::OpDef& /*op*/, std::span<const Array> operands,
+                          const ir::Attributes& attributes, std::span<Array> results) {
+  const std::vector<int64_t> offsets =
+      gathered_offsets(operands[0].shape(), operands[1], attributes.integer("axis"));
+  dispatch_wrapping(results[0].dtype(), [&]<class Wide>(Wide) {
+    std::vector<Wide> totals = widen<Wide>(operands[0]);
+    const std::vector<Wide> updates = widen<Wide>(operands[2]);
+    for (std::size_t i = 0; i < offsets.size(); ++i) totals[offsets[i]] += updates[i];
+    narrow(totals, results[0]);
+  });
+}
+
+std::vector<Value> scatter_add_transpose(const ir::Call& call, Types /*types*/, Values cotangents) {
+  return {
+      cotangents[0], {}, ir::apply(kGather, {cotangents[0], call.operands[1]}, call.attributes)};
+}
+
+/// Saturates, so that a huge u64 does not wrap to a valid negative index.
+Value to_i64(const Value& indices) {
+  const bool may_wrap = indices.dtype() == DType::U64;
+  return astype(may_wrap ? minimum(indices, std::numeric_limits<int64_t>::max()) : indices,
+                DType::I64);
+}
+
+}  // namespace
+
+constexpr ir::OpDef kCheckIndex{.name = "check_index",
+                                .family = ir::Family::Elementwise,
+                                .infer = infer_check_index,
+                                .evaluate = evaluate_check_index};
+
+constexpr ir::OpDef kGather{.name = "gather",
+                            .family = ir::Family::Assembly,
+                            .infer = infer_gather,
+                            .evaluate = evaluate_gather,
+                            .jvp = linear_jvp,
+                            .transpose = gather_transpose};
+
+constexpr ir::OpDef kScatterAdd{.name = "scatter_add",
+                                .family = ir::Family::Opaque,
+                                .infer = infer_scatter_add,
+                                .evaluate = evaluate_scatter_add,
+                                .jvp = linear_jvp,
+                                .transpose = scatter_add_transpose};
+
+OpList indexing_primitives() { return {&kCheckIndex, &kGather, &kScatterAdd}; }
+
+}  // namespace adjoin::ops
+
+namespace adjoin {
+
+Value take(const Value& x, const Value& indices, std::int64_t axis, IndexMode mode) {
+  axis = ops::resolve_axis("take", x, axis, x.rank());
+  if (!is_integer(indices.dtype())) {
+    ops::reject<DTypeError>(x, "take: expected integer indices, got {}", to_string(indices.type()));
+  }
+  const std::int64_t extent = x.extent(axis);
+  if (extent == 0) {
+    if (indices.size() > 0 && mode != IndexMode::Fill) {
+      ops::reject<IndexError>(x, "take: every index is outside the empty axis {} of {}", axis,
+                              to_string(x.type()));
+    }
+    return full(x.graph(), ops::spliced(x.shape(), axis, indices.shape()), 0, x.dtype());
+  }
+
+  const Value given = ops::to_i64(indices);
+  const Value positions = mode == IndexMode::Error
+                              ? ir::apply(ops::kCheckIndex, {given, full_like(given, extent)})
+                              : where(given < 0, given + extent, given);
+  Value gathered = ir::apply(ops::kGather, {x, positions}, {{"axis", axis}});
+  if (mode != IndexMode::Fill) return gathered;
+
+  const Value is_inside = logical_and(positions >= 0, positions < extent);
+  const Shape mask_shape = ops::spliced(Shape(x.rank(), 1), axis, indices.shape());
+  return where(reshape(is_inside, mask_shape), gathered, zeros_like(gathered));
+}
+
+}  // namespace adjoin
