@@ -38,6 +38,10 @@ class CpuCode : public testing::TestWithParam<Target> {
  protected:
   static exec::IndexFault run(Builder& builder, const std::vector<void*>& arguments) {
     const Kernel kernel = builder.finish();
+#ifdef __x86_64__
+    // The host may be unable to run this, but it must compile.
+    EXPECT_NE(generate_object(kernel, {.processor = "x86-64-v4", .vector_bytes = 64}), "");
+#endif
     const auto function = load_object(generate_object(kernel, GetParam()));
     const std::shared_ptr<void> scratch = allocate_host(4096);
     exec::IndexFault fault;
