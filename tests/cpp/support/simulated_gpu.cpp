@@ -1,0 +1,388 @@
+#include "support/simulated_gpu.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "backends/gpu/schedule.hpp"
+#include "base/fail.hpp"
+#include "base/host_memory.hpp"
+#include "compiler/compile.hpp"
+
+namespace adjoin::test {
+namespace {
+
+using kernel::Buffer;
+using kernel::Instruction;
+using kernel::Kernel;
+using kernel::Opcode;
+
+/// One lane. A signed integer is extended to 64 bits with its sign, and all else with zeros.
+using Bits = std::uint64_t;
+
+/// NaN in every float type.
+constexpr int kPoison = 0xff;
+
+Bits normalized(DType dtype, Bits bits) {
+  const int64_t spare = 64 - (8 * size_bytes(dtype));
+  if (is_signed_integer(dtype)) return static_cast<int64_t>(bits << spare) >> spare;
+  bits = (bits << spare) >> spare;
+  return dtype == DType::Bool ? static_cast<Bits>(bits != 0) : bits;
+}
+
+Bits bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
+Bits bits_of(double value) { return std::bit_cast<Bits>(value); }
+float as_float(Bits bits) { return std::bit_cast<float>(static_cast<std::uint32_t>(bits)); }
+
+template <class Number>
+Bits convert(Number value, DType to) {
+  if (to == DType::F16) return Float16::from(static_cast<double>(value)).bits;
+  if (to == DType::F32) return bits_of(static_cast<float>(value));
+  if (to == DType::F64) return bits_of(static_cast<double>(value));
+  if constexpr (std::is_floating_point_v<Number>) {
+    if (!(value >= -0x1p63 && value < 0x1p64)) return 0;
+  }
+  return value < 0 ? static_cast<Bits>(static_cast<int64_t>(value)) : static_cast<Bits>(value);
+}
+
+template <class Number>
+Bits compare(Opcode opcode, Number a, Number b) {
+  switch (opcode) {
+    case Opcode::Equal: return a == b;
+    case Opcode::NotEqual: return a != b;
+    case Opcode::Less: return a < b;
+    case Opcode::LessEqual: return a <= b;
+    default: throw InternalError("the interpreter has no such operation for this dtype");
+  }
+}
+
+template <class Real>
+Bits apply_real(const Instruction& instruction, Real a, Real b, Real c) {
+  switch (instruction.opcode) {
+    case Opcode::Negate: return bits_of(-a);
+    case Opcode::Abs: return bits_of(std::abs(a));
+    case Opcode::Sqrt: return bits_of(std::sqrt(a));
+    case Opcode::Floor: return bits_of(std::floor(a));
+    case Opcode::Round: return bits_of(std::nearbyint(a));
+    case Opcode::Fma: return bits_of(std::fma(a, b, c));
+    case Opcode::Add: return bits_of(a + b);
+    case Opcode::Subtract: return bits_of(a - b);
+    case Opcode::Multiply: return bits_of(a * b);
+    case Opcode::Divide: return bits_of(a / b);
+    case Opcode::Remainder: return bits_of(std::fmod(a, b));
+    case Opcode::Min: return bits_of(a < b ? a : b);
+    case Opcode::Max: return bits_of(a > b ? a : b);
+    case Opcode::Convert: return convert(a, instruction.type.element);
+    default: return compare(instruction.opcode, a, b);
+  }
+}
+
+template <class Integer>
+Bits apply_integer(const Instruction& instruction, Bits x, Bits y) {
+  const auto a = static_cast<Integer>(x);
+  const auto b = static_cast<Integer>(y);
+  switch (instruction.opcode) {
+    case Opcode::Negate: return -x;
+    case Opcode::Add: return x + y;
+    case Opcode::Subtract: return x - y;
+    case Opcode::Multiply: return x * y;
+    case Opcode::Divide: return a / b;
+    case Opcode::Remainder: return a % b;
+    case Opcode::Min: return a < b ? x : y;
+    case Opcode::Max: return a > b ? x : y;
+    case Opcode::And: return x & y;
+    case Opcode::Or: return x | y;
+    case Opcode::Xor: return x ^ y;
+    case Opcode::ShiftLeft: return x << y;
+    case Opcode::ShiftRight: return a >> y;
+    case Opcode::Convert: return convert(a, instruction.type.element);
+    default: return compare(instruction.opcode, a, b);
+  }
+}
+
+/// Arithmetic on operands of `dtype`.
+Bits apply(const Instruction& instruction, DType dtype, Bits a, Bits b, Bits c) {
+  if (dtype == DType::F16) {
+    return apply_real(instruction, static_cast<float>(Float16{static_cast<std::uint16_t>(a)}), 0.0F,
+                      0.0F);
+  }
+  if (dtype == DType::F32) return apply_real(instruction, as_float(a), as_float(b), as_float(c));
+  if (dtype == DType::F64) {
+    return apply_real(instruction, std::bit_cast<double>(a), std::bit_cast<double>(b),
+                      std::bit_cast<double>(c));
+  }
+  return is_signed_integer(dtype) ? apply_integer<int64_t>(instruction, a, b)
+                                  : apply_integer<Bits>(instruction, a, b);
+}
+
+class Interpreter {
+ public:
+  Interpreter(const Kernel& kernel, std::vector<std::byte*> arguments, int subgroup_threads)
+      : kernel_(kernel),
+        arguments_(std::move(arguments)),
+        subgroup_threads_(subgroup_threads),
+        end_(static_cast<int>(kernel.instructions.size())),
+        partners_(end_) {
+    std::vector<int> open;
+    for (int id = 0; id < end_; ++id) {
+      const Instruction& instruction = kernel.instructions[id];
+      first_lanes_.push_back(lane_count_);
+      lane_count_ += instruction.type.lanes;
+      if (instruction.opcode == Opcode::Loop || instruction.opcode == Opcode::If)
+        open.push_back(id);
+      if (instruction.opcode != Opcode::End) continue;
+      partners_[id] = open.back();
+      partners_[open.back()] = id;
+      open.pop_back();
+    }
+  }
+
+  void run() {
+    std::vector<Thread> threads(kernel_.threads);
+    for (task_ = 0; task_ < kernel_.tasks; ++task_) {
+      scratch_.clear();
+      for (const Buffer& buffer : kernel_.buffers) {
+        const int copies = buffer.space == Buffer::Space::Private ? kernel_.threads : 1;
+        const int64_t elements = buffer.is_argument() ? 0 : buffer.elements * copies;
+        scratch_.emplace_back(elements * size_bytes(buffer.dtype), std::byte{kPoison});
+      }
+      for (int i = 0; i < kernel_.threads; ++i) threads[i] = {i, 0, std::vector<Bits>(lane_count_)};
+      run_workgroup(threads);
+    }
+  }
+
+ private:
+  struct Thread {
+    int number = 0;
+    int next = 0;
+    std::vector<Bits> lanes;
+  };
+
+  bool is_at(int id, Opcode opcode) const {
+    return id < end_ && kernel_.instructions[id].opcode == opcode;
+  }
+
+  static int meeting_point(std::span<const Thread> threads) {
+    for (const Thread& thread : threads) {
+      ensure(thread.next == threads.front().next, "threads wait at the same instruction");
+    }
+    return threads.front().next;
+  }
+
+  void run_workgroup(std::span<Thread> threads) {
+    while (true) {
+      for (int first = 0; first < kernel_.threads; first += subgroup_threads_) {
+        run_subgroup(threads.subspan(first, subgroup_threads_));
+      }
+      if (meeting_point(threads) == end_) return;
+      for (Thread& thread : threads) ++thread.next;
+    }
+  }
+
+  /// Runs to the next barrier, or to the end.
+  void run_subgroup(std::span<Thread> threads) {
+    while (true) {
+      for (Thread& thread : threads) {
+        while (thread.next < end_ && !is_at(thread.next, Opcode::Barrier) &&
+               !is_at(thread.next, Opcode::SubgroupExchange)) {
+          thread.next = step(thread, thread.next);
+        }
+      }
+      const int id = meeting_point(threads);
+      if (!is_at(id, Opcode::SubgroupExchange)) return;
+      const Instruction& exchange = kernel_.instructions[id];
+      ensure(exchange.immediate < subgroup_threads_, "an exchange stays within its subgroup");
+      for (std::size_t i = 0; i < threads.size(); ++i) {
+        *value(threads[i], id) = *value(threads[i ^ exchange.immediate], exchange.operands[0]);
+        ++threads[i].next;
+      }
+    }
+  }
+
+  Bits* value(Thread& thread, int id) const { return thread.lanes.data() + first_lanes_[id]; }
+  const kernel::Type& type_of(int id) const { return kernel_.instructions[id].type; }
+
+  /// Runs one instruction, and returns the next.
+  int step(Thread& thread, int id) {
+    const Instruction& instruction = kernel_.instructions[id];
+    const auto operand = [&](int position) {
+      return value(thread, instruction.operands[position]);
+    };
+    switch (instruction.opcode) {
+      case Opcode::If: return *operand(0) != 0 ? id + 1 : partners_[id] + 1;
+      case Opcode::Loop: *value(thread, id) = *operand(0); return continue_loop(thread, id);
+      case Opcode::End:
+        if (!is_at(partners_[id], Opcode::Loop)) break;
+        ++*value(thread, partners_[id]);
+        return continue_loop(thread, partners_[id]);
+      case Opcode::Write:
+        std::copy_n(operand(1), type_of(instruction.operands[0]).lanes, operand(0));
+        break;
+      case Opcode::Store:
+        for (int lane = 0; lane < instruction.type.lanes; ++lane) {
+          std::memcpy(address(thread, instruction, lane), operand(1) + lane,
+                      size_bytes(instruction.type.element));
+        }
+        break;
+      case Opcode::Fault:
+        for (int lane = 0; lane < instruction.type.lanes; ++lane) {
+          if (operand(0)[lane] != 0) throw IndexError("an index is out of range");
+        }
+        break;
+      case Opcode::Prefetch: break;
+      default:
+        for (int lane = 0; lane < instruction.type.lanes; ++lane) {
+          value(thread, id)[lane] =
+              normalized(instruction.type.element, compute(thread, instruction, lane));
+        }
+    }
+    return id + 1;
+  }
+
+  int continue_loop(Thread& thread, int loop) const {
+    const auto end = static_cast<int64_t>(*value(thread, kernel_.instructions[loop].operands[1]));
+    return (static_cast<int64_t>(*value(thread, loop)) < end ? loop : partners_[loop]) + 1;
+  }
+
+  Bits compute(Thread& thread, const Instruction& instruction, int lane) {
+    const auto at = [&](int position, int64_t which) -> Bits {
+      const int id = instruction.operands[position];
+      return id < 0 ? 0 : value(thread, id)[type_of(id).lanes == 1 ? 0 : which];
+    };
+    switch (instruction.opcode) {
+      case Opcode::Constant: return instruction.immediate;
+      case Opcode::Task: return task_;
+      case Opcode::Thread: return thread.number;
+      case Opcode::Lanes: return lane;
+      case Opcode::Extract: return at(0, instruction.immediate);
+      case Opcode::Exchange: return at(0, lane ^ instruction.immediate);
+      case Opcode::Splat:
+      case Opcode::Bitcast:
+      case Opcode::Variable:
+      case Opcode::Read: return at(0, lane);
+      case Opcode::Select: return at(at(0, lane) != 0 ? 1 : 2, lane);
+      case Opcode::Load: {
+        Bits bits = 0;
+        std::memcpy(&bits, address(thread, instruction, lane),
+                    size_bytes(instruction.type.element));
+        return bits;
+      }
+      default:
+        return apply(instruction, type_of(instruction.operands[0]).element, at(0, lane),
+                     at(1, lane), at(2, lane));
+    }
+  }
+
+  std::byte* address(Thread& thread, const Instruction& access, int lane) {
+    const Bits* offsets = value(thread, access.operands[0]);
+    const bool is_scattered = type_of(access.operands[0]).lanes > 1;
+    ensure(is_scattered || offsets[0] % access.alignment == 0, "an access is aligned as it claims");
+    Bits offset = is_scattered ? offsets[lane] : offsets[0] + (access.immediate * lane);
+    const Buffer& buffer = kernel_.buffers[access.buffer];
+    ensure(offset < static_cast<Bits>(buffer.elements), "an access is within its buffer");
+    if (buffer.space == Buffer::Space::Private) offset += thread.number * buffer.elements;
+    std::byte* first =
+        buffer.is_argument() ? arguments_[access.buffer] : scratch_[access.buffer].data();
+    return first + (offset * size_bytes(buffer.dtype));
+  }
+
+  const Kernel& kernel_;
+  std::vector<std::byte*> arguments_;
+  int subgroup_threads_;
+  int end_;
+  /// For the first and the last instruction of a block, the other one.
+  std::vector<int> partners_;
+  std::vector<int> first_lanes_;
+  int lane_count_ = 0;
+  int64_t task_ = 0;
+  std::vector<std::vector<std::byte>> scratch_;
+};
+
+struct SimulatedKernel final : exec::Executable {
+  explicit SimulatedKernel(Kernel code) : code(std::move(code)) {}
+  std::string describe() const override { return "simulated"; }
+
+  Kernel code;
+};
+
+/// Holds a plan's constants. SimulatedGpu runs plans itself.
+struct HostRuntime final : exec::Runtime {
+  Device device() const override { return Device::cpu(); }
+  std::shared_ptr<void> allocate(int64_t bytes) override { return allocate_host(bytes); }
+  void upload(void* target, const void* host, int64_t bytes) override { copy(target, host, bytes); }
+  void download(void* host, const void* source, int64_t bytes) override {
+    copy(host, source, bytes);
+  }
+  void copy(void* target, const void* source, int64_t bytes) override {
+    std::memcpy(target, source, bytes);
+  }
+  std::unique_ptr<exec::Context> make_context(const exec::Plan& /*plan*/) override {
+    throw UnsupportedError("a simulated GPU has no contexts");
+  }
+};
+
+Array poisoned(const TensorType& type) {
+  Array array = Array::empty(type.shape, type.dtype);
+  std::memset(array.data(), kPoison, array.size_bytes());
+  return array;
+}
+
+}  // namespace
+
+std::shared_ptr<exec::Runtime> SimulatedGpu::runtime() const {
+  static const auto runtime = std::make_shared<HostRuntime>();
+  return runtime;
+}
+
+bool SimulatedGpu::claims(const ir::Call& call) const { return gpu::claims(call, target_); }
+
+compiler::ReductionLimits SimulatedGpu::reduction_limits() const { return gpu::reduction_limits(); }
+
+std::vector<std::shared_ptr<const exec::Executable>> SimulatedGpu::compile(
+    std::span<const compiler::Fusion* const> fusions) {
+  std::vector<std::shared_ptr<const exec::Executable>> executables;
+  for (const compiler::Fusion* fusion : fusions) {
+    const Kernel& kernel = kernels_.emplace_back(gpu::schedule(*fusion, target_));
+    int64_t shared_bytes = 0;
+    for (const Buffer& buffer : kernel.buffers) {
+      if (buffer.space != Buffer::Space::Shared) continue;
+      shared_bytes += buffer.elements * size_bytes(buffer.dtype);
+    }
+    ensure(shared_bytes <= target_.shared_bytes && kernel.threads <= target_.workgroup_threads,
+           "a kernel fits its target");
+    executables.push_back(std::make_shared<SimulatedKernel>(kernel));
+  }
+  return executables;
+}
+
+std::vector<Array> SimulatedGpu::run(const Graph& graph, const std::vector<Array>& inputs) {
+  const compiler::Compilation compilation = compiler::compile(graph, *this, {});
+  std::vector<Array> held(compilation.held_count);
+  for (const compiler::Preparation& preparation : compilation.preparations) {
+    compiler::HeldIndex position = preparation.first_result;
+    for (const Array& result : run(preparation.plan, {})) held[position++] = result;
+  }
+  std::vector<Array> table = inputs;
+  for (const compiler::HeldIndex source : compilation.sources) table.push_back(held[source]);
+  return run(compilation.plan, std::move(table));
+}
+
+std::vector<Array> SimulatedGpu::run(const exec::Plan& plan, std::vector<Array> table) const {
+  table.insert(table.end(), plan.constants.begin(), plan.constants.end());
+  for (const TensorType& type : plan.outputs) table.push_back(poisoned(type));
+  std::vector<std::byte> arena(plan.arena_bytes, std::byte{kPoison});
+  for (const exec::Step& step : plan.steps) {
+    std::vector<std::byte*> arguments;
+    for (const exec::Slot& slot : step.buffers) {
+      arguments.push_back(slot.space == exec::Slot::Space::Table
+                              ? static_cast<std::byte*>(table[slot.position].data())
+                              : arena.data() + slot.position);
+    }
+    const auto& executable = std::get<std::shared_ptr<const exec::Executable>>(step.action);
+    const Kernel& kernel = static_cast<const SimulatedKernel&>(*executable).code;
+    Interpreter(kernel, std::move(arguments), target_.subgroup_threads).run();
+  }
+  return {table.end() - std::ssize(plan.outputs), table.end()};
+}
+
+}  // namespace adjoin::test
