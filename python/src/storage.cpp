@@ -283,10 +283,13 @@ void bind_storage(nb::module_& module) {
       },
       nb::arg().none());
   module.def("with_weak", wrap);
-  module.def("is_weak", [](nb::handle object) {
-    const Storage* const storage = as_storage(object);
-    return storage != nullptr && storage->weak;
-  });
+  module.def(
+      "is_weak",
+      [](nb::handle object) {
+        const Storage* const storage = as_storage(object);
+        return storage != nullptr && storage->weak;
+      },
+      nb::arg().none());
   module.def("is_borrowed", [](const Array& array) { return array.is_borrowed(); });
   module.def("shape", [](const Array& array) { return array.shape(); });
   module.def("dtype", [](const Array& array) { return to_string(array.dtype()); });
