@@ -50,8 +50,9 @@ Pattern normalized(const Pattern& x) {
 }
 
 Spellings make_spellings() {
+  constexpr double kCubic = 0.044715;
   const Pattern x = variable();
-  const Pattern cubic = x + scaled(power(x, 3) | x * (x * x), 0.044715);
+  const Pattern cubic = x + (scaled(power(x, 3) | x * x * x, kCubic) | scaled(x, kCubic) * x * x);
   // Without the shift the formula overflows where softmax does not, so it is not a spelling.
   const Pattern weights = unary("exp", x - spread(row_reduction(ops::kReduceMax, x)));
   return {.gelu = gated(x, unary("erf", scaled(x, 1 / std::numbers::sqrt2))),

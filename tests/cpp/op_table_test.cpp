@@ -1,0 +1,215 @@
+// Every operation, compiled against the scalar evaluator, and differentiated against finite
+// differences.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/dtype_info.hpp"
+#include "nn/composites.hpp"
+#include "ops/evaluator.hpp"
+#include "ops/primitives.hpp"
+#include "support/devices.hpp"
+#include "support/op_cases.hpp"
+
+namespace adjoin::test {
+namespace {
+
+using Arrays = std::vector<Array>;
+
+TEST(OpTable, HasACaseForEveryOperation) {
+  for (const auto table : {ops::primitives(), nn::composites()}) {
+    for (const ir::OpDef* op : table) {
+      EXPECT_EQ(std::ranges::count(op_cases(), op->name, &OpCase::name), 1) << op->name;
+    }
+  }
+}
+
+// Values
+
+/// Adds the case's outputs for `dtype`, unless the operation does not take that dtype.
+void add_outputs(const OpCase& each, DType dtype, bool with_special_values, Example& example) {
+  example.dtype = dtype;
+  try {
+    for (const Value& result : each.apply(example)) example.outputs.push_back(result);
+  } catch (const DTypeError&) {
+    return;
+  }
+  if (with_special_values && each.apply_to_special_values) {
+    example.outputs.push_back(each.apply_to_special_values(example));
+  }
+}
+
+Tolerance tolerance_for(Tolerance epsilons, DType dtype) {
+  if (epsilons.relative == 0) return {};
+  // Halves compute in f32, so only their last rounding can differ.
+  if (dtype == DType::F16) return {0x1p-10, 0x1p-24 + epsilons.absolute * 0x1p-23};
+  if (dtype == DType::BF16) return {0x1p-7, 0x1p-133 + epsilons.absolute * 0x1p-23};
+  const double epsilon = dtype == DType::F32 ? 0x1p-23 : 0x1p-52;
+  const double smallest = dtype == DType::F32 ? 0x1p-149 : 0x1p-1074;
+  return {epsilons.relative * epsilon, epsilons.relative * smallest + epsilons.absolute * epsilon};
+}
+
+class EveryOperation : public DeviceTest {};
+
+TEST_P(EveryOperation, MatchesTheEvaluatorInEveryDType) {
+  for (const OpCase& each : op_cases()) {
+    SCOPED_TRACE(each.name);
+    Example example;
+    for (const DTypeInfo& info : all_dtypes()) {
+      // Composites only convert other dtypes to floats.
+      const bool is_composite =
+          std::ranges::count(nn::composites(), each.name, &ir::OpDef::name) > 0;
+      if (is_composite && !is_float(info.dtype) && info.dtype != DType::I32) continue;
+      add_outputs(each, info.dtype, true, example);
+    }
+    example.graph.set_outputs(example.outputs);
+    ASSERT_GT(count_ops(example.graph, each.name), 0);
+
+    const Arrays expected = ops::evaluate(example.graph, example.arguments);
+    const Arrays actual = run(example.graph, example.arguments);
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_TRUE(
+          all_close(actual[i], expected[i], tolerance_for(each.epsilons, expected[i].dtype())))
+          << "output " << i << ", " << to_string(expected[i].type());
+    }
+  }
+}
+
+// Derivatives
+
+/// A graph with a scalar first output, and a point to differentiate it at.
+struct Function {
+  Graph graph;
+  Arrays point;
+};
+
+/// A loss that depends on every float of `values`, and is not linear in any.
+Value loss_of(Graph graph, const std::vector<Value>& values, Random& random) {
+  Value loss = full(graph, {}, 0, DType::F64);
+  for (const Value& value : values) {
+    if (!is_float(value.dtype())) continue;
+    loss = loss + sum(sin(value * 0.3 + graph.constant(random.array(value.shape(), DType::F64))));
+  }
+  return loss;
+}
+
+Function function_of(const OpCase& each) {
+  Example example;
+  add_outputs(each, DType::F64, false, example);
+  example.graph.set_outputs({loss_of(example.graph, example.outputs, example.random)});
+  return {example.graph, example.arguments};
+}
+
+/// Positions of inputs.
+using Subset = std::vector<std::size_t>;
+
+Subset float_inputs(const Function& function) {
+  Subset all;
+  for (std::size_t i = 0; i < function.point.size(); ++i) {
+    if (is_float(function.point[i].dtype())) all.push_back(i);
+  }
+  return all;
+}
+
+std::vector<Variable> variables_of(const Function& function, const Subset& subset) {
+  std::vector<Variable> variables;
+  for (const std::size_t i : subset) variables.emplace_back(function.graph.inputs()[i]);
+  return variables;
+}
+
+/// The function's jvp, at a random direction.
+Function forward(const Function& function, const Subset& subset, Random& random) {
+  Function result = {jvp(function.graph, variables_of(function, subset)), function.point};
+  for (const std::size_t i : subset) {
+    result.point.push_back(random.array(function.point[i].shape(), DType::F64, -1, 1));
+  }
+  return result;
+}
+
+Function reverse(const Function& function, const Subset& subset) {
+  Function result = {grad(function.graph, variables_of(function, subset)), function.point};
+  result.point.push_back(Array::full({}, 1, DType::F64));
+  return result;
+}
+
+double central_difference(const Function& function, const Subset& subset,
+                          std::span<const Array> direction) {
+  constexpr double kStep = 1e-6;
+  const auto loss_at = [&](double step) {
+    Arrays point = function.point;
+    for (std::size_t i = 0; i < subset.size(); ++i) {
+      std::vector<double> moved = to_doubles(point[subset[i]]);
+      for (std::size_t j = 0; j < moved.size(); ++j)
+        moved[j] += step * direction[i].span<double>()[j];
+      point[subset[i]] = Array(direction[i].shape(), moved);
+    }
+    return ops::evaluate(function.graph, point)[0].item<double>();
+  };
+  return (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
+}
+
+/// Checks both modes along one random direction, and then, up to `order`, their own derivatives.
+void check_derivatives(const Function& function, const Subset& subset, int order, Random& random) {
+  Function tangent = forward(function, subset, random);
+  Function gradient = reverse(function, subset);
+  const std::span<const Array> direction = std::span(tangent.point).last(subset.size());
+  const double expected = central_difference(function, subset, direction);
+  const double tolerance = 1e-6 * std::max(1.0, std::abs(expected));
+
+  EXPECT_NEAR(ops::evaluate(tangent.graph, tangent.point)[1].item<double>(), expected, tolerance);
+  const Arrays gradients = ops::evaluate(gradient.graph, gradient.point);
+  double projected = 0;
+  for (std::size_t i = 0; i < subset.size(); ++i) {
+    for (std::int64_t j = 0; j < gradients[i].size(); ++j) {
+      projected += gradients[i].span<double>()[j] * direction[i].span<double>()[j];
+    }
+  }
+  EXPECT_NEAR(projected, expected, tolerance);
+  if (order == 1) return;
+
+  tangent.graph.set_outputs({tangent.graph.outputs()[1]});
+  gradient.graph.set_outputs({loss_of(gradient.graph, gradient.graph.outputs(), random)});
+  for (const Function& derivative : {tangent, gradient}) {
+    SCOPED_TRACE("second order");
+    check_derivatives(derivative, float_inputs(derivative), order - 1, random);
+  }
+}
+
+TEST(OpTable, DerivativesMatchFiniteDifferences) {
+  Random random(2);
+  for (const OpCase& each : op_cases()) {
+    SCOPED_TRACE(each.name);
+    const Function function = function_of(each);
+    const Subset all = float_inputs(function);
+    if (all.empty()) continue;
+    check_derivatives(function, all, 2, random);
+    // A case makes an application's operands in turn, and none has more than three. So these
+    // subsets vary every combination of them while the others stay fixed.
+    for (unsigned pattern = 1; pattern < 7; ++pattern) {
+      Subset some;
+      for (std::size_t i = 0; i < all.size(); ++i) {
+        if ((pattern >> (i % 3) & 1) != 0) some.push_back(all[i]);
+      }
+      if (!some.empty()) check_derivatives(function, some, 1, random);
+    }
+  }
+}
+
+TEST_P(EveryOperation, HasASecondDerivativeThatCompiles) {
+  Random random(3);
+  for (const OpCase& each : op_cases()) {
+    SCOPED_TRACE(each.name);
+    const Function function = function_of(each);
+    const Subset all = float_inputs(function);
+    if (all.empty()) continue;
+    const Function second = forward(reverse(function, all), all, random);
+    EXPECT_TRUE(all_close(run(second.graph, second.point),
+                          ops::evaluate(second.graph, second.point),
+                          {.relative = 1e-11, .absolute = 1e-11}));
+  }
+}
+
+ADJOIN_TEST_ON_DEVICES(EveryOperation);
+
+}  // namespace
+}  // namespace adjoin::test

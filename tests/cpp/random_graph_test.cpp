@@ -1,0 +1,68 @@
+// Fused, unfused and evaluated results agree on random graphs. For a longer hunt, set
+// ADJOIN_TEST_SEEDS to how many graphs to try, and ADJOIN_TEST_FIRST_SEED to where to start.
+#include "support/random_graph.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "ops/evaluator.hpp"
+#include "support/devices.hpp"
+
+namespace adjoin::test {
+namespace {
+
+std::uint64_t setting(const char* name, std::uint64_t otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoull(text) : otherwise;
+}
+
+/// Sums cancel, so an element's error is measured against the largest element of its array.
+testing::AssertionResult agree(const std::vector<Array>& actual,
+                               const std::vector<Array>& expected) {
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    double largest = 1;
+    for (const double element : to_doubles(expected[i])) {
+      largest = std::max(largest, std::abs(element));
+    }
+    const double precision = expected[i].dtype() == DType::F64 ? 1e-11 : 1e-4;
+    testing::AssertionResult result =
+        all_close(actual.at(i), expected[i], {.absolute = precision * largest});
+    if (!result) return result << ", in output " << i;
+  }
+  return testing::AssertionSuccess();
+}
+
+class RandomGraphs : public DeviceTest {
+ protected:
+  void check(const RandomGraph& example, bool varies_threads) const {
+    const auto& [graph, arguments] = example;
+    const std::vector<Array> expected = ops::evaluate(graph, arguments);
+    const std::vector<Array> fused = run(graph, arguments);
+    EXPECT_TRUE(agree(fused, expected)) << "fused";
+    EXPECT_TRUE(agree(run(graph, arguments, {.optimize = false}), expected)) << "unfused";
+    if (!varies_threads) return;
+    for (const int threads : {1, 3}) {
+      EXPECT_TRUE(
+          all_close(run_in(Session(device(), {.threads = threads}), graph, arguments), fused))
+          << threads << " threads";
+    }
+  }
+};
+
+TEST_P(RandomGraphs, AgreeWithTheEvaluator) {
+  const std::uint64_t first = setting("ADJOIN_TEST_FIRST_SEED", 0);
+  const std::uint64_t count = setting("ADJOIN_TEST_SEEDS", 150);
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    const RandomGraph example = random_graph(seed);
+    // One graph's text is enough for a failure, and the seed reproduces the others.
+    SCOPED_TRACE("seed " + std::to_string(seed) +
+                 (HasFailure() ? "" : "\n" + to_string(example.graph)));
+    EXPECT_NO_THROW(check(example, device() == Device::cpu() && seed % 8 == 0));
+  }
+}
+
+ADJOIN_TEST_ON_DEVICES(RandomGraphs);
+
+}  // namespace
+}  // namespace adjoin::test
