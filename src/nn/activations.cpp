@@ -5,6 +5,7 @@
 #include "adjoin/nn.hpp"
 #include "base/fail.hpp"
 #include "nn/definitions.hpp"
+#include "ops/tangents.hpp"
 
 namespace adjoin::nn {
 namespace {
@@ -34,16 +35,16 @@ Value sigmoid_slope(const Value& x) {
 }
 
 Value gelu_slope(const Value& x) {
-  return normal_probability(x) + multiply_or_zero(x, kPeakDensity * exp(-0.5 * square(x)));
+  return normal_probability(x) + ops::scale(x, kPeakDensity * exp(-0.5 * square(x)));
 }
 
 Value gelu_tanh_slope(const Value& x) {
   const Value logit = gelu_logit(x);
   const Value logit_slope = 3 * kCubic * square(x) + kLinear;
-  return sigmoid(logit) + multiply_or_zero(x * logit_slope, sigmoid_slope(logit));
+  return sigmoid(logit) + ops::scale(x * logit_slope, sigmoid_slope(logit));
 }
 
-Value silu_slope(const Value& x) { return sigmoid(x) + multiply_or_zero(x, sigmoid_slope(x)); }
+Value silu_slope(const Value& x) { return sigmoid(x) + ops::scale(x, sigmoid_slope(x)); }
 
 template <Value (*formula)(const Value&)>
 Values decompose_by(const ir::Call& call) {
@@ -57,7 +58,7 @@ constexpr ir::OpDef activation(std::string_view name) {
           .infer = infer_same_real,
           .jvp =
               [](const ir::Call& call, std::span<const Value>, std::span<const Value> tangents) {
-                return Values{multiply_or_zero(tangents[0], slope(call.operands[0]))};
+                return Values{ops::scale(tangents[0], slope(call.operands[0]))};
               },
           .decompose = decompose_by<formula>};
 }

@@ -6,7 +6,7 @@
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
 #include "nn/definitions.hpp"
-#include "ops/primitives.hpp"
+#include "ops/operands.hpp"
 
 namespace adjoin::nn {
 
@@ -29,8 +29,7 @@ std::vector<TensorType> infer_same_real(const ir::OpDef& op, std::span<const Ten
 
 DType result_dtype(std::string_view name, const Value& x) {
   if (!x) fail<GraphError>("{}: expected a value of a graph, got an empty Value", name);
-  if (is_float(x.dtype())) return x.dtype();
-  return size_bytes(x.dtype()) == 8 ? DType::F64 : DType::F32;
+  return ops::real_dtype(x.dtype());
 }
 
 Value widened(const Value& x, DType dtype) {
@@ -41,14 +40,10 @@ Value fitted(std::string_view name, std::string_view argument, const Value& x, c
   const auto fits = [](std::int64_t from, std::int64_t to) { return from == to || from == 1; };
   if (x.shape().size() > shape.size() ||
       !std::equal(x.shape().rbegin(), x.shape().rend(), shape.rbegin(), fits)) {
-    fail<ShapeError>("{}: {} must broadcast to {}, got {}", name, argument, to_string(shape),
-                     to_string(x.shape()));
+    ops::reject<ShapeError>(x, "{}: {} must broadcast to {}, got {}", name, argument,
+                            to_string(shape), to_string(x.shape()));
   }
   return broadcast_to(x, shape);
-}
-
-Value multiply_or_zero(const Value& a, const Value& b) {
-  return ir::apply(ops::kMultiplyOrZero, {a, b});
 }
 
 }  // namespace adjoin::nn

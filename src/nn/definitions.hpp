@@ -41,7 +41,4 @@ Value widened(const Value& x, DType dtype);
 /// `x` broadcast to `shape`. Throws a ShapeError that names the function and its argument.
 Value fitted(std::string_view name, std::string_view argument, const Value& x, const Shape& shape);
 
-/// A product in which a factor of 0 silences one that is infinite or NaN.
-Value multiply_or_zero(const Value& a, const Value& b);
-
 }  // namespace adjoin::nn

@@ -7,6 +7,8 @@
 #include "base/fail.hpp"
 #include "nn/composites.hpp"
 #include "nn/definitions.hpp"
+#include "ops/operands.hpp"
+#include "ops/tangents.hpp"
 
 namespace adjoin::nn {
 namespace {
@@ -54,7 +56,7 @@ Values decompose_logsumexp(const ir::Call& call) {
 
 Values logsumexp_jvp(const ir::Call& call, ValueSpan /*results*/, ValueSpan tangents) {
   const Value weights = ir::apply(kSoftmax, {call.operands[0]}, call.attributes);
-  return {sum(multiply_or_zero(tangents[0], weights), rows_of(call))};
+  return {sum(ops::scale(tangents[0], weights), rows_of(call))};
 }
 
 Values log_softmax_jvp(const ir::Call& call, ValueSpan results, ValueSpan tangents) {
@@ -68,17 +70,9 @@ std::vector<TensorType> infer_logsumexp(const ir::OpDef& op, std::span<const Ten
   return types;
 }
 
-std::int64_t checked_axis(const ir::OpDef& op, const Value& x, std::int64_t axis) {
-  if (axis < -x.rank() || axis >= x.rank()) {
-    fail<ShapeError>("{}: axis {} is out of range for shape {}", op.name, axis,
-                     to_string(x.shape()));
-  }
-  return axis < 0 ? axis + x.rank() : axis;
-}
-
 Value apply_along(const ir::OpDef& op, const Value& x, std::int64_t axis) {
   const DType dtype = result_dtype(op.name, x);
-  axis = checked_axis(op, x, axis);
+  axis = ops::resolve_axis(op.name, x, axis, x.rank());
   if (x.extent(axis) == 0) return astype(x, dtype);
   return astype(ir::apply(op, {widened(x, dtype)}, {{"axis", axis}}), dtype);
 }

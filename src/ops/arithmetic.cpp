@@ -1,6 +1,7 @@
 // Elementwise arithmetic on integers and floats, and conversion between dtypes.
 
 #include <cmath>
+#include <concepts>
 
 #include "base/dtype_info.hpp"
 #include "ops/elementwise.hpp"
@@ -63,18 +64,19 @@ Division<T> floored_division(T a, T b) {
   return {a / b, a % b};
 }
 
-Division<double> floored_division(double a, double b) {
-  double rest = std::fmod(a, b);
+template <std::floating_point T>
+Division<T> floored_division(T a, T b) {
+  T rest = std::fmod(a, b);
   if (b == 0) return {a / b, rest};
-  double quotient = (a - rest) / b;  // A whole number, but for the rounding of this division.
+  T quotient = (a - rest) / b;  // A whole number, but for the rounding of this division.
   if (rest != 0 && (rest < 0) != (b < 0)) {
     rest += b;
     quotient -= 1;
   }
-  const double below = std::floor(quotient);
-  const double whole = quotient - below > 0.5 ? below + 1 : below;
-  return {quotient == 0 ? std::copysign(0.0, a / b) : whole,
-          rest == 0 ? std::copysign(0.0, b) : rest};
+  const T below = std::floor(quotient);
+  const T whole = quotient - below > 0.5 ? below + 1 : below;
+  return {quotient == 0 ? std::copysign(T{0}, a / b) : whole,
+          rest == 0 ? std::copysign(T{0}, b) : rest};
 }
 
 template <class T>
@@ -210,9 +212,25 @@ constexpr ir::OpDef kAbs =
 constexpr ir::OpDef kSign =
     elementwise<Numbers>("sign", [](auto x) { return sign_of(x); }, {.jvp = zero_jvp});
 
-constexpr ir::OpDef kFloorDivide = elementwise<Numbers>(
-    "floor_divide", [](auto a, auto b) { return floored_division(a, b).quotient; },
-    {.jvp = zero_jvp, .is_costly = true});
+constexpr ir::OpDef kWideFloorDivide = elementwise<Numbers>(
+    "floor_divide", [](auto a, auto b) { return floored_division(a, b).quotient; });
+
+/// A large quotient shows the rounding of each step, so narrow floats take them in f32, as NumPy.
+void evaluate_floor_divide(const ir::OpDef& op, std::span<const Array> operands,
+                           const ir::Attributes& attributes, std::span<Array> results) {
+  constexpr ir::OpDef kNarrow = elementwise<Floats>("floor_divide", [](double a, double b) {
+    return floored_division(static_cast<float>(a), static_cast<float>(b)).quotient;
+  });
+  const bool is_narrow = is_float(operands[0].dtype()) && operands[0].dtype() != DType::F64;
+  (is_narrow ? kNarrow : kWideFloorDivide).evaluate(op, operands, attributes, results);
+}
+
+constexpr ir::OpDef kFloorDivide{.name = kWideFloorDivide.name,
+                                 .family = ir::Family::Elementwise,
+                                 .infer = kWideFloorDivide.infer,
+                                 .evaluate = evaluate_floor_divide,
+                                 .jvp = zero_jvp,
+                                 .is_costly = true};
 
 constexpr ir::OpDef kRemainder = elementwise<Numbers>(
     "remainder", [](auto a, auto b) { return floored_division(a, b).remainder; },

@@ -339,11 +339,12 @@ TEST_P(KnownAnswers, OffsetsPassTwoToTheThirtyFirst) {
   EXPECT_TRUE(has_values(run(graph, {x})[0], expected));
 }
 
-TEST_P(KnownAnswers, AConstantIndexOutOfRangeFailsTheRun) {
+TEST_P(KnownAnswers, AConstantIndexOutOfRangeIsAnErrorFoldedOrNot) {
   const Array x = vector_of({1, 2, 3});
-  const Program program = session().compile(graph_of(
-      x, [](const Value& v) { return take(v, v.graph().constant(vector_of({0, 3}, I64))); }));
-  EXPECT_THROW(program.run({{"x0", x}}), IndexError);
+  const Graph graph = graph_of(
+      x, [](const Value& v) { return take(v, v.graph().constant(vector_of({0, 3}, I64))); });
+  EXPECT_THROW(run(graph, {x}), IndexError);
+  EXPECT_THROW(run(graph, {x}, {.optimize = false}), IndexError);
 }
 
 TEST_P(KnownAnswers, ResultsOutliveLaterRuns) {

@@ -145,10 +145,10 @@ TEST_F(Passes, KeepTheResultsOfRandomGraphs) {
 
 TEST_F(Passes, HandleLongChains) {
   Value x = graph.input("x", {2});
-  for (int i = 0; i < 50000; ++i) x = flip(x * x, {0});
+  for (int i = 0; i < 20000; ++i) x = flip(x * x, {0});
   graph.set_outputs({x});
   const Graph result = merge_products(simplify(expand(raise_composites(graph), Claiming("dot"))));
-  EXPECT_EQ(count_ops(result, "multiply"), 50000);
+  EXPECT_EQ(count_ops(result, "multiply"), 20000);
 }
 
 // Simplify

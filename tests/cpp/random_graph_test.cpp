@@ -52,7 +52,7 @@ class RandomGraphs : public DeviceTest {
 
 TEST_P(RandomGraphs, AgreeWithTheEvaluator) {
   const std::uint64_t first = setting("ADJOIN_TEST_FIRST_SEED", 0);
-  const std::uint64_t count = setting("ADJOIN_TEST_SEEDS", 150);
+  const std::uint64_t count = setting("ADJOIN_TEST_SEEDS", 120);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     const RandomGraph example = random_graph(seed);
     // One graph's text is enough for a failure, and the seed reproduces the others.

@@ -88,8 +88,10 @@ ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& re
     if (is_composite) return ir::decompose(call);
     return Values{without_empty_operands(target, call, results[0])};
   }
-  if (!is_composite && !is_reduction && !is_product) return std::nullopt;
+  const bool is_scatter = &op == &ops::kScatterAdd;
+  if (!is_composite && !is_reduction && !is_product && !is_scatter) return std::nullopt;
   if (std::ranges::any_of(call.operands, holds_halves)) return in_f32(call, results);
+  if (is_scatter) return std::nullopt;
   if (is_reduction) {
     if (is_one_run(call, results[0])) return std::nullopt;
     return Values{as_runs(call, results[0])};

@@ -9,7 +9,7 @@ namespace adjoin::compiler {
 /// Afterwards:
 /// - every composite and `dot` is one that `backend` claims; other products are multiplications
 ///   and sums;
-/// - products, reductions and composites of f16 or bf16 compute in f32, between conversions;
+/// - products, reductions, scatters and composites of halves compute in f32, between conversions;
 /// - each reduction is over neighbouring axes, and over more than one element;
 /// - only inputs, parameters, constants and `barrier` give empty values, and only outputs,
 ///   `barrier` and effects use them.

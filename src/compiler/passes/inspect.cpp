@@ -1,31 +1,17 @@
 #include "compiler/passes/inspect.hpp"
 
-#include "base/elements.hpp"
 #include "ops/primitives.hpp"
 
 namespace adjoin::compiler {
 namespace {
 
-/// How many views a question looks through. A bound keeps the passes linear.
-constexpr int kMostViews = 8;
+/// How many reshapes are looked through. A bound keeps the passes linear.
+constexpr int kMostReshapes = 8;
 
 }  // namespace
 
-std::optional<double> scalar_of(const Value& value) {
-  const Graph graph = value.graph();
-  const ir::Node* node = &ir::node_of(value);
-  for (int depth = 0; depth < kMostViews && node->op->family == ir::Family::View; ++depth) {
-    node = &ir::node_at(graph, node->operands[0].node);
-  }
-  if (node->op != &ir::kConstant) return std::nullopt;
-  const Array& array = node->attributes.array("value");
-  if (array.size() != 1) return std::nullopt;
-  return dispatch(array.dtype(),
-                  [&]<class T>(T) { return convert_element<double>(array.item<T>()); });
-}
-
 Value without_reshapes(Value value) {
-  for (int depth = 0; depth < kMostViews && ir::is(value, ops::kReshape); ++depth) {
+  for (int depth = 0; depth < kMostReshapes && ir::is(value, ops::kReshape); ++depth) {
     value = ir::operand_of(value, 0);
   }
   return value;

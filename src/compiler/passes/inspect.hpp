@@ -1,15 +1,11 @@
 // Questions about a graph that several passes ask.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "ir/graph.hpp"
 
 namespace adjoin::compiler {
-
-/// The number that fills `value`, if it is a constant of one element or a view of one.
-std::optional<double> scalar_of(const Value& value);
 
 /// What `value` is a reshape of, or else `value`: the same elements in the same order.
 Value without_reshapes(Value value);

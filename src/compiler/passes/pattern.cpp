@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "compiler/passes/inspect.hpp"
+#include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 
 namespace adjoin::compiler::pattern {
@@ -20,7 +21,7 @@ bool test(const Pattern& pattern, const Value& value, const Match& match,
 bool is_number(const Value& value, double expected) {
   const double tolerance = value.dtype() == DType::F64 ? std::numeric_limits<double>::epsilon()
                                                        : std::numeric_limits<float>::epsilon();
-  const std::optional<double> actual = scalar_of(value);
+  const std::optional<double> actual = ops::uniform_value(value);
   if (!actual) return false;
   if (expected == std::round(expected)) return *actual == expected;
   return std::abs(*actual - expected) <= 2 * tolerance * std::abs(expected);
@@ -90,7 +91,7 @@ Pattern number(double expected) {
 
 Pattern any_number() {
   return Pattern([](const Value& value, const Match& match, const Continuation& next) {
-    const std::optional<double> actual = scalar_of(value);
+    const std::optional<double> actual = ops::uniform_value(value);
     return actual && next({match.variable, *actual, match.rows});
   });
 }

@@ -11,6 +11,7 @@
 #include "compiler/passes/pattern.hpp"
 #include "ir/rewrite.hpp"
 #include "nn/composites.hpp"
+#include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 
 namespace adjoin::compiler {
@@ -104,7 +105,8 @@ Value raise_formula(const Value& root) {
 Value without_mask(const Value& scores, nn::AttentionOptions& options) {
   if (!is(scores, ops::kSelect)) return scores;
   for (const std::size_t kept : {1, 2}) {
-    if (scalar_of(operand_of(scores, 3 - kept)) != -std::numeric_limits<double>::infinity())
+    if (ops::uniform_value(operand_of(scores, 3 - kept)) !=
+        -std::numeric_limits<double>::infinity())
       continue;
     options.mask = kept == 1 ? operand_of(scores, 0) : logical_not(operand_of(scores, 0));
     return without_reshapes(operand_of(scores, kept));
@@ -118,8 +120,8 @@ Value without_scale(const Value& scores, nn::AttentionOptions& options) {
   if (is(scores, ops::kDot)) return scores;
   const bool divides = is(scores, ops::kDivide);
   if (!divides && !is(scores, ops::kMultiply)) return {};
-  const std::size_t factor = !divides && scalar_of(operand_of(scores, 0)) ? 0 : 1;
-  const std::optional<double> number = scalar_of(operand_of(scores, factor));
+  const std::size_t factor = !divides && ops::uniform_value(operand_of(scores, 0)) ? 0 : 1;
+  const std::optional<double> number = ops::uniform_value(operand_of(scores, factor));
   const Value product = without_reshapes(operand_of(scores, 1 - factor));
   if (!number || !is(product, ops::kDot)) return {};
   options.scale = divides ? 1 / *number : *number;

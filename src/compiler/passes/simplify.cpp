@@ -5,10 +5,9 @@
 #include <cstring>
 #include <utility>
 
-#include "adjoin/error.hpp"
 #include "base/integers.hpp"
-#include "compiler/passes/inspect.hpp"
 #include "ir/rewrite.hpp"
+#include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 
 namespace adjoin::compiler {
@@ -81,11 +80,7 @@ Value folded(const ir::OpDef& op, const Values& operands, const ir::Attributes& 
     }
     arrays.push_back(std::move(array));
   }
-  try {
-    return constant_of(operands[0].graph(), evaluated(op, arrays, attributes, result));
-  } catch (const IndexError&) {
-    return {};  // It is the run that must fail, as it would without folding.
-  }
+  return constant_of(operands[0].graph(), evaluated(op, arrays, attributes, result));
 }
 
 // Views. Neighbours of one kind become one, and a broadcast moves outside the others.
@@ -204,7 +199,7 @@ Value before_broadcast(const ir::OpDef& op, const Values& operands,
 void order_operands(const ir::OpDef& op, Values& operands) {
   if (&op != &kAdd && &op != &kMultiply && &op != &kMultiplyOrZero) return;
   const auto key = [](const Value& x) {
-    return std::pair(scalar_of(x).has_value(), ir::ref_of(x).node);
+    return std::pair(uniform_value(x).has_value(), ir::ref_of(x).node);
   };
   if (key(operands[1]) < key(operands[0])) std::swap(operands[0], operands[1]);
 }
@@ -217,7 +212,7 @@ bool has_exact_reciprocal(double number) {
 
 Value simplify_binary(const ir::OpDef* op, const Value& a, const Value& b) {
   // NaN stands for an operand that is not a known number: it fails every test below.
-  const double number = scalar_of(b).value_or(std::nan(""));
+  const double number = uniform_value(b).value_or(std::nan(""));
   const bool floats = is_float(a.dtype());
   const bool is_regular = std::isfinite(number) && number != 0;
   // -0 + 0 is 0, so among floats only -0 adds nothing, and only +0 subtracts nothing.
@@ -255,7 +250,7 @@ Value simplify_convert(const Value& x, const ir::Attributes& attributes) {
 }
 
 Value simplify_select(const Value& condition, const Value& a, const Value& b) {
-  if (const std::optional<double> known = scalar_of(condition)) return *known != 0 ? a : b;
+  if (const std::optional<double> known = uniform_value(condition)) return *known != 0 ? a : b;
   return a.is(b) ? a : Value();
 }
 
