@@ -1,6 +1,8 @@
 #include "backends/cpu/jit.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -52,14 +54,26 @@ class LiveExecutables {
   std::size_t sweep_size_ = 0;
 };
 
+/// Names a kernel's code for Linux's `perf`, which looks in this file alone. The object's size
+/// stands in for that of its code, which is a little smaller.
+void tell_profiler(const std::string& name, KernelFunction function, std::size_t bytes) {
+  const std::string path = fmt::format("/tmp/perf-{}.map", getpid());
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC,
+                             S_IRUSR | S_IWUSR));
+  const std::string line =
+      fmt::format("{:x} {:x} kernel {}\n", reinterpret_cast<std::uintptr_t>(function), bytes, name);
+  [[maybe_unused]] const ssize_t written = write(file.number(), line.data(), line.size());
+}
+
 /// Returns the stem of the files, or nothing if no dump is asked for.
-std::string dump(const std::string& key, std::string_view object) {
+std::string dump(const std::string& key, std::string_view object, KernelFunction function) {
   const char* const folder = std::getenv("ADJOIN_DUMP");
   if (folder == nullptr || *folder == '\0') return {};
   std::string name = fmt::format("{:016x}", std::hash<std::string>()(key));
   mkdir(folder, 0777);
   replace_file(fmt::format("{}/{}.txt", folder, name), {key});
   replace_file(fmt::format("{}/{}.o", folder, name), {object});
+  tell_profiler(name, function, object.size());
   return name;
 }
 
@@ -75,7 +89,7 @@ ExecutablePointer build(const kernel::Kernel& kernel, const std::string& key, co
   compiled->tasks = kernel.tasks;
   for (const kernel::Buffer& buffer : kernel.buffers)
     compiled->scratch_bytes += scratch_bytes(buffer);
-  compiled->dump_name = dump(key, *object);
+  compiled->dump_name = dump(key, *object, *compiled->function);
   LiveExecutables::instance().add(key, compiled);
   return compiled;
 }

@@ -27,7 +27,7 @@ struct CompiledKernel final : exec::Executable {
 
 /// An executable for each kernel, compiled on up to `threads` threads. Equal kernels share one, as
 /// long as any program holds it. If `ADJOIN_DUMP` names a folder, each new executable's kernel IR
-/// and object file are written there.
+/// and object file are written there, and its address to /tmp/perf-PID.map.
 std::vector<std::shared_ptr<const exec::Executable>> compile_kernels(
     std::span<const kernel::Kernel> kernels, const Target& target, const DiskCache& cache,
     int threads);

@@ -58,7 +58,8 @@ class Printer {
         builder_(module),
         function_(declare_function(module)),
         written_(find_written_variables(kernel)),
-        values_(kernel.instructions.size()) {}
+        values_(kernel.instructions.size()),
+        frozen_(kernel.instructions.size()) {}
 
   void print(const Target& target) {
     set_attributes(target);
@@ -91,6 +92,8 @@ class Printer {
     LLVMBasicBlockRef exit = nullptr;
     bool may_be_skipped = true;
     std::vector<Carried> carried;
+    /// The Loop instruction that is or encloses this block, or -1.
+    int innermost_loop = -1;
     /// Null unless it is a loop.
     LLVMValueRef counter = nullptr;
     LLVMValueRef end = nullptr;
@@ -171,11 +174,17 @@ class Printer {
       case Opcode::Loop: {
         const DType dtype = operand_type(instruction, 0).element;
         open_block(written_[id], builder_.less(dtype, a, b));
+        blocks_.back().innermost_loop = id;
         return start_loop(dtype, a, b);
       }
       case Opcode::If: open_block(written_[id], a); return nullptr;
       case Opcode::End: close_block(); return nullptr;
       case Opcode::Fault: fault(a, operand_type(instruction, 0).lanes, b, c); return nullptr;
+      case Opcode::Add:
+        if (is_integer(type.element) && type.lanes == 1) {
+          return LLVMBuildAdd(builder_, summand(instruction, 0), summand(instruction, 1), "");
+        }
+        [[fallthrough]];
       default: {
         const DType from = a == nullptr ? type.element : operand_type(instruction, 0).element;
         return builder_.arithmetic(instruction.opcode, type, from, a, b, c);
@@ -183,10 +192,31 @@ class Printer {
     }
   }
 
+  /// An operand of an integer sum. One from outside the innermost loop is frozen, which changes no
+  /// value but hides its origin. Strength reduction then sees `base + stride * counter`, and does
+  /// not try every regrouping of the outer loops' terms, which takes as long as all other passes.
+  LLVMValueRef summand(const Instruction& sum, int position) {
+    const int id = sum.operands[position];
+    LLVMValueRef value = values_[id];
+    if (blocks_.empty() || id >= blocks_.back().innermost_loop ||
+        LLVMIsAInstruction(value) == nullptr) {
+      return value;
+    }
+    if (frozen_[id] == nullptr) {
+      LLVMBasicBlockRef here = LLVMGetInsertBlock(builder_);
+      LLVMPositionBuilderBefore(builder_,
+                                LLVMGetBasicBlockTerminator(LLVMGetInstructionParent(value)));
+      frozen_[id] = LLVMBuildFreeze(builder_, value, "");
+      LLVMPositionBuilderAtEnd(builder_, here);
+    }
+    return frozen_[id];
+  }
+
   // Control flow. It is structured, so the places that need a phi are known without analysis.
 
   void open_block(const std::vector<int>& written, LLVMValueRef condition) {
     Block block{.entry = LLVMGetInsertBlock(builder_), .body = new_block(), .exit = new_block()};
+    if (!blocks_.empty()) block.innermost_loop = blocks_.back().innermost_loop;
     block.may_be_skipped = condition != builder_.integer(1, DType::Bool);
     if (block.may_be_skipped) {
       LLVMBuildCondBr(builder_, condition, block.body, block.exit);
@@ -377,6 +407,7 @@ class Printer {
   LLVMValueRef function_;
   std::vector<std::vector<int>> written_;
   std::vector<LLVMValueRef> values_;
+  std::vector<LLVMValueRef> frozen_;
   std::vector<Block> blocks_;
   std::vector<Memory> memories_;
   LLVMValueRef task_ = nullptr;
