@@ -1,6 +1,8 @@
 """Each library at its best ordinary setting. With the first argument bound, a `run_` function is
 a `Contender`."""
 
+import ctypes
+import platform
 import subprocess
 import sys
 from collections.abc import Callable
@@ -37,18 +39,26 @@ def run_adjoin_model(path: Path, settings: Settings, inputs: Arrays) -> Runner:
     )
 
 
+def _keep_freed_memory() -> None:
+    """For a peer with no arena of its own, which would otherwise spend up to half of its time on
+    faulting in the pages that the C library has just handed back."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max = -1, -4  # From <malloc.h>.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(m_trim_threshold, 2**31 - 1)
+        mallopt(m_mmap_max, 0)
+
+
 def run_jax(function: Function, settings: Settings, inputs: Arrays) -> Runner:
     import jax
 
-    options = {
-        "jax_platforms": settings.device,
-        "jax_enable_x64": any(array.dtype == np.float64 for array in inputs.values()),
-        "jax_default_matmul_precision": "highest",  # No TF32.
+    _keep_freed_memory()
+    jax.config.update("jax_platforms", settings.device)
+    jax.config.update("jax_enable_x64", any(x.dtype == np.float64 for x in inputs.values()))
+    jax.config.update("jax_default_matmul_precision", "highest")  # No TF32.
+    if settings.device == "cpu":
         # Handing a call to another thread only delays a caller who waits for it.
-        "jax_cpu_enable_async_dispatch": False,
-    }
-    for name, value in options.items():
-        jax.config.update(name, value)
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
     try:
         jax.devices()
     except (RuntimeError, AssertionError) as error:
@@ -65,6 +75,7 @@ def open_torch(settings: Settings) -> Any:
 
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise UnavailableError("PyTorch finds no cuda device")
+    _keep_freed_memory()
     torch.set_num_threads(settings.threads)
     torch.set_float32_matmul_precision("highest")  # No TF32.
     torch.set_grad_enabled(False)

@@ -61,7 +61,8 @@ class Contest:
         self._case = workload.make_case(settings)
         self._folder = Path(stack.enter_context(TemporaryDirectory(prefix="adjoin-bench-")))
         self._inputs = self._folder / "inputs.npz"
-        np.savez(self._inputs, allow_pickle=False, **self._case.inputs)
+        arrays: Mapping[str, Any] = self._case.inputs
+        np.savez(self._inputs, **arrays)
         self._entered: dict[str, tuple[Contender, Process]] = {}
 
     def check(self, peers: Collection[str] | None, left_out: dict[str, str]) -> None:
