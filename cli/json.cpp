@@ -104,7 +104,7 @@ Json encode(const ModelReport& report) {
 
 std::string to_json(const Report& report) {
   const Json json = std::visit([](const auto& content) { return encode(content); }, report);
-  // A name in a file need not be valid UTF-8.
+  // A path need not be valid UTF-8.
   return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
 }
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import adjoin as aj
 
@@ -58,17 +58,15 @@ def differentiate_small_graph(device: str) -> None:
 def download(name: str) -> str:
     print(f"  fetch {name} from huggingface.co, unless it is cached", flush=True)
     try:
-        return hf_hub_download(REPOSITORY, name)
+        return str(hf_hub_download(REPOSITORY, name))
     except OSError as error:
         sys.exit(f"demo: cannot fetch {name} of {REPOSITORY}: {error}")
 
 
 def tokenize(tokenizer_path: str, texts: Sequence[str]) -> dict[str, NDArray[np.int64]]:
     """The model's inputs, with every text padded to the length of the longest."""
-    tokenizer = Tokenizer.from_file(tokenizer_path)
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(MOST_TOKENS)
-    encodings = tokenizer.encode_batch(list(texts))
+    tokenizer = Tokenizer.from_file(tokenizer_path).compile()
+    encodings = tokenizer.encode_batch(texts, padding=Padding(), truncation=Truncation(MOST_TOKENS))
     return {
         "input_ids": np.array([each.ids for each in encodings], np.int64),
         "attention_mask": np.array([each.attention_mask for each in encodings], np.int64),

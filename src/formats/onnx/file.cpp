@@ -271,7 +271,9 @@ class FileReader {
         case AttributeField::Type: type = static_cast<AttributeType>(message.integer()); break;
         case AttributeField::Float: attribute.value = message.real(); break;
         case AttributeField::Int: attribute.value = message.integer(); break;
-        case AttributeField::String: attribute.value = message.text(); break;
+        case AttributeField::String:
+          attribute.value = std::string(message.source().view(message.bytes()));
+          break;
         case AttributeField::Tensor: attribute.value = read_tensor(message.message()).array; break;
         case AttributeField::SparseTensor:
           attribute.value = read_sparse_tensor(message.message()).array;
@@ -297,20 +299,20 @@ class FileReader {
   void check_signature(const FileNode& node) {
     const Signature& signature = node.definition->signature;
     const auto fail_count = [&](std::string_view expected, std::size_t count) {
-      source_.fail_at(node.offset, fmt::format("{} takes {} in opset {}, got {}", describe(node),
-                                               expected, file_.opset, count));
+      source_.fail_at(node.offset, fmt::format("{} must have {} in opset {}, got {}",
+                                               describe(node), expected, file_.opset, count));
     };
     const auto left_out = std::ranges::find(node.inputs, "");
     if (left_out - node.inputs.begin() < signature.least_inputs) {
-      fail_count(fmt::format("at least {} inputs", signature.least_inputs),
+      fail_count(fmt::format("at least {} input(s)", signature.least_inputs),
                  left_out - node.inputs.begin());
     }
     if (std::ssize(node.inputs) > signature.most_inputs) {
-      fail_count(fmt::format("at most {} inputs", signature.most_inputs), node.inputs.size());
+      fail_count(fmt::format("at most {} input(s)", signature.most_inputs), node.inputs.size());
     }
     if (node.outputs.empty()) fail_count("an output", 0);
     if (std::ssize(node.outputs) > signature.most_outputs) {
-      fail_count(fmt::format("at most {} outputs", signature.most_outputs), node.outputs.size());
+      fail_count(fmt::format("at most {} output(s)", signature.most_outputs), node.outputs.size());
     }
     // To pass over an attribute would be to compute something else than the file says.
     for (const Attribute& attribute : node.attributes) {

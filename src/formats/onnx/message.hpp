@@ -26,6 +26,7 @@ class Message {
 
   std::int64_t integer() const;
   float real() const;
+  /// A `string` field, which must be UTF-8.
   std::string text() const;
   Message message() const;
   formats::Extent bytes() const;
