@@ -43,7 +43,8 @@ struct Entry {
 Entry entry_for(const std::string& folder, std::string_view key) {
   Entry entry{.key = fmt::format(" adjoin {} {}\n{}", version(), key.size(), key)};
   const std::uint64_t hash = hash_of(entry.key);
-  entry.shard = fmt::format("{}/{:02}", folder, (hash >> 32) % kShards);
+  // A key's last bytes reach few bits of the hash; the multiplication spreads them upward.
+  entry.shard = fmt::format("{}/{:02}", folder, ((hash * 0x9e3779b97f4a7c15) >> 48) % kShards);
   entry.path = fmt::format("{}/{:016x}", entry.shard, hash);
   return entry;
 }
