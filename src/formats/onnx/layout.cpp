@@ -190,7 +190,22 @@ Value pad_from_within(const Value& x, int64_t axis, int64_t before, int64_t afte
   return take(x, positions, axis, IndexMode::Clamp);
 }
 
-/// Negative widths cut elements off, before any are added.
+/// `x` without the elements that negative `pads` cut off.
+Value crop(const Value& x, const Axes& axes, const std::vector<int64_t>& pads) {
+  std::vector<Slice> kept(x.rank());
+  for (std::size_t index = 0; index < axes.size(); ++index) {
+    const int64_t before = std::min<int64_t>(pads[index], 0);
+    const int64_t after = std::min<int64_t>(pads[index + axes.size()], 0);
+    const int64_t extent = x.extent(axes[index]);
+    if (before < -extent || after < -extent - before) {
+      fail<ShapeError>("pads {} cut off more elements than there are", to_string(pads));
+    }
+    kept[axes[index]] = {-before, extent + after};
+  }
+  return slice(x, kept);
+}
+
+/// A cut may reach into constant padding on the far side. The other modes copy only what is kept.
 Results pad_axes(const Call& call) {
   Value x = call.input(0);
   const Axes axes =
@@ -198,32 +213,23 @@ Results pad_axes(const Call& call) {
   const std::vector<int64_t> pads = call.list("pads", 1);
   require_length("pads", pads, 2 * axes.size());
 
-  std::vector<Slice> kept(x.rank());
+  // `element_count` refuses a width so large that the new extent could overflow.
+  const auto added = [](int64_t width) { return element_count({std::max<int64_t>(width, 0)}); };
   std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
   for (std::size_t index = 0; index < axes.size(); ++index) {
-    const int64_t before = pads[index];
-    const int64_t after = pads[index + axes.size()];
-    const int64_t extent = x.extent(axes[index]);
-    if (std::min(before, after) < -extent ||
-        std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0) < -extent) {
-      fail<ShapeError>("pads {} cut more from {} than it has", to_string(pads),
-                       to_string(x.type()));
-    }
-    kept[axes[index]] = {-std::min<int64_t>(before, 0), extent + std::min<int64_t>(after, 0)};
-    // `element_count` refuses a width so large that the new extent would overflow.
-    widths[axes[index]] = {element_count({std::max<int64_t>(before, 0)}),
-                           element_count({std::max<int64_t>(after, 0)})};
+    widths[axes[index]] = {added(pads[index]), added(pads[index + axes.size()])};
   }
-  x = slice(x, kept);
 
   const std::string mode = call.text("mode", "constant");
   if (mode == "constant") {
-    if (const Value fill = call.input(2)) return pad(x, widths, reshape(fill, {}));
-    return pad(x, widths, full(call.graph(), {}, call.real("value", 0), x.dtype()));
+    const Value fill = call.input(2) ? reshape(call.input(2), {})
+                                     : full(call.graph(), {}, call.real("value", 0), x.dtype());
+    return crop(pad(x, widths, fill), axes, pads);
   }
   if (mode != "edge" && mode != "reflect" && mode != "wrap") {
     fail<FormatError>("expected mode constant, edge, reflect or wrap, got '{}'", mode);
   }
+  x = crop(x, axes, pads);
   for (const int64_t axis : axes) {
     x = pad_from_within(x, axis, widths[axis].first, widths[axis].second, mode);
   }
