@@ -59,7 +59,10 @@ class Row:
 
     def operands(self, rng, dtype, smooth=False):
         arrays = [self._draw(rng, shape, dtype) for shape in self.shapes]
-        if self.special and not smooth:
+        if smooth:
+            # Finite differences must not straddle a kink at 0, or the jumps of a quotient near it.
+            return [np.array(x + np.copysign(0.05, x)) for x in arrays]
+        if self.special:
             for array in arrays:
                 values = [0, 1, 1, 2] + [np.inf, -np.inf, np.nan, -0.0, 2.5] * (dtype in FLOATS)
                 chosen = rng.random(array.shape) < 0.4
