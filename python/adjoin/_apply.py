@@ -55,13 +55,15 @@ def as_tensor(operand: ArrayLike) -> Array | Value:
     import numpy as np
 
     leaves, _ = _core.flatten(operand)
-    if any(isinstance(leaf, Value) for leaf in leaves):
+    types = set(map(type, leaves))
+    # NumPy cannot read a traced value, and would not let a number take the dtype of an array.
+    if Value in types or (Array in types and not types.isdisjoint(EXACT)):
         return as_tensor(apply(Operation(stack_operands, (0,)), *operand))
     try:
         array = _core.view(np.array(operand, dtype=None if leaves else np.int64))
     except ValueError as error:
         raise ShapeError(f"expected nested lists of one shape: {error}") from None
-    weak = all(type(leaf) in EXACT for leaf in leaves) and array.dtype is not DType.bool_
+    weak = types.issubset(EXACT) and array.dtype is not DType.bool_
     return _core.with_weak(array, weak)
 
 

@@ -33,10 +33,11 @@ def asarray(
     tensor = as_tensor(obj)
     is_python = tensor._weak and tensor is not obj
     wanted = tensor.dtype if dtype is None else as_dtype(dtype)
-    if dtype is None and is_python and wanted is DType.float64:
+    if dtype is None and is_python and (wanted is DType.float64 or tensor.size == 0):
         wanted = DEFAULT[float]
+    stays_weak = tensor._weak and tensor is obj and dtype is None
     if isinstance(tensor, Value):
-        return astype(tensor, wanted)
+        return tensor if stays_weak else astype(tensor, wanted)
 
     place = tensor.device if device is None else Device(device)
     is_shared = tensor is obj or (_core.is_borrowed(tensor) and not isinstance(obj, list | tuple))
@@ -48,7 +49,7 @@ def asarray(
     is_foreign = _core.is_borrowed(tensor) and tensor is not obj
     if not is_changed and (copy or (copy is None and is_foreign)):
         return _copy(tensor)
-    return _core.with_weak(tensor.to_device(place), False)
+    return _core.with_weak(tensor.to_device(place), stays_weak)
 
 
 def _convert_numbers(numbers: Any, dtype: DType) -> Tensor:
@@ -116,7 +117,10 @@ def full(
     """`fill_value` everywhere. By default a Python float gives float32, and an integer int64."""
     extents = integers(shape)
     if type(fill_value) not in DEFAULT:
-        return _place(broadcast_to(asarray(fill_value, dtype), extents), device)
+        fill = as_tensor(fill_value)
+        if dtype is None:
+            dtype = DEFAULT[float] if fill._weak and fill.dtype is DType.float64 else fill.dtype
+        return _place(broadcast_to(asarray(fill, dtype), extents), device)
     name = (DEFAULT[type(fill_value)] if dtype is None else as_dtype(dtype)).value
     if (trace := active_trace()) is not None:
         return Value(_core.full(trace.graph, extents, fill_value, name))

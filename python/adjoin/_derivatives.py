@@ -7,7 +7,7 @@ calls the result, so that they nest in any order. Outside a trace, the call is r
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from adjoin import _core
@@ -106,7 +106,7 @@ def value_and_grad(
     With `has_aux`, it returns `((value, aux), gradient)`.
     """
     chosen = integers(argnums)
-    is_single = not isinstance(argnums, Sequence)
+    is_single = not isinstance(argnums, Iterable)
 
     @functools.wraps(function, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:

@@ -162,7 +162,8 @@ def _input_names(function: Callable[..., Any], structure: _core.Structure) -> li
     for is_keyword, argument, *keys in structure.paths():
         if not is_keyword:
             argument = parameters[argument] if argument < len(parameters) else f"arg{argument}"
-        names.append(".".join(map(str, (argument, *keys))))
+        name = ".".join(map(str, (argument, *keys)))
+        names.append(name.encode(errors="backslashreplace").decode())
     return names
 
 

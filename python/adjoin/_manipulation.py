@@ -59,7 +59,10 @@ def pad(x: ArrayLike, /, pad_width: Any, *, constant_values: ArrayLike = 0) -> T
     """
     import numpy as np
 
-    rank = as_tensor(x).ndim
+    x = as_tensor(x)
+    rank = x.ndim
+    if type(constant_values) is int:
+        constant_values = _core.filled((), constant_values, x.dtype.value)
     try:
         widths = tuple(map(integers, np.broadcast_to(pad_width, (rank, 2))))
     except ValueError:

@@ -57,6 +57,28 @@ struct ForeignTensor {
 /// Borrows the elements if they are dense and aligned, and otherwise copies them.
 Array to_array(ForeignTensor tensor);
 
+/// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack, which would
+/// abort the process at the first `noexcept`. The handler of that unwinding calls this instead.
+[[noreturn]] void sleep_until_exit() noexcept;
+
+/// Releases the GIL while it lives.
+class Unlocked {
+ public:
+  Unlocked() = default;
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() {
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (...) {
+      sleep_until_exit();
+    }
+  }
+
+ private:
+  PyThreadState* thread_ = PyEval_SaveThread();
+};
+
 /// Runs `release` under the GIL, from any thread. At exit it leaks instead.
 template <class Release>
 void release_with_gil(Release release) {

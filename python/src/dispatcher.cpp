@@ -163,7 +163,7 @@ struct Dispatcher {
 
     std::vector<Array> outputs;
     {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       outputs = compiled->program.run_positional(call->inputs);
     }
     call->leaves.clear();

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <exception>
@@ -82,7 +83,7 @@ nb::list describe(const std::vector<ModelPort>& ports) {
   return described;
 }
 
-const nb::call_guard<nb::gil_scoped_release> kUnlocked;
+const nb::call_guard<Unlocked> kUnlocked;
 
 void bind_program(nb::module_& module) {
   using Arrays = std::vector<Array>;
@@ -121,19 +122,25 @@ void bind_model(nb::module_& module) {
       .def("graph", &Model::graph, kUnlocked);
   module.def("load_onnx_file", [](const nb::bytes& path) {
     const std::string text(path.c_str(), path.size());
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return load_onnx(text);
   });
   module.def("load_onnx_bytes", [](const nb::bytes& contents) {
     const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return load_onnx(bytes);
   });
 }
 
 }  // namespace
 
+void sleep_until_exit() noexcept {
+  while (true) pause();
+}
+
 void raise_current_exception() noexcept {
+  // Unwinding that is no C++ exception is the end of a daemon thread.
+  if (!std::current_exception()) sleep_until_exit();
   try {
     throw;
   } catch (nb::python_error& error) {

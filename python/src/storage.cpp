@@ -82,6 +82,11 @@ std::optional<Array> from_buffer(nb::handle object) {
   }
   const std::optional<DType> dtype = dtype_of_buffer(view);
   if (!dtype) return std::nullopt;
+  // NumPy's scalars of other dtypes, such as dates, offer their raw bytes.
+  if (*dtype == DType::U8 && view.ndim == 1 &&
+      nb::getattr(object, "ndim", nb::none()).equal(nb::int_(0))) {
+    return std::nullopt;
+  }
   ForeignTensor tensor{.type = {Shape(view.shape, view.shape + view.ndim), *dtype},
                        .first = view.buf,
                        .owner = std::move(held)};
@@ -247,7 +252,7 @@ Array to_array(ForeignTensor tensor) {
                          std::move(tensor.owner));
   }
   if (tensor.byte_strides.empty()) tensor.byte_strides = dense_byte_strides(tensor.type);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   if (tensor.device != Device::cpu()) return pack_from_device(tensor);
   return Array::copy_strided(tensor.type, tensor.first, tensor.byte_strides);
 }
@@ -299,7 +304,7 @@ void bind_storage(nb::module_& module) {
     return Array::full(std::move(shape), to_scalar(value), parse_dtype(dtype));
   });
 
-  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  const nb::call_guard<Unlocked> unlocked;
   module.def(
       "host_copy",
       [](const Array& array) {

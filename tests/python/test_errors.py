@@ -143,6 +143,7 @@ def test_bad_sessions(graph):
         (lambda x: aj.zeros(-1), aj.ShapeError),
         (lambda x: x.astype("complex64"), aj.DTypeError),
         (lambda x: x.astype(aj.uint8) + 300, aj.DTypeError),
+        (lambda x: aj.pad(x.astype(aj.uint8), 1, constant_values=300), aj.DTypeError),
         (lambda x: x + 2**70, aj.DTypeError),
         (lambda x: x + None, aj.DTypeError),
         (lambda x: x + "1", aj.DTypeError),

@@ -192,6 +192,12 @@ def test_creation_defaults():
         assert array.dtype is aj.float32
     for array in (aj.asarray(1), aj.asarray([1, 2]), aj.full(2, 7), aj.arange(3)):
         assert array.dtype is aj.int64
+    for array in (
+        aj.asarray([]),
+        aj.asarray([aj.ones(()), 2.0]),
+        aj.jit(aj.full, static_argnums=0)(2, 0.5),
+    ):
+        assert array.dtype is aj.float32
     assert aj.asarray([0.1], aj.float64).tolist() == [0.1]
     assert aj.asarray([np.float64(0.1)]).tolist() == [0.1]
     assert aj.jit(lambda x: aj.asarray([[x, 2.0], [3.0, x]]))(np.float32(1)).tolist() == [

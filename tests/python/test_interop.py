@@ -88,6 +88,9 @@ def test_other_byte_orders_and_buffers():
 def test_other_dtypes_are_refused(dtype):
     with pytest.raises(aj.DTypeError):
         aj.asarray(np.zeros(2, dtype))
+    if dtype != "O":
+        with pytest.raises(aj.DTypeError):
+            aj.asarray(np.zeros(2, dtype)[0])
 
 
 def test_results_are_read_without_a_copy_and_cannot_be_changed():

@@ -1,5 +1,7 @@
 """Calls from several threads at once."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,3 +72,34 @@ def test_the_thread_count_does_not_change_a_bit(rng):
     x, w = rng.standard_normal((301, 257), np.float32), rng.standard_normal((257, 131), np.float32)
     for one, three in zip(*(aj.jit(function, threads=n)(x, w) for n in (1, 3)), strict=True):
         assert_array_equal(one, three)
+
+
+def test_a_call_releases_the_gil():
+    product, x = aj.jit(aj.matmul, threads=1), aj.ones((256, 256))
+    product(x, x)
+    start, ran = threading.Event(), []
+    other = threading.Thread(target=lambda: ran.append(start.wait()))
+    interval = sys.getswitchinterval()
+    # From here on, this thread keeps the GIL unless a call gives it up.
+    sys.setswitchinterval(PATIENCE)
+    try:
+        other.start()
+        start.set()
+        assert any(product(x, x) is not None and ran for _ in range(10_000))
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+def test_the_process_exits_cleanly_during_a_daemon_threads_call():
+    script = """
+import threading, adjoin as aj
+function, running = aj.jit(aj.sin), threading.Event()
+def spin():
+    while True:
+        function(1.0)
+        running.set()
+threading.Thread(target=spin, daemon=True).start()
+running.wait()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=PATIENCE)
