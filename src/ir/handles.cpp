@@ -74,6 +74,8 @@ Graph::Graph(std::string name) : state_(std::make_shared<ir::GraphState>()) {
   state_->name = std::move(name);
 }
 
+// NOLINTBEGIN(readability-make-member-function-const): these change the graph behind the handle.
+
 Value Graph::input(std::string name, Shape shape, DType dtype) {
   return ir::add_named_leaf(*this, ir::kInput, std::move(name), {std::move(shape), dtype});
 }
@@ -135,6 +137,8 @@ std::vector<Value> Graph::call(const Graph& callee, std::span<const Value> argum
   }
   return ir::replay(*this, callee, leaves, nullptr);
 }
+
+// NOLINTEND(readability-make-member-function-const)
 
 const std::string& Graph::name() const { return Access::state(*this).name; }
 
