@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cfenv>
 #include <cstdlib>
 #include <functional>
 #include <thread>
@@ -382,6 +383,20 @@ TEST(Sessions, GiveTheSameBitsForEveryThreadCount) {
   };
   const std::vector<Array> expected = run_on(1);
   for (const int threads : {2, 3}) EXPECT_TRUE(all_close(run_on(threads), expected));
+}
+
+TEST(Sessions, IgnoreTheCallersRoundingMode) {
+  Graph graph;
+  graph.set_outputs({graph.input("x", {3}) + 1});
+  const Program program = Session().compile(graph);
+  const Array x = three(0x1p-30, -0x1p-30, 1);
+  std::fesetround(FE_UPWARD);
+  const std::vector<Array> results = program.run({{"x", x}});
+  const volatile float tiny = 0x1p-30F;
+  const volatile float callers_sum = 1 + tiny;
+  std::fesetround(FE_TONEAREST);
+  EXPECT_TRUE(has_values(results[0], {1, 1, 2}));
+  EXPECT_GT(callers_sum + 0, 1);
 }
 
 TEST(Sessions, CompileOnSeveralThreadsAtOnce) {
