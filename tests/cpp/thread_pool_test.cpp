@@ -154,8 +154,8 @@ TEST(AvailableThreads, ReadsTheTightestQuotaOfEitherCgroupVersion) {
   EXPECT_EQ(cgroup_quota("5:cpuset:/pod\n3:cpu,cpuacct:/docker/unseen\n", root), 1);
   EXPECT_EQ(cgroup_quota("3:cpu:/\n", root), std::nullopt);
   EXPECT_EQ(cgroup_quota("", root), std::nullopt);
-  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-    std::remove((root + entry->first).c_str());
+  for (std::size_t count = entries.size(); count > 0; --count) {
+    std::remove((root + entries[count - 1].first).c_str());
   }
   rmdir(root.c_str());
 }
