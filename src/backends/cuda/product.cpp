@@ -109,7 +109,7 @@ void set(Api::Setter setter, const Descriptor& descriptor, int attribute, Value 
 /// One for each GPU, shared by all threads, for the life of the process. `context` is current.
 void* handle_for(ContextHandle context) {
   static std::mutex mutex;
-  static std::map<ContextHandle, void*> handles;
+  static auto& handles = *new std::map<ContextHandle, void*>();
   const std::scoped_lock lock(mutex);
   void*& handle = handles[context];
   if (handle == nullptr) check_library(api().create_handle(&handle));

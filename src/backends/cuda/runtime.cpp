@@ -18,7 +18,8 @@ constexpr int kIdleShare = 8;
 
 std::shared_ptr<Runtime> Runtime::open(int index) {
   static std::mutex mutex;
-  static std::map<int, std::shared_ptr<Runtime>> opened;
+  // Never destroyed: other threads may still be running when the process exits.
+  static auto& opened = *new std::map<int, std::shared_ptr<Runtime>>();
   const std::scoped_lock lock(mutex);
   if (!opened.contains(index)) opened.emplace(index, std::make_shared<Runtime>(index));
   return opened.at(index);
