@@ -10,7 +10,7 @@ from adjoin import _core
 from adjoin._arguments import Integers, integers
 from adjoin._devices import Device
 from adjoin._dtypes import DType, Precision
-from adjoin._errors import BindingError
+from adjoin._errors import BindingError, FileError
 from adjoin._graph import Graph
 from adjoin._jit import Compiled, Target, compile_on_demand
 from adjoin._session import declared
@@ -150,7 +150,9 @@ def load_onnx(
     target = Target.checked(device, precision, threads)
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_core.load_onnx_bytes(bytes(source)), target)
-    return Model(_core.load_onnx_file(os.fsencode(source)), target)
+    if b"\0" in (path := os.fsencode(source)):
+        raise FileError(f"cannot open {source!r}: a path cannot hold a null character")
+    return Model(_core.load_onnx_file(path), target)
 
 
 def _check_names(kind: str, expected: Collection[str], given: Collection[str]) -> None:

@@ -115,5 +115,7 @@ def test_bad_inputs_leave_the_model_usable(model, reference, rng):
 def test_bad_files(model_path, tmp_path):
     with pytest.raises(aj.FileError, match="absent"):
         aj.load_onnx(tmp_path / "absent\udcff.onnx")
+    with pytest.raises(aj.FileError, match="null"):
+        aj.load_onnx(f"{model_path}\0.txt")
     with Path(model_path).open("rb") as file, pytest.raises(aj.FormatError):
         aj.load_onnx(file.read(100_000))
