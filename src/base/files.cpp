@@ -7,6 +7,8 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
+#include <memory>
 #include <system_error>
 #include <utility>
 
@@ -40,6 +42,12 @@ Descriptor create_temporary(const std::string& path, std::string& name) {
   }
 }
 
+/// The file that writing to `path` should replace: not a link, but what it points to.
+std::string resolve_links(const std::string& path) {
+  const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
+  return real ? std::string(real.get()) : path;
+}
+
 }  // namespace
 
 Descriptor::~Descriptor() {
@@ -69,11 +77,20 @@ void InputFile::read(std::int64_t offset, std::int64_t bytes, void* destination)
 }
 
 void replace_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+  const std::string target = resolve_links(path);
+  struct stat old{};
+  const bool exists = ::lstat(target.c_str(), &old) == 0;
+  // Renaming over a device or a pipe would destroy it.
+  if (exists && !S_ISREG(old.st_mode)) {
+    fail<FileError>("cannot write '{}': not a regular file", path);
+  }
+
   std::string temporary;
-  const Descriptor file = create_temporary(path, temporary);
+  const Descriptor file = create_temporary(target, temporary);
+  if (exists) ::fchmod(file.number(), old.st_mode & ACCESSPERMS);  // Some file systems have none.
   bool written = true;
   for (const std::string_view part : parts) written = written && write_all(file, part);
-  if (written && std::rename(temporary.c_str(), path.c_str()) == 0) return;
+  if (written && std::rename(temporary.c_str(), target.c_str()) == 0) return;
 
   const int reason = errno;
   ::unlink(temporary.c_str());

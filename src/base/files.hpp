@@ -37,7 +37,8 @@ class InputFile {
 };
 
 /// Writes `parts`, one after another, to `path`. Readers see the old file or all of the new one,
-/// and a failure leaves the old one.
+/// and a failure leaves the old one. Follows links, keeps the old file's permissions, and refuses
+/// to replace anything but a regular file.
 void replace_file(const std::string& path, std::initializer_list<std::string_view> parts);
 
 }  // namespace adjoin

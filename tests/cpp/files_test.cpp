@@ -1,5 +1,6 @@
 // The disk cache, and loading arrays and models from C++.
 #include <gtest/gtest.h>
+#include <sys/stat.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -141,6 +142,22 @@ TEST_F(Files, AFailedSaveLeavesTheOldFile) {
   EXPECT_THROW(save_npy(path("folder"), Array()), FileError);
   EXPECT_EQ(contents_of(path("a.npy")), "old");
   EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(Files, SavingKeepsLinksPermissionsAndPipes) {
+  replace_file(path("a.npy"), {"old"});
+  fs::permissions(path("a.npy"), fs::perms::owner_read | fs::perms::owner_write);
+  fs::create_symlink("a.npy", path("link.npy"));
+  save_npy(path("link.npy"), array_of({1}, {7}));
+  EXPECT_TRUE(fs::is_symlink(path("link.npy")));
+  EXPECT_TRUE(has_values(load_npy(path("a.npy")), {7}));
+  EXPECT_EQ(fs::status(path("a.npy")).permissions(),
+            fs::perms::owner_read | fs::perms::owner_write);
+
+  ASSERT_EQ(mkfifo(path("pipe").c_str(), S_IRWXU), 0);
+  EXPECT_THROW(save_npy(path("pipe"), Array()), FileError);
+  EXPECT_THROW(load_npy(path("pipe")), FileError);
+  EXPECT_TRUE(fs::is_fifo(path("pipe")));
 }
 
 /// Protocol buffer fields, for numbers below 16 and contents below 128.
