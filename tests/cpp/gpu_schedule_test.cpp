@@ -8,7 +8,9 @@
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/printer.hpp"
 #include "compiler/compile.hpp"
+#include "ir/graph.hpp"
 #include "ops/evaluator.hpp"
+#include "ops/primitives.hpp"
 #include "support/devices.hpp"
 #include "support/simulated_gpu.hpp"
 
@@ -65,6 +67,11 @@ void add_elementwise_cases(std::vector<Case>& cases) {
                             slice(x, {{}, {1, 9, 3}, {1, 5}}), pad(x, {{0, 0}, {1, 2}, {3, 1}}, 5),
                             concat({x, -x}, 2)};
        }},
+      {"odd_length", [](Example& e) { return std::vector{e.input({4099}) + 1}; }},
+      {"transposition",
+       [](Example& e) {
+         return std::vector{matrix_transpose(e.input({2, 48, 21})) + e.input({2, 21, 48})};
+       }},
       {"dtypes",
        [](Example& e) {
          std::vector<Value> outputs;
@@ -75,18 +82,24 @@ void add_elementwise_cases(std::vector<Case>& cases) {
          }
          return outputs;
        }},
-      {"gather_and_scatter",
-       [](Example& e) {
-         const Value table = e.input({11, 8});
-         const Value rows = take(table, e.input({40}, I32, -11, 10));
-         e.graph.set_outputs({sum(rows * e.input({40, 8}))});
-         std::vector<Value> arguments = e.graph.inputs();
-         arguments.push_back(full(e.graph, {}, 1));
-         return std::vector{rows, e.graph.call(grad(e.graph, {table}), arguments)[0]};
-       },
-       kSingle},
   };
   cases.insert(cases.end(), more.begin(), more.end());
+}
+
+/// With no tolerance, since repeated indices must add in order.
+void add_scatter_cases(std::vector<Case>& cases) {
+  for (const int64_t axis : {0, 1, 2}) {
+    cases.push_back(
+        {fmt::format("gather_and_scatter_{}", axis), [=](Example& e) {
+           const Value table = e.input({11, 3, 6}, F64);
+           const auto last = static_cast<double>(table.extent(axis) - 1);
+           const Value indices = e.input({70}, I64, 0, last);
+           const Value taken = take(table, indices, axis);
+           const Value updates = e.input(taken.shape(), F64);
+           return std::vector{
+               taken, ir::apply(ops::kScatterAdd, {table, indices, updates}, {{"axis", axis}})};
+         }});
+  }
 }
 
 /// Lengths on both sides of each kind of team: a thread, a subgroup, a workgroup, a loop, a tree.
@@ -111,6 +124,10 @@ void add_row_cases(std::vector<Case>& cases) {
                      },
                      kDouble});
   }
+  cases.push_back({"work_once_for_each_row", [](Example& e) {
+                     const Value factor = sqrt(e.input({7, 1}, F32, 1, 2));
+                     return std::vector{factor, e.input({7, 24}) * factor};
+                   }});
   cases.push_back({"nan_at_each_position", [](Example& e) {
                      constexpr int64_t kLength = 41;
                      std::vector<double> values((kLength + 1) * kLength, -3);
@@ -169,6 +186,7 @@ void add_attention_cases(std::vector<Case>& cases) {
 std::vector<Case> all_cases() {
   std::vector<Case> cases;
   add_elementwise_cases(cases);
+  add_scatter_cases(cases);
   add_row_cases(cases);
   add_attention_cases(cases);
   return cases;

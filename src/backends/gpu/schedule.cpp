@@ -34,6 +34,19 @@ DType index_type(const compiler::Fusion& fusion) {
   return narrow ? DType::I32 : DType::I64;
 }
 
+void emit_region(kernel::Builder& builder, const compiler::Region& region, const Target& target) {
+  const bool reduces = std::any_of(region.terms.begin(), region.terms.end(), [](const auto& term) {
+    return term.kind == compiler::Term::Kind::Reduce;
+  });
+  if (!reduces && !region.accumulates()) {
+    emit_elements(builder, region, target);
+  } else if (!reduces && region.stores.size() == 1) {
+    emit_scatter(builder, region, target);
+  } else {
+    emit_rows(builder, region, target);
+  }
+}
+
 }  // namespace
 
 bool claims(const ir::Call& call, const Target& target) {
@@ -50,10 +63,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
   if (fusion.anchor != nullptr) {
     ensure(fusion.anchor == &nn::kAttention, "a GPU schedule's anchor is one that it claimed");
     emit_attention(builder, fusion, target);
-  } else if (fusion.region.has_row) {
-    emit_rows(builder, compiler::with_merged_axes(fusion.region), target);
   } else {
-    emit_elements(builder, compiler::with_merged_axes(fusion.region), target);
+    emit_region(builder, compiler::with_merged_axes(fusion.region), target);
   }
   return builder.finish();
 }

@@ -3,9 +3,16 @@
 
 #include <functional>
 
+#include "backends/gpu/target.hpp"
+#include "compiler/region.hpp"
 #include "kernel/builder.hpp"
 
 namespace adjoin::gpu {
+
+/// Large enough to fill a processor with few workgroups, small enough to spread a small region.
+inline constexpr int kUsualThreads = 128;
+/// Above this cost of a position, vectors and unrolling add compile time and gain nothing.
+inline constexpr int64_t kMostRepeatedCost = 1000;
 
 /// One of `extent` items, for a thread whose number may be past the last. Such a thread repeats
 /// the last item, so that it reads safely and reaches every barrier, and discards the result.
@@ -23,6 +30,16 @@ inline int lanes_dividing(int64_t extent, int limit) {
   while (extent % limit != 0) limit /= 2;
   return limit;
 }
+
+/// The lanes of the longest vector that suits the region's results.
+int most_lanes(const compiler::Region& region, const Target& target);
+/// How many neighbours along `axis` a thread should take as one vector.
+int lanes_along(const compiler::Region& region, int axis, const Target& target);
+
+/// Among the first `count` axes, the one that neighbouring threads should walk.
+int smoothest_axis(const compiler::Region& region, int count);
+/// Position number `number` of a box, counting along `fastest` first.
+kernel::Position position_in(Shape extents, int fastest, const kernel::Index& number);
 
 /// Combines the scalar `value` over each aligned group of `threads` threads, a power of two within
 /// a subgroup. They all take part, and all get the result.

@@ -1,9 +1,9 @@
-#include "backends/gpu/regions.hpp"
-
+// The schedule of regions with a row: reductions, and the work before and after them.
 #include <bit>
 #include <map>
 #include <vector>
 
+#include "backends/gpu/regions.hpp"
 #include "backends/gpu/threads.hpp"
 #include "compiler/region_emitter.hpp"
 
@@ -13,47 +13,16 @@ namespace {
 using compiler::Point;
 using compiler::Region;
 using compiler::RowPass;
+using compiler::Term;
 using kernel::Builder;
 using kernel::Expr;
 using kernel::Index;
 using kernel::Position;
 
-/// Large enough to fill a processor with few workgroups, small enough to spread a small region.
-constexpr int kUsualThreads = 128;
 /// How many vectors of a row a thread should take: loads in flight hide each other's latency.
 constexpr int64_t kVectorsPerThread = 4;
 /// A thread with more vectors than this loops over them, and keeps none in registers.
 constexpr int64_t kMostUnrolled = 8;
-/// Above this cost of a position, vectors and unrolling add compile time and gain nothing.
-constexpr int64_t kMostRepeatedCost = 1000;
-
-/// Among the first `count` axes, the one that neighbouring threads should walk.
-int smoothest_axis(const Region& region, int count) {
-  int best = count - 1;
-  for (int axis = count - 2; axis >= 0; --axis) {
-    if (region.is_smoother_along(axis, best)) best = axis;
-  }
-  return best;
-}
-
-/// Position number `number` of a box, counting along `fastest` first.
-Position position_in(Shape extents, int fastest, const Index& number) {
-  if (extents.empty()) return {};
-  std::rotate(extents.begin() + fastest, extents.begin() + fastest + 1, extents.end());
-  Position position = kernel::unflatten(number, extents);
-  std::rotate(position.begin() + fastest, position.end() - 1, position.end());
-  return position;
-}
-
-/// How many neighbours along `axis` a thread should take as one vector.
-int lanes_along(const Region& region, int axis, const Target& target) {
-  if (region.cost() > kMostRepeatedCost) return 1;
-  int lanes = target.lanes(DType::U8);
-  for (const compiler::Store& store : region.stores) {
-    lanes = std::min(lanes, target.lanes(region.terms[store.term].dtype));
-  }
-  return lanes_dividing(region.extents[axis], lanes);
-}
 
 /// How the threads of one row share it: thread t takes vectors t, t + threads, and so on.
 struct Team {
@@ -145,7 +114,7 @@ class RowEmitter {
     }
 
     for (std::size_t i = 0; i < partials.size(); ++i) {
-      const compiler::Term& reduction = region_.terms[pass.reductions[i]];
+      const Term& reduction = region_.terms[pass.reductions[i]];
       const Expr before = partials[i].get();
       const Expr operand = splat(point.value(reduction.operands[0]), team_.lanes);
       partials[i].set(select(vector.is_real, reduction_step(reduction, before, operand), before));
@@ -160,7 +129,7 @@ class RowEmitter {
   }
 
   /// The whole row's result, in every thread of its team.
-  Expr combine_in_team(const compiler::Term& reduction, Expr partial) {
+  Expr combine_in_team(const Term& reduction, Expr partial) {
     const auto combine = [&](Expr a, Expr b) { return reduction_step(reduction, a, b); };
     const int subgroup = target_.subgroup_threads;
     const Expr value = combine_in_subgroup(reduce_lanes(partial, combine),
@@ -191,25 +160,6 @@ class RowEmitter {
 };
 
 }  // namespace
-
-void emit_elements(Builder& builder, const Region& region, const Target& target) {
-  Shape vectors = region.extents;
-  const int axis = smoothest_axis(region, static_cast<int>(vectors.size()));
-  const int lanes = vectors.empty() ? 1 : lanes_along(region, axis, target);
-  if (lanes > 1) vectors[axis] /= lanes;
-
-  const int64_t count = element_count(vectors);
-  const bool fills_device = count >= int64_t{target.workgroup_threads} * target.processors;
-  const int threads = fills_device ? target.workgroup_threads : kUsualThreads;
-  const Index task = builder.tasks(divide_up(count, threads));
-  const Index number = (task * threads) + builder.threads(threads);
-  builder.when(builder.inside(number, count), [&] {
-    Position position =
-        position_in(vectors, axis, builder.index(builder.value(number), {0, count - 1}));
-    if (lanes > 1) position[axis] = (position[axis] * lanes) + builder.lanes(lanes);
-    Point(region, builder, std::move(position)).store_all();
-  });
-}
 
 void emit_rows(Builder& builder, const Region& region, const Target& target) {
   RowEmitter(builder, region, target).emit();
