@@ -13,6 +13,8 @@ namespace adjoin::compiler {
 struct Guard {
   Index index;
   int64_t extent = 0;
+
+  bool operator==(const Guard&) const = default;
 };
 
 struct Read {

@@ -7,11 +7,24 @@
 
 #include "base/fail.hpp"
 #include "compiler/elementwise.hpp"
+#include "kernel/math.hpp"
 #include "ops/primitives.hpp"
 
 namespace adjoin::compiler {
 
 using kernel::Expr;
+
+namespace {
+
+/// Whether `term` is a value less the maximum of its own row, as in a softmax, and so not positive.
+bool is_below_row_maximum(const Region& region, const Term& term) {
+  if (term.kind != Term::Kind::Apply || term.op != &ops::kSubtract) return false;
+  const Term& peak = region.terms[term.operands[1]];
+  return peak.kind == Term::Kind::Reduce && peak.op == &ops::kMaximum &&
+         peak.operands.front() == term.operands.front();
+}
+
+}  // namespace
 
 Point::Point(const Region& region, kernel::Builder& builder, Position position)
     : region_(&region),
@@ -88,7 +101,12 @@ Expr Point::emit(const Term& term) {
     case Term::Kind::Inside: return builder_->inside(resolve(term.index), term.number);
     case Term::Kind::Load:
       return builder_->load(static_cast<int>(term.number), resolve(term.index));
-    default: return emit_elementwise(*term.op, operands, term.dtype);
+    default:
+      if (term.op->name == "exp" &&
+          is_below_row_maximum(*region_, region_->terms[term.operands.front()])) {
+        return kernel::exp_of_nonpositive(operands.front());
+      }
+      return emit_elementwise(*term.op, operands, term.dtype);
   }
 }
 

@@ -1,9 +1,11 @@
 // What the compiler makes of a graph: index arithmetic, and how many steps and bytes a run takes.
+#include <cmath>
 #include <functional>
 #include <string>
 #include <vector>
 
 #include "kernel/index.hpp"
+#include "ops/evaluator.hpp"
 #include "support/devices.hpp"
 
 namespace adjoin {
@@ -124,6 +126,31 @@ TEST(Fusion, AStencilAndItsDerivativesAreOneKernel) {
   Graph product = hvp(graph, {x});
   product.set_outputs({product.outputs().back()});
   expect_one_step_and_no_workspace(product);
+}
+
+TEST(Fusion, ZeroTangentsSilenceNaNSlopesAnywhereInALongVector) {
+  Graph graph;
+  const Value x = graph.input("x", {5003}, DType::F64);
+  const Value root = sqrt(x[Slice{.start = 1}]);
+  graph.set_outputs(
+      {sum(where(x[Slice{.start = 1}] > 0, root * root * root * x[Slice{.stop = -1}], 0))});
+  Graph product = hvp(graph, {x});
+  product.set_outputs({product.outputs().back()});
+
+  Random random(2);
+  const std::vector arguments = {random.array({5003}, DType::F64, -0.1, 2),
+                                 random.array({5003}, DType::F64)};
+  const std::vector<Array> results = test::run_in(Session(), product, arguments);
+  EXPECT_TRUE(test::all_close(results, ops::evaluate(product, arguments)));
+  for (const double value : results.front().span<double>()) ASSERT_FALSE(std::isnan(value));
+}
+
+TEST(Fusion, VectorsMayStraddleTheLinesOfAReshape) {
+  Graph graph;
+  const Value shifted = graph.input("x", {7, 53})[Slice{.start = 1}] + graph.input("bias", {53});
+  graph.set_outputs(
+      {sum(flip(shifted, {1}) * shifted), reshape(shifted, {-1}) * graph.input("y", {318})});
+  EXPECT_LE(statistics_of(graph).steps, 2);
 }
 
 TEST(Fusion, AProductTakesItsEpilogueAndPacksItsWeightOnce) {

@@ -162,6 +162,7 @@ TEST_F(Passes, SimplifyAppliesIdentities) {
   EXPECT_EQ(simplified(x + y * -1), "subtract");
   EXPECT_EQ(simplified(x * y + y * x), "multiply add");
   EXPECT_EQ(simplified(pow(x, 2)), "multiply");
+  EXPECT_EQ(simplified(-((x + x) * 100)), "broadcast multiply");
   EXPECT_EQ(simplified(x / 4), "broadcast multiply");
   EXPECT_EQ(simplified(astype(astype(x, F64), F32)), "");
   EXPECT_EQ(simplified(where(full(graph, {5}, 2) > 1, x, y)), "");
@@ -170,7 +171,8 @@ TEST_F(Passes, SimplifyAppliesIdentities) {
 }
 
 TEST_F(Passes, SimplifyKeepsSpecialValues) {
-  const std::vector<double> special = {0, -0.0, 1, -1, 2, 0.25, 3, 1e-40, kInfinity, std::nan("")};
+  const std::vector<double> special = {0, -0.0, 1,     -1,   2,         0.25,
+                                       3, 1.3,  1e-40, 3e38, kInfinity, std::nan("")};
   const Array values = array_of({std::ssize(special)}, special);
   const Value x = graph.input("x", values.shape());
   Values outputs;
@@ -182,6 +184,10 @@ TEST_F(Passes, SimplifyKeepsSpecialValues) {
       outputs.push_back(ir::apply(*op, {x, other}));
       outputs.push_back(ir::apply(*op, {other, x}));
     }
+  }
+  for (const Value& multiple : {x + x, -x, -x - x, x * -2, x * 0.3}) {
+    outputs.push_back(-multiple);
+    for (const double number : special) outputs.push_back(multiple * number);
   }
   graph.set_outputs(outputs);
   EXPECT_TRUE(

@@ -210,6 +210,25 @@ bool has_exact_reciprocal(double number) {
   return std::abs(std::frexp(number, &exponent)) == 0.5 && std::abs(exponent) < 14;
 }
 
+/// `x` * `factor` as one multiplication, if `x` is itself a multiple and the two round as one does:
+/// a change of sign never rounds, nor does doubling, unless the product overflows anyway.
+Value rescaled(const Value& x, double factor) {
+  constexpr double kLargestInEveryFloat = 65504;
+  const bool is_double = is(x, kAdd) && operand_of(x, 0).is(operand_of(x, 1));
+  const double inner = is_double          ? 2
+                       : is(x, kNegative) ? -1
+                       : is(x, kMultiply) ? uniform_value(operand_of(x, 1)).value_or(0)
+                                          : 0;
+  const bool is_exact =
+      factor == -1 || inner == -1 || (std::abs(inner) == 2 && std::abs(factor) >= 1);
+  const double product = inner * factor;
+  if (!is_float(x.dtype()) || !is_exact || product == 0 || std::isnan(product) ||
+      std::abs(product) > kLargestInEveryFloat) {
+    return {};
+  }
+  return simplified(kMultiply, {operand_of(x, 0), filled_like(x, product)});
+}
+
 Value simplify_binary(const ir::OpDef* op, const Value& a, const Value& b) {
   // NaN stands for an operand that is not a known number: it fails every test below.
   const double number = uniform_value(b).value_or(std::nan(""));
@@ -225,9 +244,11 @@ Value simplify_binary(const ir::OpDef* op, const Value& a, const Value& b) {
   if (op == &kAdd && is(a, kNegative)) return simplified(kSubtract, {b, operand_of(a, 0)});
   if (op == &kSubtract && subtracts_nothing) return a;
   if (op == &kSubtract && is(b, kNegative)) return simplified(kAdd, {a, operand_of(b, 0)});
+  if (op == &kSubtract && floats && is(a, kNegative) && operand_of(a, 0).is(b)) return rescaled(a, 2);
   if (op == &kMultiply && number == 1) return a;
   if (op == &kMultiply && number == -1) return simplified(kNegative, {a});
   if (op == &kMultiply && number == 0 && !floats) return b;
+  if (op == &kMultiply && is_regular) return rescaled(a, number);
   if (op == &kMultiplyOrZero && is_regular) return simplified(kMultiply, {a, b});
   if (op == &kDivide && has_exact_reciprocal(number)) return simplified(kMultiply, {a, filled_like(a, 1 / number)});
   if (op == &kPow && number == 0) return filled_like(a, 1);
@@ -266,7 +287,7 @@ Value by_rule(const ir::OpDef& op, const Values& operands, const ir::Attributes&
 
   if (Value smaller = before_broadcast(op, operands, attributes)) return smaller;
   if (&op == &kConvert) return simplify_convert(x, attributes);
-  if (&op == &kNegative && is(x, kNegative)) return operand_of(x, 0);
+  if (&op == &kNegative) return is(x, kNegative) ? operand_of(x, 0) : rescaled(x, -1);
   if (&op == &kSelect) return simplify_select(x, operands[1], operands[2]);
   return operands.size() == 2 ? simplify_binary(&op, x, operands[1]) : Value();
 }

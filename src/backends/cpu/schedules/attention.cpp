@@ -99,10 +99,10 @@ class Attention {
       // While all of a query's keys are masked, any finite shift gives weights of 0.
       const Expr new_peak = peak.get();
       const Expr shift = select(equal(new_peak, -kInfinity), 0, new_peak);
-      const Expr decay = kernel::exp(old_peak - shift);
+      const Expr decay = kernel::exp_of_nonpositive(old_peak - shift);
       const Variable sum(filled(0));
       builder_.loop(0, count, [&](const Index& key) {
-        const Expr weight = kernel::exp(builder_.load(scores_, slot(key)) - shift);
+        const Expr weight = kernel::exp_of_nonpositive(builder_.load(scores_, slot(key)) - shift);
         builder_.store(scores_, slot(key), weight);
         sum.set(sum.get() + weight);
       });

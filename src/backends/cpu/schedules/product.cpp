@@ -1,7 +1,6 @@
 #include "backends/cpu/schedules/product.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "backends/cpu/schedules/tile.hpp"
 #include "compiler/region_emitter.hpp"
@@ -9,18 +8,12 @@
 namespace adjoin::cpu {
 namespace {
 
-int64_t knob(const char* name, int64_t value) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoll(text) : value;
-}
-
-constexpr int64_t kCacheLineBytes = 64;
 /// Enough tasks to keep a machine's cores evenly busy, unless each would get fewer products than
 /// are worth handing over.
-const int64_t kEnoughTasks = knob("K_TASKS", 24);
+constexpr int64_t kEnoughTasks = 16;
 constexpr int64_t kFewestProductsPerTask = 1 << 17;
-const int64_t kMostTilesPerBand = knob("K_BAND", 24);
-const int64_t kMostPanelsPerBlock = knob("K_PANELS", 4);
+constexpr int64_t kMostTilesPerBand = 24;
+constexpr int64_t kMostPanelsPerBlock = 4;
 
 /// A task multiplies a band of row tiles by a block of panels. The block stays in the second-level
 /// cache while the band passes, and meanwhile the next task's block is fetched.
@@ -72,8 +65,8 @@ class Product {
 
   void choose_blocks(const Target& target) {
     const int64_t panel_bytes = depth_ * lanes_ * size_bytes(dtype());
-    const int64_t most = std::clamp<int64_t>(target.cache_bytes / knob("K_CACHE", 2) / panel_bytes,
-                                             1, kMostPanelsPerBlock);
+    const int64_t most =
+        std::clamp<int64_t>(target.cache_bytes / 2 / panel_bytes, 1, kMostPanelsPerBlock);
     block_panels_ = divide_up(panels_, divide_up(panels_, most));
     bands_ = divide_up(tiles_.count(), kMostTilesPerBand);
     while (element_count(batch_) * bands_ * blocks() < kEnoughTasks) {
@@ -109,7 +102,7 @@ class Product {
     const int64_t share = divide_up(lanes_, tiles_.count() / bands_);
     const int64_t line = kCacheLineBytes / size_bytes(dtype());
     const Index ahead = start + (block_panels_ * depth_ * lanes_) + (visit * depth_ * share);
-    TileOperands operands{
+    const TileOperands operands{
         [&](int row, const Index& depth) {
           return builder_.load(left_.buffer, left_.at(within(batch, {first_row + row, depth})));
         },
@@ -121,7 +114,6 @@ class Product {
             builder_.prefetch(right_.buffer, ahead + (depth * share) + offset);
           }
         }};
-    if (knob("K_PREFETCH", 1) == 0) operands.prefetch = nullptr;
     const std::vector<Expr> zeros(height, builder_.constant({dtype(), lanes_}, 0));
     const std::vector<Expr> sums = multiply_tile(builder_, zeros, depth_, operands);
     for (int row = 0; row < height; ++row) {
@@ -133,11 +125,10 @@ class Product {
   void finish(const Position& batch, const Index& first_row, const Index& end_row,
               const Index& block) {
     const int64_t columns = region_.extents.back();
-    const Vectors vectors(region_, region_.row_axis());
     builder_.loop(first_row, end_row, [&](const Index& row) {
       const auto store_at = [&](const Index& panel, const Index& column, int lanes) {
-        vectors.emit(
-            builder_, within(batch, {row, column}), lanes,
+        emit_vector(
+            builder_, region_, region_.row_axis(), within(batch, {row, column}), lanes,
             [&](const Region& version, const Position& at) {
               compiler::Point point(version, builder_, at);
               point.define_anchor(builder_.load(strip_, strip_slot(row - first_row, panel, lanes)));

@@ -18,6 +18,8 @@ using kernel::Variable;
 constexpr int64_t kLightPass = 12;
 /// Registers of neighbouring rows that are walked together: two cache lines with AVX2.
 constexpr int kRegistersAcrossRows = 4;
+/// A smaller region is likely to be in a core's own caches already.
+constexpr int64_t kFewestToPrefetch = 1 << 17;
 
 /// Emits the passes over one row, or over a vector of rows.
 class RowProgram {
@@ -33,12 +35,12 @@ class RowProgram {
         scratch_[term] = builder.allocate(kernel::Buffer::Space::Private, region.terms[term].dtype,
                                           length() * row_lanes);
       }
+      if (busiest_ == nullptr || cost_of(pass) > cost_of(*busiest_)) busiest_ = &pass;
     }
   }
 
   /// One row, in vectors of `narrow` lanes or a multiple.
   void along(Position position, int narrow) {
-    const Vectors vectors(region_, region_.row_axis());
     run(region_, position, [&](const RowPass& pass, Point& row) {
       std::vector<Expr> totals(pass.reductions.size());
       int64_t done = 0;
@@ -48,9 +50,12 @@ class RowProgram {
         const std::vector<Variable> partials = accumulators(pass, lanes);
         builder_.loop(0, count, [&](const Index& vector) {
           position.back() = (vector * lanes) + done;
-          vectors.emit(builder_, position, lanes, [&](const Region& version, const Position& at) {
-            step(pass, row, Point(version, builder_, at), at.back(), partials);
-          });
+          const Index slot = position.back() + builder_.lanes(lanes);
+          if (&pass == busiest_) prefetch(position, lanes);
+          emit_vector(builder_, region_, region_.row_axis(), position, lanes,
+                      [&](const Region& version, const Position& at) {
+                        step(pass, row, version, at, slot, partials);
+                      });
         });
         done += count * lanes;
         for (std::size_t i = 0; i < totals.size(); ++i) {
@@ -73,9 +78,8 @@ class RowProgram {
     run(version, position, [&](const RowPass& pass, Point& row) {
       const std::vector<Variable> partials = accumulators(pass, lanes);
       builder_.loop(0, length(), [&](const Index& column) {
-        position.back() = column;
-        step(pass, row, Point(version, builder_, position),
-             (column * row_lanes_) + builder_.lanes(lanes), partials);
+        position[region_.row_axis()] = column;
+        step(pass, row, version, position, (column * row_lanes_) + builder_.lanes(lanes), partials);
       });
       std::vector<Expr> totals;
       totals.reserve(partials.size());
@@ -90,6 +94,11 @@ class RowProgram {
 
   int64_t length() const { return region_.extents.back(); }
 
+  /// The store of `version` that stands for one of the plan's.
+  const compiler::Store& twin(const Region& version, const compiler::Store* store) const {
+    return version.stores[store - region_.stores.data()];
+  }
+
   void run(const Region& version, const Position& position, const Sweep& sweep) {
     Point row(version, builder_, position);
     for (const RowPass& pass : plan_.passes) {
@@ -97,7 +106,30 @@ class RowProgram {
       const std::vector<Expr> totals = sweep(pass, row);
       for (std::size_t i = 0; i < totals.size(); ++i) row.define(pass.reductions[i], totals[i]);
     }
-    for (const compiler::Store* store : plan_.row_stores) row.store(*store);
+    for (const compiler::Store* store : plan_.row_stores) row.store(twin(version, store));
+  }
+
+  /// A row's first pass waits for its loads and its last for its stores, while those between leave
+  /// memory idle. So the busiest fetches the next row's operands and this row's results.
+  void prefetch(const Position& position, int lanes) {
+    const int row = region_.row_axis();
+    if (plan_.passes.size() < 2 || row == 0 || element_count(region_.extents) < kFewestToPrefetch)
+      return;
+    const auto fetch = [&](int buffer, DType dtype, const Index& index, int64_t rows_ahead) {
+      if (index.stride(row) != 1 || index.stride(row - 1).value_or(0) == 0) return;
+      const Index start = index.substitute(
+          [&](int id, kernel::Range) { return position[id] + (id == row - 1 ? rows_ahead : 0); });
+      for (int64_t lane = 0; lane < lanes; lane += kCacheLineBytes / size_bytes(dtype)) {
+        builder_.prefetch(buffer, start + lane);
+      }
+    };
+    for (const Term& term : region_.terms) {
+      if (term.kind != Term::Kind::Load || !term.operands.empty()) continue;
+      fetch(static_cast<int>(term.number), term.dtype, term.index, 1);
+    }
+    for (const compiler::Store& store : region_.stores) {
+      fetch(store.buffer, region_.terms[store.term].dtype, store.index, 0);
+    }
   }
 
   std::vector<Variable> accumulators(const RowPass& pass, int lanes) {
@@ -110,8 +142,9 @@ class RowProgram {
   }
 
   /// The pass at one vector of positions, whose kept terms are at `slot` of their scratch buffers.
-  void step(const RowPass& pass, Point& row, Point point, const Index& slot,
-            const std::vector<Variable>& partials) {
+  void step(const RowPass& pass, Point& row, const Region& version, const Position& position,
+            const Index& slot, const std::vector<Variable>& partials) {
+    Point point(version, builder_, position);
     for (const int term : pass.invariants) point.define(term, row.value(term));
     for (const int term : pass.reused) point.define(term, builder_.load(scratch_.at(term), slot));
     for (const int term : pass.kept) builder_.store(scratch_.at(term), slot, point.value(term));
@@ -120,7 +153,7 @@ class RowProgram {
       partials[i].set(
           reduction_step(reduction, partials[i].get(), point.value(reduction.operands.front())));
     }
-    for (const compiler::Store* store : pass.stores) point.store(*store);
+    for (const compiler::Store* store : pass.stores) point.store(twin(version, store));
   }
 
   int64_t cost_of(const RowPass& pass) const {
@@ -144,6 +177,7 @@ class RowProgram {
   compiler::RowPlan plan_;
   int row_lanes_;
   std::map<int, int> scratch_;
+  const RowPass* busiest_ = nullptr;
 };
 
 void schedule_along(Builder& builder, const Region& region, const Target& target) {
@@ -173,7 +207,6 @@ void schedule_across(Builder& builder, const Region& region, const Target& targe
   strips.back() = divide_up(width, lanes);
 
   RowProgram program(builder, region, lanes);
-  const Vectors vectors(region, axis);
   const int64_t per_task = positions_per_task(region, narrow) / (lanes * region.extents.back());
   parallel_loop(builder, element_count(strips), per_task, [&](const Index& item) {
     Position position = kernel::unflatten(item, strips);
@@ -181,9 +214,9 @@ void schedule_across(Builder& builder, const Region& region, const Target& targe
     position.emplace_back();
     const auto run_at = [&](const Index& start, int count) {
       position[axis] = start;
-      vectors.emit(builder, position, count, [&](const Region& version, const Position& at) {
-        program.across(version, at, count);
-      });
+      emit_vector(
+          builder, region, axis, position, count,
+          [&](const Region& version, const Position& at) { program.across(version, at, count); });
     };
     builder.when(builder.inside(strip, width / lanes), [&] { run_at(strip * lanes, lanes); });
     if (rest > 0) when_equal(builder, strip, width / lanes, [&] { run_at(width - rest, rest); });

@@ -1,6 +1,9 @@
 #include "backends/cpu/schedules/vectors.hpp"
 
 #include <algorithm>
+#include <vector>
+
+#include "compiler/reads.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -12,6 +15,90 @@ using compiler::Term;
 constexpr int64_t kInstructionsPerTask = 1 << 14;
 /// The most registers that a value of the region's widest dtype should take.
 constexpr int kMostRegistersPerValue = 2;
+
+/// A region for vectors that meet no edge. Its axis gives a vector's first position, and a further
+/// variable, after the region's own, gives the lane.
+class Interior {
+ public:
+  Interior(const Region& region, int axis, int lanes)
+      : region_(region),
+        axis_(axis),
+        lane_id_(static_cast<int>(region.extents.size())),
+        lane_(Index::variable(lane_id_, {0, lanes - 1})) {
+    for (Term& term : region_.terms) {
+      term.index = smoothed(term.index);
+      if (term.kind == Term::Kind::Inside && assume_inside(term.index, term.number)) {
+        term = {.kind = Term::Kind::Constant, .dtype = DType::Bool, .number = 1};
+      }
+    }
+    for (compiler::Store& store : region_.stores) store.index = smoothed(store.index);
+  }
+
+  const Region& region() const { return region_; }
+  /// What must hold of a vector's first position.
+  const std::vector<Guard>& assumptions() const { return assumptions_; }
+
+ private:
+  /// The change in `index` for each lane, if it is even and known without reading memory; else 0.
+  int64_t step_of(const Index& index) const {
+    bool reads_memory = false;
+    index.for_each_variable(
+        [&](int id, kernel::Range) { reads_memory |= id >= compiler::kFirstTermVariable; });
+    return reads_memory ? 0 : index.stride(lane_id_).value_or(0);
+  }
+
+  /// Assumes that all lanes are in [0, extent), given the first lane and the step between them.
+  void assume(const Index& first, int64_t step, int64_t extent) {
+    const int64_t reach = step * lane_.range().high;
+    const Guard guard{first + std::min<int64_t>(reach, 0), extent - std::abs(reach)};
+    if (std::find(assumptions_.begin(), assumptions_.end(), guard) == assumptions_.end()) {
+      assumptions_.push_back(guard);
+    }
+  }
+
+  /// Assumes that `index` is in [0, extent), if it mostly is.
+  bool assume_inside(const Index& index, int64_t extent) {
+    const int64_t step = step_of(index);
+    const Index first = index - (lane_ * step);
+    const auto [low, high] = first.range();
+    const int64_t inside = std::min(high + 1, extent) - std::max<int64_t>(low, 0);
+    if (step == 0 || 2 * inside <= high - low + 1) return false;
+    assume(first, step, extent);
+    return true;
+  }
+
+  Index smoothed(const kernel::Atom& atom) {
+    using Kind = kernel::Atom::Kind;
+    const int64_t number = atom.number;
+    if (atom.kind == Kind::Variable) {
+      return Index::variable(static_cast<int>(number), atom.range) + (number == axis_ ? lane_ : 0);
+    }
+    const Index operand = smoothed(atom.operand);
+    if (atom.kind == Kind::Confined) {
+      return assume_inside(operand, number) ? operand : operand.confined(number);
+    }
+    const int64_t step = step_of(operand);
+    if (step == 0 || std::abs(step) * lane_.range().high >= number) {
+      return atom.kind == Kind::Quotient ? operand / number : operand % number;
+    }
+    const Index first = operand - (lane_ * step);
+    assume(first % number, step, number);
+    return atom.kind == Kind::Quotient ? first / number : (first % number) + (lane_ * step);
+  }
+
+  Index smoothed(const Index& index) {
+    Index sum = index.constant();
+    for (const auto& [atom, coefficient] : index.summands())
+      sum = sum + (smoothed(*atom) * coefficient);
+    return sum;
+  }
+
+  Region region_;
+  int axis_;
+  int lane_id_;
+  Index lane_;
+  std::vector<Guard> assumptions_;
+};
 
 }  // namespace
 
@@ -47,62 +134,29 @@ void when_equal(Builder& builder, const Index& index, int64_t value,
   builder.when(builder.inside(index - value, 1), body);
 }
 
-Vectors::Vectors(const Region& region, int axis) : region_(region), axis_(axis), interior_(region) {
-  for (Term& term : interior_.terms) {
-    term.index = unconfined(term.index);
-    if (term.kind == Term::Kind::Inside && assume({term.index, term.number})) {
-      term = {.kind = Term::Kind::Constant, .dtype = DType::Bool, .number = 1};
-    }
-  }
-}
-
-/// Takes `guard` to hold if it mostly does, and the ends of a vector decide it for all lanes.
-bool Vectors::assume(const Guard& guard) {
-  const kernel::Range range = guard.index.range();
-  bool reads_memory = false;
-  guard.index.for_each_variable(
-      [&](int id, kernel::Range) { reads_memory |= id >= compiler::kFirstTermVariable; });
-  const int64_t holding = std::min(range.high + 1, guard.extent) - std::max<int64_t>(range.low, 0);
-  if (reads_memory || guard.index.stride(axis_).value_or(0) == 0 ||
-      2 * holding <= range.high - range.low + 1) {
-    return false;
-  }
-  assumptions_.push_back(guard);
-  return true;
-}
-
-Index Vectors::unconfined(const Index& index) {
-  using Kind = kernel::Atom::Kind;
-  const auto rebuilt = [&](const kernel::Atom& atom) {
-    if (atom.kind == Kind::Variable)
-      return Index::variable(static_cast<int>(atom.number), atom.range);
-    const Index operand = unconfined(atom.operand);
-    if (atom.kind == Kind::Quotient) return operand / atom.number;
-    if (atom.kind == Kind::Remainder) return operand % atom.number;
-    return assume({operand, atom.number}) ? operand : operand.confined(atom.number);
-  };
-  Index sum = index.constant();
-  for (const auto& [atom, coefficient] : index.summands())
-    sum = sum + (rebuilt(*atom) * coefficient);
-  return sum;
-}
-
-void Vectors::emit(Builder& builder, const Position& first, int lanes, const Body& body) const {
-  Position position = first;
-  position[axis_] = first[axis_] + builder.lanes(lanes);
-  if (assumptions_.empty() || lanes == 1) {
-    body(region_, position);
-    return;
-  }
+Expr emit_interior(Builder& builder, const Region& region, int axis, const Position& first,
+                   int lanes, const VectorBody& body) {
+  const Interior interior(region, axis, lanes);
   Expr is_interior = builder.constant({DType::Bool}, 1);
-  for (const Guard& guard : assumptions_) {
-    const Index start = guard.index.substitute([&](int id, kernel::Range) { return first[id]; });
-    const int64_t reach = guard.index.stride(axis_).value_or(0) * (lanes - 1);
-    is_interior = is_interior & builder.inside(start + std::min<int64_t>(reach, 0),
-                                               guard.extent - std::abs(reach));
+  for (const auto& [index, extent] : interior.assumptions()) {
+    const Index tested = index.substitute([&](int id, kernel::Range) { return first[id]; });
+    is_interior = is_interior & builder.inside(tested, extent);
   }
-  builder.when(is_interior, [&] { body(interior_, position); });
-  builder.when(logical_not(is_interior), [&] { body(region_, position); });
+  Position with_lane = first;
+  with_lane.push_back(builder.lanes(lanes));
+  builder.when(is_interior, [&] { body(interior.region(), with_lane); });
+  return is_interior;
+}
+
+Position spread(Builder& builder, Position first, int axis, int lanes) {
+  first[axis] = first[axis] + builder.lanes(lanes);
+  return first;
+}
+
+void emit_vector(Builder& builder, const Region& region, int axis, const Position& first, int lanes,
+                 const VectorBody& body) {
+  builder.when(logical_not(emit_interior(builder, region, axis, first, lanes, body)),
+               [&] { body(region, spread(builder, first, axis, lanes)); });
 }
 
 }  // namespace adjoin::cpu

@@ -2,10 +2,8 @@
 #pragma once
 
 #include <functional>
-#include <vector>
 
 #include "backends/cpu/target.hpp"
-#include "compiler/reads.hpp"
 #include "compiler/region.hpp"
 #include "kernel/builder.hpp"
 
@@ -16,6 +14,8 @@ using kernel::Builder;
 using kernel::Expr;
 using kernel::Index;
 using kernel::Position;
+
+inline constexpr int64_t kCacheLineBytes = 64;
 
 /// How many of the region's positions along `axis` fill one register.
 int register_lanes(const Region& region, int axis, const Target& target);
@@ -31,27 +31,21 @@ void parallel_loop(Builder& builder, int64_t count, int64_t per_task,
 void when_equal(Builder& builder, const Index& index, int64_t value,
                 const std::function<void()>& body);
 
-/// Lays vectors along one axis of a region. A pad clamps the addresses of its loads, which would
-/// make every vector a gather. So vectors that are clear of the edges, nearly all of them, run a
-/// version of the region without those clamps and tests.
-class Vectors {
- public:
-  /// Gets a version of the region, with the same terms and stores, and a vector of positions.
-  using Body = std::function<void(const Region& version, const Position& position)>;
+/// Gets a version of a region, with the same terms and stores, and a vector of its positions.
+using VectorBody = std::function<void(const Region& version, const Position& position)>;
 
-  Vectors(const Region& region, int axis);
+/// Emits `body` for the `lanes` positions along `axis` that start at `first`.
+///
+/// A pad clamps its addresses and a reshape wraps them, which would make every access a gather. So
+/// vectors that meet no edge, nearly all of them, run a version of the region that has none.
+void emit_vector(Builder& builder, const Region& region, int axis, const Position& first, int lanes,
+                 const VectorBody& body);
 
-  /// Emits `body` for the `lanes` positions that start at `first`.
-  void emit(Builder& builder, const Position& first, int lanes, const Body& body) const;
+/// As `emit_vector`, but only for a vector that meets no edge. Returns whether this one is such.
+Expr emit_interior(Builder& builder, const Region& region, int axis, const Position& first,
+                   int lanes, const VectorBody& body);
 
- private:
-  bool assume(const compiler::Guard& guard);
-  Index unconfined(const Index& index);
-
-  const Region& region_;
-  int axis_;
-  Region interior_;
-  std::vector<compiler::Guard> assumptions_;
-};
+/// The `lanes` positions along `axis` that start at `first`.
+Position spread(Builder& builder, Position first, int axis, int lanes);
 
 }  // namespace adjoin::cpu
