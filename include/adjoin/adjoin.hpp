@@ -4,6 +4,7 @@
 #include "adjoin/array.hpp"
 #include "adjoin/device.hpp"
 #include "adjoin/dtype.hpp"
+#include "adjoin/elementwise.hpp"
 #include "adjoin/error.hpp"
 #include "adjoin/graph.hpp"
 #include "adjoin/nn.hpp"

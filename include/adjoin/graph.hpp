@@ -44,6 +44,15 @@ class ADJOIN_API Value {
   /// The extent along `axis`, which counts from the end if negative.
   std::int64_t extent(std::int64_t axis) const;
 
+  /// Whether the value promotes as a scalar does, taking the dtype of the value that it meets.
+  /// `integers * 0.5` and `where(c, 1.0, 0.0)` are weak, and so is work on weak values alone.
+  bool is_weak() const { return is_weak_; }
+  Value with_weakness(bool is_weak) const {
+    Value value = *this;
+    value.is_weak_ = is_weak;
+    return value;
+  }
+
   Graph graph() const;
   /// The name of an input or a parameter; empty for any other value.
   std::string_view name() const;
@@ -60,6 +69,7 @@ class ADJOIN_API Value {
   std::shared_ptr<ir::GraphState> graph_;
   std::uint32_t node_ = 0;
   std::uint32_t result_ = 0;
+  bool is_weak_ = false;
 };
 
 /// One operation of a graph, as `Graph::nodes` describes it.
