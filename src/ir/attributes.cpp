@@ -96,6 +96,13 @@ const HostFunction& Attributes::function(std::string_view name) const {
   return find<HostFunction>(entries_, name);
 }
 
+Attributes Attributes::with(std::string_view name, Attribute value) const {
+  Attributes changed = *this;
+  std::erase_if(changed.entries_, [&](const Entry& entry) { return entry.first == name; });
+  changed.entries_.emplace_back(name, std::move(value));
+  return changed;
+}
+
 // The order of entries matters to neither equality nor the hash.
 
 bool Attributes::operator==(const Attributes& other) const {

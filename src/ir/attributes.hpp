@@ -39,6 +39,9 @@ class Attributes {
   const Graph& graph(std::string_view name) const;
   const HostFunction& function(std::string_view name) const;
 
+  /// A copy in which `name` has `value`, whether or not it had one before.
+  Attributes with(std::string_view name, Attribute value) const;
+
   const std::vector<Entry>& entries() const { return entries_; }
   bool operator==(const Attributes& other) const;
   std::size_t hash() const;

@@ -33,6 +33,12 @@ struct Call {
   const Attributes& attributes;
 };
 
+/// Values, each of which either has a batch axis before its own axes, or is shared by the batch.
+struct Batched {
+  std::vector<Value> values;
+  std::vector<bool> is_batched;
+};
+
 /// Rules are written in ordinary operations. A null Value among tangents or cotangents, in or out,
 /// is a symbolic zero. A missing rule is null.
 struct OpDef {
@@ -71,6 +77,18 @@ struct OpDef {
 
   /// Whether two nodes with equal operands and attributes are one node.
   bool is_interned = true;
+
+  /// For an operation of which some results may not depend on the linear operands, such as a loop:
+  /// the same results from several nodes, so that none with a linear operand gives a known result.
+  /// No operand is null. Transposition applies this rule first.
+  std::vector<Value> (*split)(const Call& call, const std::vector<bool>& is_linear) = nullptr;
+
+  /// The results for a batch of `size` calls. The operands that `is_batched` marks, at least one,
+  /// have the batch as a further first axis; the attributes are still those of a single call.
+  /// Elementwise primitives need no rule, and a composite without one is batched through its
+  /// decomposition. ops/batching.hpp has helpers.
+  Batched (*batch)(const Call& call, const std::vector<bool>& is_batched,
+                   std::int64_t size) = nullptr;
 };
 
 }  // namespace adjoin::ir

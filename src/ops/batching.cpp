@@ -1,0 +1,46 @@
+#include "ops/batching.hpp"
+
+#include <utility>
+
+#include "adjoin/ops.hpp"
+#include "ir/graph.hpp"
+
+namespace adjoin::ops {
+
+std::vector<std::int64_t> prepend(std::int64_t first, std::vector<std::int64_t> rest) {
+  rest.insert(rest.begin(), first);
+  return rest;
+}
+
+Value repeat_for_batch(const Value& x, std::int64_t size) {
+  return broadcast_to(x, prepend(size, x.shape()));
+}
+
+std::vector<Value> batched_operands(const ir::Call& call, const std::vector<bool>& is_batched,
+                                    std::int64_t size) {
+  std::vector<Value> operands(call.operands.begin(), call.operands.end());
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (!is_batched[i]) operands[i] = repeat_for_batch(operands[i], size);
+  }
+  return operands;
+}
+
+ir::Batched all_batched(std::vector<Value> values) {
+  std::vector<bool> is_batched(values.size(), true);
+  return {std::move(values), std::move(is_batched)};
+}
+
+ir::Batched batch_leading_axes(const ir::Call& call, const std::vector<bool>& is_batched,
+                               std::int64_t size) {
+  return all_batched(
+      ir::apply_all(call.op, batched_operands(call, is_batched, size), call.attributes));
+}
+
+ir::Batched batch_along_axis(const ir::Call& call, const std::vector<bool>& is_batched,
+                             std::int64_t size) {
+  const ir::Attributes attributes =
+      call.attributes.with("axis", call.attributes.integer("axis") + 1);
+  return batch_leading_axes({call.op, call.operands, attributes}, is_batched, size);
+}
+
+}  // namespace adjoin::ops
