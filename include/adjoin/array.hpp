@@ -65,7 +65,12 @@ class ADJOIN_API Array {
   Device device() const;
   bool is_borrowed() const;
 
-  /// The first element, as an address on `device()`.
+  /// Moves the elements to the array that is returned, and leaves this handle donated.
+  Array donate();
+  /// A donated array keeps its type and device, but has no elements: see `CompileOptions::donate`.
+  bool is_donated() const;
+
+  /// The first element, as an address on `device()`. Throws ArgumentError if the array is donated.
   void* data() const;
 
   /// The elements of a host array. Throws DTypeError if they are not `T`, and DeviceError if the
@@ -95,6 +100,7 @@ class ADJOIN_API Array {
   }
 
  private:
+  friend struct ArrayAccess;
   struct State;
 
   explicit Array(std::shared_ptr<const State> state);

@@ -49,6 +49,12 @@ class ADJOIN_API IndexError : public Error {
   using Error::Error;
 };
 
+/// An operation produced NaN or infinity under `CompileOptions::check_finite`.
+class ADJOIN_API FloatingPointError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A device is absent, or its driver reported a failure.
 class ADJOIN_API DeviceError : public Error {
  public:

@@ -14,6 +14,7 @@
 #include "adjoin/device.hpp"
 #include "adjoin/export.hpp"
 #include "adjoin/graph.hpp"
+#include "adjoin/profile.hpp"
 
 namespace adjoin {
 
@@ -62,6 +63,8 @@ class ADJOIN_API Program {
   /// Each step, what it fused and where it runs, and the bytes of workspace.
   std::string explain() const;
   ProgramStatistics statistics() const;
+  /// Times each step of `runs` runs, after one more that warms up. Nothing is donated.
+  Profile profile(const NamedArrays& inputs = {}, int runs = 10) const;
 
   Device device() const;
   const std::vector<Port>& inputs() const;

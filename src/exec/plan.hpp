@@ -22,10 +22,29 @@ class Executable {
   virtual std::string describe() const = 0;
 };
 
-/// A function of the user's, called on the host with copies of its step's buffers.
+class ThreadPool;
+
+/// What a user's kernel runs on: the threads of the CPU, or a stream of a GPU.
+struct Queue {
+  Device device;
+  ThreadPool* pool = nullptr;
+  void* stream = nullptr;
+};
+
+/// A function of the user's, called on the host. It has either a `function` or a `kernel`.
 struct HostCall {
+  /// Gets host copies of the step's buffers, and fills the last `result_count` of them.
   std::shared_ptr<const std::function<void(std::span<const Array>)>> function;
   std::vector<TensorType> types;
+  std::size_t result_count = 0;
+  /// Gets the buffers themselves.
+  std::function<void(std::span<void* const>, const Queue&)> kernel = nullptr;
+};
+
+/// The steps expect an output to start as a copy of an input, so it may as well be its memory.
+struct Donation {
+  std::size_t input = 0;
+  std::size_t output = 0;
 };
 
 /// Where one of a step's buffers starts.
@@ -58,6 +77,7 @@ struct Plan {
   std::vector<TensorType> outputs;
   std::vector<Step> steps;
   std::int64_t arena_bytes = 0;
+  std::vector<Donation> donations = {};
 
   std::size_t first_param() const { return inputs.size(); }
   std::size_t first_constant() const { return first_param() + params.size(); }

@@ -2,7 +2,13 @@
 
 #include <vector>
 
+#include "base/fail.hpp"
+
 namespace adjoin::exec {
+
+IndexFault Context::run_timed(std::span<void* const> /*table*/, std::span<double> /*ends*/) {
+  fail<UnsupportedError>("profile: this device cannot time its steps");
+}
 
 void call_on_host(Runtime& runtime, const HostCall& call, std::span<void* const> buffers) {
   std::vector<Array> copies;

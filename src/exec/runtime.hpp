@@ -25,6 +25,8 @@ class Context {
   /// Runs the plan to its end. Addresses are on the device, aligned for their dtypes, and may
   /// differ from run to run. Allocates nothing after the first run, host calls aside.
   virtual IndexFault run(std::span<void* const> table) = 0;
+  /// As `run`, and sets the seconds from the start of the first step to the end of each.
+  virtual IndexFault run_timed(std::span<void* const> table, std::span<double> ends);
 };
 
 /// One opened device. Thread-safe. Copies are complete when they return.

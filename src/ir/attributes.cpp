@@ -46,6 +46,7 @@ std::size_t hash_of(double real) { return hash_of(std::bit_cast<int64_t>(real));
 std::size_t hash_of(DType dtype) { return static_cast<std::size_t>(dtype); }
 std::size_t hash_of(const void* address) { return std::hash<const void*>()(address); }
 std::size_t hash_of(const Graph& graph) { return hash_of(&Access::state(graph)); }
+std::size_t hash_of(const std::string& text) { return std::hash<std::string>()(text); }
 std::size_t hash_of(const HostFunction& function) { return hash_of(function.get()); }
 std::size_t hash_of(const std::vector<int64_t>& integers) {
   std::size_t hash = integers.size();
@@ -62,6 +63,7 @@ std::string text_of(int64_t integer) { return std::to_string(integer); }
 std::string text_of(double real) { return fmt::format("{}", real); }
 std::string text_of(DType dtype) { return std::string(adjoin::to_string(dtype)); }
 std::string text_of(const Graph& graph) { return "graph " + quote(graph.name()); }
+std::string text_of(const std::string& text) { return quote(text); }
 std::string text_of(const HostFunction& /*function*/) { return "<host function>"; }
 std::string text_of(const std::vector<int64_t>& integers) { return adjoin::to_string(integers); }
 std::string text_of(const Array& array) {

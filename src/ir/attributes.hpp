@@ -20,7 +20,7 @@ using HostFunction = std::shared_ptr<const std::function<void(std::span<const Ar
 
 /// Doubles compare by their bits, small arrays by their bytes, and the rest by identity.
 using Attribute = std::variant<std::int64_t, double, std::vector<std::int64_t>, DType, Array, Graph,
-                               HostFunction>;
+                               HostFunction, std::string>;
 
 /// The static arguments of a node, by name. Names are string literals.
 /// Asking for one that is absent, or of another type, is an InternalError.
