@@ -189,6 +189,25 @@ Expr integer_power(Expr base, Expr exponent) {
   return select((exponent < 0) & not_equal(magnitude(base), 1), 0, power.get());
 }
 
+/// Whether a shift by `count` leaves any of the operand's bits. A negative count leaves none.
+Expr is_partial_shift(Expr count) { return equal(count & (width_of(count.dtype()) - 1), count); }
+
+bool is_known_partial_shift(Expr count) {
+  const std::optional<std::uint64_t> known = known_bits(count);
+  return known && *known < width_of(count.dtype());
+}
+
+Expr shift_left(Expr x, Expr count) {
+  if (is_known_partial_shift(count)) return x << count;
+  return select(is_partial_shift(count), x << (count & (width_of(x.dtype()) - 1)), 0);
+}
+
+Expr shift_right(Expr x, Expr count) {
+  if (is_known_partial_shift(count)) return x >> count;
+  const Expr shifted = x >> select(is_partial_shift(count), count, width_of(x.dtype()) - 1);
+  return is_signed_integer(x.dtype()) ? shifted : select(is_partial_shift(count), shifted, 0);
+}
+
 Expr check_index(Expr index, Expr extent) {
   const Expr from_start = select(index < 0, index + extent, index);
   index.builder().fault(bitcast(from_start, DType::U64) >= bitcast(extent, DType::U64), index,
@@ -243,6 +262,11 @@ constexpr auto kLowerings = std::to_array<Lowering>({
      [](Operands x) { return is_bool(x[0]) ? logical_not(x[0]) | x[1] : x[0] <= x[1]; }},
     {"logical_and", [](Operands x) { return x[0] & x[1]; }},
     {"logical_or", [](Operands x) { return x[0] | x[1]; }},
+    {"bitwise_and", [](Operands x) { return x[0] & x[1]; }},
+    {"bitwise_or", [](Operands x) { return x[0] | x[1]; }},
+    {"bitwise_xor", [](Operands x) { return x[0] ^ x[1]; }},
+    {"bitwise_left_shift", [](Operands x) { return shift_left(x[0], x[1]); }},
+    {"bitwise_right_shift", [](Operands x) { return shift_right(x[0], x[1]); }},
     {"select", [](Operands x) { return select(x[0], x[1], x[2]); }},
     {"check_index", [](Operands x) { return check_index(x[0], x[1]); }},
 });
@@ -250,6 +274,7 @@ constexpr auto kLowerings = std::to_array<Lowering>({
 }  // namespace
 
 Expr emit_elementwise(const ir::OpDef& op, std::span<const Expr> operands, DType result) {
+  if (op.name == "bitcast") return bitcast(operands[0], result);
   const auto lowering = std::ranges::find(kLowerings, op.name, &Lowering::name);
   if (lowering == kLowerings.end()) {
     fail<UnsupportedError>("{}: no kernel code is known for this operation", op.name);

@@ -18,6 +18,7 @@ TensorType elementwise_type(const ir::OpDef& op, std::span<const TensorType> ope
   };
   switch (accepts) {
     case Accepts::Bools: require(type.dtype == DType::Bool, "bools"); break;
+    case Accepts::Integers: require(is_integer(type.dtype), "integers"); break;
     case Accepts::Floats: require(is_float(type.dtype), "floats"); break;
     case Accepts::Numbers:
       require(is_float(type.dtype) || is_integer(type.dtype), "numbers");

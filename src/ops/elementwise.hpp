@@ -13,7 +13,7 @@
 
 namespace adjoin::ops {
 
-enum class Accepts : std::uint8_t { Bools, Floats, Numbers };
+enum class Accepts : std::uint8_t { Bools, Integers, Floats, Numbers };
 
 struct ElementwiseRules {
   decltype(ir::OpDef::jvp) jvp = nullptr;
@@ -32,7 +32,8 @@ std::vector<Value> zero_jvp(const ir::Call& call, std::span<const Value> results
 /// The shape rule and the evaluation that a function of wide elements implies.
 template <Accepts accepted, class Function>
 struct Elementwise {
-  static constexpr bool kIsUnary = std::is_invocable_v<Function, double>;
+  using Example = std::conditional_t<accepted == Accepts::Integers, std::int64_t, double>;
+  static constexpr bool kIsUnary = std::is_invocable_v<Function, Example>;
 
   template <class Wide>
   static auto compute(Wide first, Wide last) {
@@ -46,7 +47,7 @@ struct Elementwise {
   static std::vector<TensorType> infer(const ir::OpDef& op, std::span<const TensorType> operands,
                                        const ir::Attributes& /*attributes*/) {
     TensorType type = elementwise_type(op, operands, kIsUnary ? 1 : 2, accepted);
-    if (std::is_same_v<decltype(compute(0.0, 0.0)), bool>) type.dtype = DType::Bool;
+    if (std::is_same_v<decltype(compute(Example(), Example())), bool>) type.dtype = DType::Bool;
     return {type};
   }
 
@@ -62,6 +63,9 @@ struct Elementwise {
     };
     if constexpr (accepted == Accepts::Numbers) {
       dispatch_wide(operands[0].dtype(), evaluate_as);
+    } else if constexpr (accepted == Accepts::Integers) {
+      is_signed_integer(operands[0].dtype()) ? evaluate_as(std::int64_t{})
+                                             : evaluate_as(std::uint64_t{});
     } else {
       evaluate_as(double{});
     }

@@ -13,6 +13,7 @@ OpList creation_primitives();
 OpList arithmetic_primitives();
 OpList real_function_primitives();
 OpList logic_primitives();
+OpList bit_primitives();
 OpList view_primitives();
 OpList assembly_primitives();
 OpList indexing_primitives();

@@ -115,6 +115,13 @@ Value convert_to_every_dtype(Example& example) {
   return x;
 }
 
+Value to_bits(const Values& x) {
+  const auto bits = std::ranges::find_if(all_dtypes(), [&](const DTypeInfo& info) {
+    return info.kind == DTypeKind::Unsigned && size_bytes(info.dtype) == size_bytes(x[0].dtype());
+  });
+  return bitcast(x[0], bits->dtype);
+}
+
 OpCase reduction(std::string_view name, Tolerance epsilons) {
   const auto apply = [name](Example& e) {
     const auto reduce = [&](const Shape& shape, const Axes& axes) {
@@ -218,6 +225,12 @@ std::vector<OpCase> elementwise_cases() {
       plain("less_equal", 2),
       plain("logical_and", 2),
       plain("logical_or", 2),
+      plain("bitwise_and", 2),
+      plain("bitwise_or", 2),
+      plain("bitwise_xor", 2),
+      plain("bitwise_left_shift", 2),
+      plain("bitwise_right_shift", 2),
+      elementwise("bitcast", 1, to_bits, kExact),
       elementwise(
           "select", 2, [](const Values& x) { return where(x[0] < x[1], x[0], x[1]); }, kExact),
       {"check_index",
