@@ -7,7 +7,7 @@
 
 #include "compiler/fusion.hpp"
 #include "exec/runtime.hpp"
-#include "ir/op.hpp"
+#include "ir/graph.hpp"
 
 namespace adjoin::compiler {
 
@@ -49,6 +49,12 @@ class Backend {
   /// can compile them in a batch or in parallel.
   virtual std::vector<std::shared_ptr<const exec::Executable>> compile(
       std::span<const Fusion* const> fusions) = 0;
+
+  /// A whole loop or `cond` as one kernel, whose arguments are the node's operands and then its
+  /// results. Null if the host had better drive it.
+  virtual std::shared_ptr<const exec::Executable> compile_control(const ir::Node& /*node*/) {
+    return nullptr;
+  }
 };
 
 }  // namespace adjoin::compiler

@@ -8,6 +8,7 @@
 
 #include "compiler/fusion.hpp"
 #include "exec/plan.hpp"
+#include "ir/graph.hpp"
 
 namespace adjoin::compiler {
 
@@ -21,7 +22,8 @@ struct Storage {
 };
 
 struct Step {
-  std::variant<Fusion, exec::HostCall> work;
+  /// A node is a loop or a `cond`, whose buffers are its operands and then its results.
+  std::variant<Fusion, exec::HostCall, const ir::Node*> work;
   /// The storage of each of the work's buffers. None occurs twice in a fusion.
   std::vector<int> storages;
   std::string description;

@@ -60,8 +60,12 @@ struct Slot {
 
 inline constexpr std::int64_t kArenaAlignment = 256;
 
+/// A loop or a choice between plans: see control_flow.hpp.
+struct ControlFlow;
+
 struct Step {
-  std::variant<std::shared_ptr<const Executable>, HostCall> action;
+  std::variant<std::shared_ptr<const Executable>, HostCall, std::shared_ptr<const ControlFlow>>
+      action;
   std::vector<Slot> buffers;
   /// What the step computes, for `explain`.
   std::string description;

@@ -92,6 +92,10 @@ struct OpDef {
   /// decomposition. ops/batching.hpp has helpers.
   Batched (*batch)(const Call& call, const std::vector<bool>& is_batched,
                    std::int64_t size) = nullptr;
+
+  /// In place of `jvp`, for an operation that computes both at once, such as a loop: its results,
+  /// then their tangents.
+  std::vector<Value> (*joint_jvp)(const Call& call, std::span<const Value> tangents) = nullptr;
 };
 
 }  // namespace adjoin::ir

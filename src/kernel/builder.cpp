@@ -216,6 +216,12 @@ void Builder::loop(const Index& begin, const Index& end,
         [&](Expr counter) { body(index(counter, {begin.range().low, end.range().high - 1})); });
 }
 
+void Builder::loop_while(int64_t count, const std::function<Expr(const Index&)>& body) {
+  const Instruction opening{Opcode::Loop, {index_type_}, {value(0).id(), value(count).id(), -1}};
+  blocks_.emplace_back();
+  close_block(body(index(emit(opening), {0, count - 1})));
+}
+
 void Builder::when(Expr condition, const std::function<void()>& body) {
   ensure(condition.type() == Type{DType::Bool}, "a condition is a scalar bool");
   if (instruction(condition.id()).opcode != Opcode::Constant) {
@@ -237,7 +243,11 @@ void Builder::barrier() { emit({Opcode::Barrier}); }
 void Builder::block(const Instruction& opening, const std::function<void(Expr)>& body) {
   blocks_.emplace_back();
   body(emit(opening));
-  emit({Opcode::End});
+  close_block({});
+}
+
+void Builder::close_block(Expr repeats) {
+  emit({.opcode = Opcode::End, .operands = {repeats.id(), -1, -1}});
   const std::vector<int> closed = std::move(blocks_.back());
   blocks_.pop_back();
   for (const int id : closed) {

@@ -98,6 +98,8 @@ class Builder {
 
   /// Runs `body` for each index in [begin, end). No loop is emitted for a known count of 0 or 1.
   void loop(const Index& begin, const Index& end, const std::function<void(const Index&)>& body);
+  /// As `loop` from 0 to `count`, but ends once `body` returns false. Only for the CPU.
+  void loop_while(int64_t count, const std::function<Expr(const Index&)>& body);
   /// Runs `body` if the scalar `condition` holds. A constant condition is decided now.
   void when(Expr condition, const std::function<void()>& body);
   void fault(Expr condition, Expr index, Expr extent);
@@ -115,6 +117,7 @@ class Builder {
   Expr value(const Atom& atom);
   Instruction access(Opcode opcode, int buffer, const Index& offset);
   void block(const Instruction& opening, const std::function<void(Expr)>& body);
+  void close_block(Expr repeats);
   bool is_pure(const Instruction& instruction) const;
   std::size_t depth_for(const Instruction& instruction) const;
 

@@ -70,7 +70,9 @@ enum class Opcode : std::uint8_t {
 
   Loop,  ///< (begin, end): opens a block, run with this value at begin, begin + 1, ... below end.
   If,    ///< (scalar bool): opens a block.
-  End,   ///< Closes the innermost block. Its values are not visible afterwards.
+  /// Closes the innermost block. Its values are not visible afterwards. On the CPU, that of a loop
+  /// may take (scalar bool), and then also ends the loop where that is false.
+  End,
 
   /// (bools, i64 index, i64 extent): where a lane is true, records an index fault for the run.
   Fault,

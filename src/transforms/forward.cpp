@@ -22,6 +22,11 @@ std::vector<bool> wanted_tangents(const Graph& graph, std::span<const Value> out
 }
 
 Duals apply_rule(const Graph& target, const ir::Call& call, std::span<const Value> tangents) {
+  if (call.op.joint_jvp != nullptr) {
+    const std::vector<Value> both = call.op.joint_jvp(call, tangents);
+    const auto middle = both.begin() + (std::ssize(both) / 2);
+    return {{both.begin(), middle}, {middle, both.end()}};
+  }
   if (call.op.jvp == nullptr) {
     fail<UnsupportedError>("cannot differentiate {}: it has no jvp rule{}", call.op.name,
                            ir::source_note(target));

@@ -178,7 +178,7 @@ class Printer {
         return start_loop(dtype, a, b);
       }
       case Opcode::If: open_block(written_[id], a); return nullptr;
-      case Opcode::End: close_block(); return nullptr;
+      case Opcode::End: close_block(a); return nullptr;
       case Opcode::Fault: fault(a, operand_type(instruction, 0).lanes, b, c); return nullptr;
       case Opcode::Add:
         if (is_integer(type.element) && type.lanes == 1) {
@@ -246,7 +246,8 @@ class Printer {
     return block.counter;
   }
 
-  void close_block() {
+  /// A loop also ends where `may_repeat`, unless it is null, is false.
+  void close_block(LLVMValueRef may_repeat = nullptr) {
     const Block block = std::move(blocks_.back());
     blocks_.pop_back();
     LLVMBasicBlockRef last = LLVMGetInsertBlock(builder_);
@@ -262,6 +263,7 @@ class Printer {
       }
       // Strength reduction can drop the counter only from a test for equality.
       LLVMValueRef repeats = LLVMBuildICmp(builder_, LLVMIntNE, next, block.end, "");
+      if (may_repeat != nullptr) repeats = LLVMBuildAnd(builder_, repeats, may_repeat, "");
       LLVMBuildCondBr(builder_, repeats, block.body, block.exit);
     }
     LLVMMoveBasicBlockAfter(block.exit, last);
