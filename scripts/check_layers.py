@@ -17,13 +17,15 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "ir": ("base",),
     "ops": ("ir",),
     "transforms": ("ops",),
-    "nn": ("transforms",),
+    "nn": ("transforms", "random"),
+    "optim": ("ops",),
+    "random": ("ops",),
     "compiler": ("nn", "kernel", "exec"),
     "backends/cpu": ("compiler",),
     "backends/gpu": ("compiler",),
     "backends/cuda": ("backends/gpu",),
     "session": ("backends/cpu", "backends/cuda"),
-    "formats": ("session",),
+    "formats": ("session", "optim"),
 }
 
 # The folder that implements each public header. To include the header is to use that folder.
@@ -40,6 +42,9 @@ PUBLIC_HEADERS = {
     "ops": "ops",
     "transforms": "transforms",
     "nn": "nn",
+    "convolution": "nn",
+    "optim": "optim",
+    "random": "random",
     "compile_options": "compiler",
     "session": "session",
     "npy": "formats",

@@ -3,6 +3,7 @@
 
 #include "adjoin/array.hpp"
 #include "adjoin/debug.hpp"
+#include "adjoin/convolution.hpp"
 #include "adjoin/device.hpp"
 #include "adjoin/dtype.hpp"
 #include "adjoin/elementwise.hpp"
@@ -14,6 +15,8 @@
 #include "adjoin/onnx.hpp"
 #include "adjoin/ops.hpp"
 #include "adjoin/profile.hpp"
+#include "adjoin/optim.hpp"
+#include "adjoin/random.hpp"
 #include "adjoin/scalar.hpp"
 #include "adjoin/session.hpp"
 #include "adjoin/shape.hpp"

@@ -18,6 +18,11 @@ extern const ir::OpDef kSoftmax;
 /// are [batch, heads, queries, keys]. The score is `(q · k) * scale + bias`. Query i attends to the
 /// unmasked keys from `i - before` to `i + after`; `before` is at most `queries` and `after` at
 /// most `keys`, which mean no limit. A row of scores that are all minus infinity gives zeros.
+/// k and v may have fewer heads, a divisor of q's: head h then reads their head h / group.
 extern const ir::OpDef kAttention;
+
+/// (the operands of kAttention, then the cotangent of its result), with its attributes. Gives
+/// [batch, heads, elements]: for each head of q, the cotangents of q, k and v, flat and end to end.
+extern const ir::OpDef kAttentionGradient;
 
 }  // namespace adjoin::nn
