@@ -75,7 +75,7 @@ struct OpDef {
   /// Nodes with an effect keep their order, and are never merged or dropped.
   bool has_effect = false;
 
-  /// Whether the user's code runs it. The definition is then an `ops::ExternalOp`.
+  /// Whether the user's code runs it: see compiler/external.hpp.
   bool is_external = false;
 
   /// Whether two nodes with equal operands and attributes are one node.
