@@ -32,6 +32,7 @@ Expr pow(Expr base, Expr exponent);
 /// Both branch, to reduce huge arguments exactly.
 Expr sin(Expr x);
 Expr cos(Expr x);
+Expr atan2(Expr y, Expr x);
 /// Both stay within [-1, 1], and reach its ends.
 Expr tanh(Expr x);
 Expr erf(Expr x);

@@ -19,6 +19,11 @@ OpList assembly_primitives();
 OpList indexing_primitives();
 OpList reduction_primitives();
 OpList product_primitives();
+OpList cumulative_primitives();
+OpList sorting_primitives();
 OpList control_primitives();
+
+/// The composites of this folder.
+OpList formula_composites();
 
 }  // namespace adjoin::ops

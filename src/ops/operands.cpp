@@ -21,6 +21,44 @@ int level_of(DType dtype) {
   return is_integer(dtype) ? 1 : 2;
 }
 
+bool is_weak(const Operand& operand) {
+  return value_in(operand) == nullptr || value_in(operand)->is_weak();
+}
+
+/// Finds the dtype that operands meet in, whatever their order.
+class Meeting {
+ public:
+  void add(const Operand& operand) {
+    const DType dtype = dtype_in(operand);
+    DType& others = is_weak(operand) ? weak_ : is_float(dtype) ? floats_ : integers_;
+    others = promote(others, dtype);
+  }
+
+  bool is_weakly() const { return level_of(weak_) > level_of(strong()); }
+  DType dtype() const { return is_weakly() ? weak_ : strong(); }
+
+ private:
+  /// u64 and i8 alone meet in f64, but beside an f32 they meet in f32.
+  DType strong() const { return floats_ == DType::Bool ? integers_ : floats_; }
+
+  DType weak_ = DType::Bool;
+  DType floats_ = DType::Bool;
+  DType integers_ = DType::Bool;
+};
+
+Meeting meeting_of(const Operand& a, const Operand& b) {
+  Meeting meeting;
+  meeting.add(a);
+  meeting.add(b);
+  return meeting;
+}
+
+Meeting meeting_of(std::span<const Value> values) {
+  Meeting meeting;
+  for (const Value& value : values) meeting.add(value);
+  return meeting;
+}
+
 }  // namespace
 
 void require_operands(const ir::OpDef& op, std::span<const TensorType> operands,
@@ -61,6 +99,12 @@ std::vector<bool> select_axes(std::string_view operation, const Value& x, const 
   return is_selected;
 }
 
+Shape replace_axes(Shape shape, int64_t axis, int64_t count, const Shape& inserted) {
+  const auto rest = shape.erase(shape.begin() + axis, shape.begin() + axis + count);
+  shape.insert(rest, inserted.begin(), inserted.end());
+  return shape;
+}
+
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   const Shape& shorter = a.size() < b.size() ? a : b;
   Shape common = a.size() < b.size() ? b : a;
@@ -73,13 +117,18 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   return common;
 }
 
-DType common_dtype(const Operand& a, const Operand& b) {
-  const bool is_a_weak = value_in(a) == nullptr;
-  const bool is_b_weak = value_in(b) == nullptr;
-  if (is_a_weak == is_b_weak) return promote(dtype_in(a), dtype_in(b));
-  const DType weak = dtype_in(is_a_weak ? a : b);
-  const DType strong = dtype_in(is_a_weak ? b : a);
-  return level_of(weak) > level_of(strong) ? weak : strong;
+DType common_dtype(const Operand& a, const Operand& b) { return meeting_of(a, b).dtype(); }
+
+DType common_dtype(std::span<const Value> values) { return meeting_of(values).dtype(); }
+
+bool meet_weakly(const Operand& a, const Operand& b) { return meeting_of(a, b).is_weakly(); }
+
+std::vector<Value> promote_all(std::vector<Value> values) {
+  const Meeting meeting = meeting_of(values);
+  for (Value& value : values) {
+    value = astype(value, meeting.dtype()).with_weakness(meeting.is_weakly());
+  }
+  return values;
 }
 
 DType real_dtype(DType dtype) {
@@ -122,6 +171,11 @@ std::vector<Value> align(std::string_view operation, const Operand& a, const Ope
   }
   return broadcast_all(operation, {to_value(operation, a, dtype, *neighbour),
                                    to_value(operation, b, dtype, *neighbour)});
+}
+
+Value positions_along(const Value& x, int64_t axis) {
+  const int64_t extent = x.extent(axis);
+  return reshape(arange(x.graph(), extent), replace_axes(Shape(x.rank(), 1), axis, 1, {extent}));
 }
 
 std::optional<double> uniform_value(const Value& x) {

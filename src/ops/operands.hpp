@@ -37,12 +37,20 @@ int64_t resolve_axis(std::string_view operation, const Value& x, int64_t axis, i
 /// For each axis of `x`, whether `axes` names it. Naming one twice is a ShapeError.
 std::vector<bool> select_axes(std::string_view operation, const Value& x, const Axes& axes);
 
+/// `shape` with `count` axes from `axis` on replaced by all of `inserted`.
+Shape replace_axes(Shape shape, int64_t axis, int64_t count, const Shape& inserted);
+
 /// NumPy's common shape, if there is one.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 
-/// The dtype that two operands meet in. A scalar of a wider kind than the other operand's stays
+/// The dtype that operands meet in. A scalar or a weak value of a wider kind than the others' stays
 /// 64 bits wide, as in JAX.
 DType common_dtype(const Operand& a, const Operand& b);
+DType common_dtype(std::span<const Value> values);
+/// Whether that dtype comes from a scalar or a weak value.
+bool meet_weakly(const Operand& a, const Operand& b);
+/// `values` in their common dtype, and weak if it comes from a weak one.
+std::vector<Value> promote_all(std::vector<Value> values);
 
 /// The dtype in which a function of real numbers computes on `dtype`.
 DType real_dtype(DType dtype);
@@ -57,6 +65,9 @@ std::vector<Value> broadcast_all(std::string_view operation, std::vector<Value> 
 /// Both operands in `dtype` and in their common shape.
 std::vector<Value> align(std::string_view operation, const Operand& a, const Operand& b,
                          DType dtype);
+
+/// Each element's position along `axis`, in an i64 value of the rank of `x` that broadcasts to it.
+Value positions_along(const Value& x, int64_t axis);
 
 /// The number in every element of `x`, if `x` is a constant of one element or a broadcast of one.
 std::optional<double> uniform_value(const Value& x);
