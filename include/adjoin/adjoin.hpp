@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adjoin/array.hpp"
+#include "adjoin/arrays.hpp"
 #include "adjoin/debug.hpp"
 #include "adjoin/convolution.hpp"
 #include "adjoin/device.hpp"
