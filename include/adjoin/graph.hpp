@@ -53,6 +53,8 @@ class ADJOIN_API Value {
     return value;
   }
 
+  /// The graph that work on the value is added to: its own or, within the function of a loop or a
+  /// branch, that function's.
   Graph graph() const;
   /// The name of an input or a parameter; empty for any other value.
   std::string_view name() const;

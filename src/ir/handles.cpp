@@ -4,6 +4,7 @@
 
 #include "adjoin/graph.hpp"
 #include "base/fail.hpp"
+#include "ir/open_subgraph.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/state.hpp"
 
@@ -58,7 +59,10 @@ std::int64_t Value::extent(std::int64_t axis) const {
   return shape()[axis < 0 ? axis + rank() : axis];
 }
 
-Graph Value::graph() const { return Access::graph(Access::handle(*this)); }
+Graph Value::graph() const {
+  const std::shared_ptr<ir::GraphState>& owner = Access::handle(*this);
+  return Access::graph(owner->open_subgraph ? owner->open_subgraph : owner);
+}
 
 std::string_view Value::name() const {
   const auto& names = Access::handle(*this)->names;
@@ -114,6 +118,22 @@ Graph Graph::subgraph(std::string name) const {
   inner.state_->depth = state_->depth + 1;
   inner.state_->tags = state_->tags;
   return inner;
+}
+
+ir::OpenSubgraph::OpenSubgraph(const Graph& parent, std::string name)
+    : graph_(parent.subgraph(std::move(name))) {
+  previous_.reserve(Access::state(graph_).depth);
+  for (GraphState* scope = &Access::state(parent); scope != nullptr; scope = scope->parent.get()) {
+    previous_.push_back(std::exchange(scope->open_subgraph, Access::handle(graph_)));
+  }
+}
+
+ir::OpenSubgraph::~OpenSubgraph() {
+  GraphState* scope = &Access::state(graph_);
+  for (std::shared_ptr<GraphState>& previous : previous_) {
+    scope = scope->parent.get();
+    scope->open_subgraph = std::move(previous);
+  }
 }
 
 std::vector<Value> Graph::captures() const {

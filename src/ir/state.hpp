@@ -20,6 +20,8 @@ class GraphState {
   /// The enclosing graph, or null, and how many graphs enclose this one.
   std::shared_ptr<GraphState> parent;
   std::size_t depth = 0;
+  /// Where work on this graph's values goes for now, or null: see OpenSubgraph.
+  std::shared_ptr<GraphState> open_subgraph;
 
   /// A deque, so that growing moves no node.
   std::deque<Node> nodes;
