@@ -164,6 +164,8 @@ NodeId node_count(const Graph& graph) {
   return static_cast<NodeId>(Access::state(graph).nodes.size());
 }
 
+std::size_t input_count(const Graph& graph) { return Access::state(graph).inputs.size(); }
+
 const Node& node_at(const Graph& graph, NodeId id) { return Access::state(graph).nodes[id]; }
 
 const TensorType& type_of(const Graph& graph, Ref ref) {

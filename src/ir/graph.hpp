@@ -51,6 +51,7 @@ extern const OpDef kConstant;
 // Reading. References to nodes stay valid while their graph lives, even as it grows.
 
 NodeId node_count(const Graph& graph);
+std::size_t input_count(const Graph& graph);
 const Node& node_at(const Graph& graph, NodeId id);
 const TensorType& type_of(const Graph& graph, Ref ref);
 Value value_at(const Graph& graph, Ref ref);

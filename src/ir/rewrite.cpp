@@ -26,20 +26,23 @@ void settle(const Graph& target, const Node& node, std::vector<Value>& results) 
 
 }  // namespace
 
-Graph with_leaves_of(const Graph& source) {
+Graph with_leaves_of(const Graph& source, std::span<const TensorType> types) {
   const GraphState& state = Access::state(source);
   Graph target(state.name);
   Access::state(target).parent = state.parent;
   Access::state(target).depth = state.depth;
 
-  for (const Value& leaf : leaves_of(source)) {
+  const std::vector<Value> leaves = leaves_of(source);
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    const Value& leaf = leaves[i];
     const Node& node = node_of(leaf);
     const TagScope tags(target, node.tags);
     if (node.op == &kCapture) {
       const Ref origin = state.captured[node.attributes.integer("position")];
       bring_into(Access::state(target), Access::value(state.parent, origin), node.op->name);
     } else {
-      add_named_leaf(target, *node.op, std::string(leaf.name()), leaf.type());
+      add_named_leaf(target, *node.op, std::string(leaf.name()),
+                     types.empty() ? leaf.type() : types[i]);
     }
   }
   return target;

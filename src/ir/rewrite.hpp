@@ -21,7 +21,8 @@ using Rule = std::function<Replacement(const Graph& target, NodeId id, const Cal
 Graph rewrite(const Graph& source, const Rule& rule);
 
 /// The first half of `rewrite`: a graph with the name and leaves of `source`, and nothing else.
-Graph with_leaves_of(const Graph& source);
+/// `types`, unless empty, has one for each leaf, which the inputs and parameters take.
+Graph with_leaves_of(const Graph& source, std::span<const TensorType> types = {});
 
 /// The second half: adds the live nodes of `source` to `target` as `rule` says, and returns the
 /// outputs. `leaves` stand for `leaves_of(source)`. A leaf or a replacement may be a null value

@@ -5,6 +5,7 @@
 #include "adjoin/nn.hpp"
 #include "base/fail.hpp"
 #include "nn/definitions.hpp"
+#include "ops/batching.hpp"
 #include "ops/tangents.hpp"
 
 namespace adjoin::nn {
@@ -60,7 +61,8 @@ constexpr ir::OpDef activation(std::string_view name) {
               [](const ir::Call& call, std::span<const Value>, std::span<const Value> tangents) {
                 return Values{ops::scale(tangents[0], slope(call.operands[0]))};
               },
-          .decompose = decompose_by<formula>};
+          .decompose = decompose_by<formula>,
+          .batch = ops::batch_leading_axes};
 }
 
 std::vector<TensorType> infer_relu(const ir::OpDef& /*op*/, std::span<const TensorType> operands,
@@ -86,7 +88,8 @@ constinit const ir::OpDef kRelu = {.name = "relu",
                                    .family = ir::Family::Composite,
                                    .infer = infer_relu,
                                    .jvp = relu_jvp,
-                                   .decompose = decompose_by<relu_value>};
+                                   .decompose = decompose_by<relu_value>,
+                                   .batch = ops::batch_leading_axes};
 constinit const ir::OpDef kGelu = activation<gelu_value, gelu_slope>("gelu");
 constinit const ir::OpDef kGeluTanh = activation<gelu_tanh_value, gelu_tanh_slope>("gelu_tanh");
 constinit const ir::OpDef kSigmoid = activation<sigmoid_value, sigmoid_slope>("sigmoid");

@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "nn/composites.hpp"
 #include "nn/definitions.hpp"
+#include "ops/batching.hpp"
 
 namespace adjoin::nn {
 namespace {
@@ -84,7 +85,8 @@ constinit const ir::OpDef kAttention = {.name = "attention",
                                         .family = ir::Family::Composite,
                                         .infer = infer_attention,
                                         .decompose = decompose_attention,
-                                        .precision_class = ir::PrecisionClass::Product};
+                                        .precision_class = ir::PrecisionClass::Product,
+                                        .batch = ops::batch_into_first_axis};
 
 Value attention(const Value& q, const Value& k, const Value& v, const AttentionOptions& options) {
   constexpr std::string_view kName = "attention";

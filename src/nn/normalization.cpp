@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "nn/composites.hpp"
 #include "nn/definitions.hpp"
+#include "ops/batching.hpp"
 #include "ops/operands.hpp"
 #include "ops/tangents.hpp"
 
@@ -128,13 +129,15 @@ Value normalize(const ir::OpDef& op, const Value& x, const Value& scale, const V
 
 constexpr ir::OpDef normalization(std::string_view name, decltype(ir::OpDef::decompose) decompose,
                                   decltype(ir::OpDef::jvp) jvp,
+                                  decltype(ir::OpDef::batch) batch = ops::batch_along_axis,
                                   decltype(ir::OpDef::infer) infer = infer_same_real) {
   return {.name = name,
           .family = ir::Family::Composite,
           .infer = infer,
           .jvp = jvp,
           .decompose = decompose,
-          .precision_class = ir::PrecisionClass::Normalization};
+          .precision_class = ir::PrecisionClass::Normalization,
+          .batch = batch};
 }
 
 }  // namespace
@@ -144,11 +147,12 @@ constinit const ir::OpDef kMaskedSoftmax =
     normalization("masked_softmax", decompose_masked_softmax, softmax_jvp);
 constinit const ir::OpDef kLogSoftmax =
     normalization("log_softmax", decompose_log_softmax, log_softmax_jvp);
-constinit const ir::OpDef kLogSumExp =
-    normalization("logsumexp", decompose_logsumexp, logsumexp_jvp, infer_logsumexp);
+constinit const ir::OpDef kLogSumExp = normalization(
+    "logsumexp", decompose_logsumexp, logsumexp_jvp, ops::batch_along_axis, infer_logsumexp);
 constinit const ir::OpDef kLayerNorm =
-    normalization("layer_norm", decompose_layer_norm, layer_norm_jvp);
-constinit const ir::OpDef kRmsNorm = normalization("rms_norm", decompose_rms_norm, rms_norm_jvp);
+    normalization("layer_norm", decompose_layer_norm, layer_norm_jvp, ops::batch_leading_axes);
+constinit const ir::OpDef kRmsNorm =
+    normalization("rms_norm", decompose_rms_norm, rms_norm_jvp, ops::batch_leading_axes);
 
 Value softmax(const Value& x, std::int64_t axis) { return apply_along(kSoftmax, x, axis); }
 

@@ -1,6 +1,7 @@
 // Padding and joining: each result element is one element of some operand.
 
 #include "base/strided.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
@@ -74,6 +75,13 @@ void evaluate_pad(const ir::OpDef& /*op*/, std::span<const Array> operands,
   place(operands[0], result, offset, strides);
 }
 
+/// Where padding a tensor of this `shape` puts the fill.
+Value filled_positions(const Graph& graph, const Shape& shape, const ir::Attributes& attributes) {
+  return ir::apply(kPad,
+                   {full(graph, shape, false, DType::Bool), full(graph, {}, true, DType::Bool)},
+                   attributes);
+}
+
 std::vector<Value> pad_transpose(const ir::Call& call, Types types, Values cotangents) {
   const Value& cotangent = cotangents[0];
   std::vector<Value> results(2);
@@ -87,13 +95,22 @@ std::vector<Value> pad_transpose(const ir::Call& call, Types types, Values cotan
     results[0] = slice(cotangent, ranges);
   }
   if (!call.operands[1]) {
-    const Graph graph = cotangent.graph();
-    const Value is_filled = ir::apply(
-        kPad, {full(graph, types[0].shape, false, DType::Bool), full(graph, {}, true, DType::Bool)},
-        call.attributes);
+    const Value is_filled = filled_positions(cotangent.graph(), types[0].shape, call.attributes);
     results[1] = sum(where(is_filled, cotangent, 0));
   }
   return results;
+}
+
+ir::Batched pad_batch(const ir::Call& call, const std::vector<bool>& is_batched, int64_t size) {
+  const Value x = batched_operands(call, is_batched, size)[0];
+  const Value& fill = call.operands[1];
+  const ir::Attributes widths = {{"low", prepend(0, call.attributes.integers("low"))},
+                                 {"high", prepend(0, call.attributes.integers("high"))},
+                                 {"interior", prepend(0, call.attributes.integers("interior"))}};
+  if (!is_batched[1]) return all_batched({ir::apply(kPad, {x, fill}, widths)});
+  return all_batched({where(filled_positions(x.graph(), x.shape(), widths),
+                            reshape(fill, prepend(size, Shape(x.rank() - 1, 1))),
+                            ir::apply(kPad, {x, full(x.graph(), {}, 0, x.dtype())}, widths))});
 }
 
 // concat
@@ -149,14 +166,16 @@ constexpr ir::OpDef kPad{.name = "pad",
                          .infer = infer_pad,
                          .evaluate = evaluate_pad,
                          .jvp = linear_jvp,
-                         .transpose = pad_transpose};
+                         .transpose = pad_transpose,
+                         .batch = pad_batch};
 
 constexpr ir::OpDef kConcat{.name = "concat",
                             .family = ir::Family::Assembly,
                             .infer = infer_concat,
                             .evaluate = evaluate_concat,
                             .jvp = linear_jvp,
-                            .transpose = concat_transpose};
+                            .transpose = concat_transpose,
+                            .batch = batch_along_axis};
 
 OpList assembly_primitives() { return {&kPad, &kConcat}; }
 

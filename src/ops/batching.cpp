@@ -1,5 +1,6 @@
 #include "ops/batching.hpp"
 
+#include <numeric>
 #include <utility>
 
 #include "adjoin/ops.hpp"
@@ -12,8 +13,28 @@ std::vector<std::int64_t> prepend(std::int64_t first, std::vector<std::int64_t> 
   return rest;
 }
 
+Axes after_batch(Axes axes) {
+  for (std::int64_t& axis : axes) ++axis;
+  return axes;
+}
+
 Value repeat_for_batch(const Value& x, std::int64_t size) {
   return broadcast_to(x, prepend(size, x.shape()));
+}
+
+Value with_axis_moved(const Value& x, std::int64_t from, std::int64_t to) {
+  Axes permutation(x.rank());
+  std::iota(permutation.begin(), permutation.end(), 0);
+  permutation.erase(permutation.begin() + from);
+  permutation.insert(permutation.begin() + to, from);
+  return permute_dims(x, permutation);
+}
+
+Value with_axes_merged(const Value& x, std::int64_t axis) {
+  Shape shape = x.shape();
+  shape[axis + 1] *= shape[axis];
+  shape.erase(shape.begin() + axis);
+  return reshape(x, shape);
 }
 
 std::vector<Value> batched_operands(const ir::Call& call, const std::vector<bool>& is_batched,
@@ -41,6 +62,19 @@ ir::Batched batch_along_axis(const ir::Call& call, const std::vector<bool>& is_b
   const ir::Attributes attributes =
       call.attributes.with("axis", call.attributes.integer("axis") + 1);
   return batch_leading_axes({call.op, call.operands, attributes}, is_batched, size);
+}
+
+ir::Batched batch_into_first_axis(const ir::Call& call, const std::vector<bool>& is_batched,
+                                  std::int64_t size) {
+  std::vector<Value> operands = batched_operands(call, is_batched, size);
+  for (Value& operand : operands) operand = with_axes_merged(operand, 0);
+  std::vector<Value> results = ir::apply_all(call.op, operands, call.attributes);
+  for (Value& result : results) {
+    Shape shape = result.shape();
+    shape[0] /= size;
+    result = reshape(result, prepend(size, shape));
+  }
+  return all_batched(std::move(results));
 }
 
 }  // namespace adjoin::ops

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/batching.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
@@ -47,6 +48,27 @@ std::vector<Value> barrier_transpose(const ir::Call& /*call*/, Types /*types*/, 
   return barrier_on_nonzero(cotangents);
 }
 
+/// The known operands get a barrier of their own.
+std::vector<Value> barrier_split(const ir::Call& call, const std::vector<bool>& is_linear) {
+  std::vector<Value> known(call.operands.begin(), call.operands.end());
+  std::vector<Value> linear(known.size());
+  for (std::size_t i = 0; i < known.size(); ++i) {
+    if (is_linear[i]) std::swap(known[i], linear[i]);
+  }
+  known = barrier_on_nonzero(known);
+  linear = barrier_on_nonzero(linear);
+  for (std::size_t i = 0; i < known.size(); ++i) {
+    if (is_linear[i]) known[i] = linear[i];
+  }
+  return known;
+}
+
+/// For an operation whose result i is operand i.
+ir::Batched batch_unchanged(const ir::Call& call, const std::vector<bool>& is_batched,
+                            int64_t /*size*/) {
+  return {ir::apply_all(call.op, call.operands), is_batched};
+}
+
 std::vector<TensorType> infer_callback(const ir::OpDef& /*op*/, Types /*operands*/,
                                        const ir::Attributes& /*attributes*/) {
   return {};
@@ -57,6 +79,30 @@ void evaluate_callback(const ir::OpDef& /*op*/, std::span<const Array> operands,
   (*attributes.function("function"))(operands);
 }
 
+/// A copy of the element at `position` along the first axis of a host array.
+Array element_at(const Array& batch, int64_t position) {
+  const TensorType type{{batch.shape().begin() + 1, batch.shape().end()}, batch.dtype()};
+  const std::span bytes(static_cast<const std::byte*>(batch.data()), batch.size_bytes());
+  return Array::copy(type, bytes.subspan(position * size_bytes(type), size_bytes(type)));
+}
+
+/// The function is called for each member of the batch in turn.
+ir::Batched callback_batch(const ir::Call& call, const std::vector<bool>& is_batched,
+                           int64_t size) {
+  const auto for_each = [function = call.attributes.function("function"), is_batched,
+                         size](std::span<const Array> arrays) {
+    std::vector<Array> single(arrays.begin(), arrays.end());
+    for (int64_t position = 0; position < size; ++position) {
+      for (std::size_t i = 0; i < arrays.size(); ++i) {
+        if (is_batched[i]) single[i] = element_at(arrays[i], position);
+      }
+      (*function)(single);
+    }
+  };
+  debug::callback(for_each, {call.operands.begin(), call.operands.end()});
+  return {};
+}
+
 std::vector<Value> decompose_to_operands(const ir::Call& call) {
   return {call.operands.begin(), call.operands.end()};
 }
@@ -65,7 +111,8 @@ constexpr ir::OpDef kStopGradient{.name = "stop_gradient",
                                   .family = ir::Family::Composite,
                                   .infer = infer_unchanged,
                                   .jvp = zero_jvp,
-                                  .decompose = decompose_to_operands};
+                                  .decompose = decompose_to_operands,
+                                  .batch = batch_unchanged};
 
 }  // namespace
 
@@ -75,13 +122,16 @@ constexpr ir::OpDef kBarrier{.name = "barrier",
                              .evaluate = evaluate_barrier,
                              .jvp = barrier_jvp,
                              .transpose = barrier_transpose,
-                             .is_interned = false};
+                             .is_interned = false,
+                             .split = barrier_split,
+                             .batch = batch_unchanged};
 
 constexpr ir::OpDef kCallback{.name = "callback",
                               .family = ir::Family::Opaque,
                               .infer = infer_callback,
                               .evaluate = evaluate_callback,
-                              .has_effect = true};
+                              .has_effect = true,
+                              .batch = callback_batch};
 
 OpList control_primitives() { return {&kBarrier, &kCallback}; }
 

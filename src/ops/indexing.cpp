@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 
+#include "ops/batching.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
@@ -128,6 +129,45 @@ std::vector<Value> scatter_add_transpose(const ir::Call& call, Types /*types*/, 
       cotangents[0], {}, ir::apply(kGather, {cotangents[0], call.operands[1]}, call.attributes)};
 }
 
+/// Batched `indices` into an axis of this `extent`, as indices into that axis merged with the
+/// batch.
+Value merged_indices(const Value& indices, int64_t extent) {
+  const int64_t size = indices.extent(0);
+  const Value starts = arange(indices.graph(), size) * extent;
+  return minimum(maximum(indices, 0), extent - 1) +
+         reshape(starts, prepend(size, Shape(indices.rank() - 1, 1)));
+}
+
+ir::Batched gather_batch(const ir::Call& call, const std::vector<bool>& is_batched,
+                         int64_t /*size*/) {
+  const int64_t axis = call.attributes.integer("axis");
+  Value x = call.operands[0];
+  Value indices = call.operands[1];
+  if (!is_batched[1]) return all_batched({ir::apply(kGather, {x, indices}, {{"axis", axis + 1}})});
+  if (is_batched[0]) {
+    indices = merged_indices(indices, x.extent(axis + 1));
+    x = with_axes_merged(with_axis_moved(x, 0, axis), axis);
+  }
+  return all_batched({with_axis_moved(ir::apply(kGather, {x, indices}, call.attributes), axis, 0)});
+}
+
+ir::Batched scatter_add_batch(const ir::Call& call, const std::vector<bool>& is_batched,
+                              int64_t size) {
+  const int64_t axis = call.attributes.integer("axis");
+  const std::vector<Value> operands = batched_operands(call, is_batched, size);
+  if (!is_batched[1]) {
+    return all_batched({ir::apply(kScatterAdd, {operands[0], call.operands[1], operands[2]},
+                                  {{"axis", axis + 1}})});
+  }
+  const Value base = with_axis_moved(operands[0], 0, axis);
+  const Value totals =
+      ir::apply(kScatterAdd,
+                {with_axes_merged(base, axis), merged_indices(operands[1], base.extent(axis + 1)),
+                 with_axis_moved(operands[2], 0, axis)},
+                call.attributes);
+  return all_batched({with_axis_moved(reshape(totals, base.shape()), axis, 0)});
+}
+
 /// Saturates, so that a huge u64 does not wrap to a valid negative index.
 Value to_i64(const Value& indices) {
   const bool may_wrap = indices.dtype() == DType::U64;
@@ -147,14 +187,16 @@ constexpr ir::OpDef kGather{.name = "gather",
                             .infer = infer_gather,
                             .evaluate = evaluate_gather,
                             .jvp = linear_jvp,
-                            .transpose = gather_transpose};
+                            .transpose = gather_transpose,
+                            .batch = gather_batch};
 
 constexpr ir::OpDef kScatterAdd{.name = "scatter_add",
                                 .family = ir::Family::Opaque,
                                 .infer = infer_scatter_add,
                                 .evaluate = evaluate_scatter_add,
                                 .jvp = linear_jvp,
-                                .transpose = scatter_add_transpose};
+                                .transpose = scatter_add_transpose,
+                                .batch = scatter_add_batch};
 
 OpList indexing_primitives() { return {&kCheckIndex, &kGather, &kScatterAdd}; }
 

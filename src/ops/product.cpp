@@ -1,5 +1,6 @@
 // Matrix products.
 
+#include "ops/batching.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
@@ -69,6 +70,23 @@ std::vector<Value> dot_transpose(const ir::Call& call, Types /*types*/, Values c
   return {dot(cotangents[0], matrix_transpose(call.operands[1])), {}};
 }
 
+/// Each of a batch of `a` times the same `b`, as one product with more rows.
+Value product_with_shared(const Value& a, const Value& b) {
+  const int64_t axis = b.rank() - 2;
+  const Value rows = with_axis_moved(a, 0, axis);
+  Shape shape = rows.shape();
+  shape.back() = b.extent(-1);
+  return with_axis_moved(reshape(dot(with_axes_merged(rows, axis), b), shape), axis, 0);
+}
+
+ir::Batched dot_batch(const ir::Call& call, const std::vector<bool>& is_batched, int64_t /*size*/) {
+  const Value& a = call.operands[0];
+  const Value& b = call.operands[1];
+  if (is_batched[0]) return all_batched({is_batched[1] ? dot(a, b) : product_with_shared(a, b)});
+  return all_batched(
+      {matrix_transpose(product_with_shared(matrix_transpose(b), matrix_transpose(a)))});
+}
+
 /// The product of two stacks of matrices, whose leading axes broadcast to `batch`.
 Value stacked_product(const Value& a, const Value& b, const Shape& batch) {
   const int64_t rows = a.extent(-2);
@@ -91,7 +109,8 @@ constexpr ir::OpDef kDot{.name = "dot",
                          .evaluate = evaluate_dot,
                          .jvp = dot_jvp,
                          .transpose = dot_transpose,
-                         .precision_class = ir::PrecisionClass::Product};
+                         .precision_class = ir::PrecisionClass::Product,
+                         .batch = dot_batch};
 
 OpList product_primitives() { return {&kDot}; }
 

@@ -5,6 +5,7 @@
 
 #include "base/dtype_info.hpp"
 #include "base/strided.hpp"
+#include "ops/batching.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
@@ -106,6 +107,12 @@ std::vector<Value> extremum_jvp(const ir::Call& call, Values results, Values tan
   return {astype(sum(shares, {.axes = axes}), x.dtype())};
 }
 
+ir::Batched reduction_batch(const ir::Call& call, const std::vector<bool>& /*is_batched*/,
+                            int64_t /*size*/) {
+  const Axes axes = after_batch(call.attributes.integers("axes"));
+  return all_batched(ir::apply_all(call.op, call.operands, {{"axes", axes}}));
+}
+
 template <class Combine>
 constexpr ir::OpDef reduction(std::string_view name, Combine /*combine*/, ElementwiseRules rules) {
   return {.name = name,
@@ -114,7 +121,8 @@ constexpr ir::OpDef reduction(std::string_view name, Combine /*combine*/, Elemen
           .evaluate = evaluate_reduction<Combine>,
           .jvp = rules.jvp,
           .transpose = rules.transpose,
-          .precision_class = ir::PrecisionClass::Reduction};
+          .precision_class = ir::PrecisionClass::Reduction,
+          .batch = reduction_batch};
 }
 
 Axes reduced_axes(std::string_view operation, const Value& x, const ReduceOptions& options) {

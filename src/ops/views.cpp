@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/strided.hpp"
+#include "ops/batching.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
@@ -14,6 +15,7 @@ namespace {
 
 using Values = std::span<const Value>;
 using Types = std::span<const TensorType>;
+using Flags = std::vector<bool>;
 
 /// Fills `result` from `operand`, starting `offset` bytes in.
 void copy_view(const Array& operand, int64_t offset, const std::vector<int64_t>& byte_strides,
@@ -54,6 +56,11 @@ std::vector<Value> broadcast_transpose(const ir::Call& /*call*/, Types types, Va
   return {sum(cotangents[0], {.axes = stretched, .keepdims = true})};
 }
 
+ir::Batched broadcast_batch(const ir::Call& call, const Flags& /*is_batched*/, int64_t size) {
+  return all_batched(
+      {broadcast_to(call.operands[0], prepend(size, call.attributes.integers("shape")))});
+}
+
 // reshape
 
 std::vector<TensorType> infer_reshape(const ir::OpDef& op, Types operands,
@@ -76,6 +83,10 @@ void evaluate_reshape(const ir::OpDef& /*op*/, std::span<const Array> operands,
 
 std::vector<Value> reshape_transpose(const ir::Call& /*call*/, Types types, Values cotangents) {
   return {reshape(cotangents[0], types[0].shape)};
+}
+
+ir::Batched reshape_batch(const ir::Call& call, const Flags& /*is_batched*/, int64_t size) {
+  return all_batched({reshape(call.operands[0], prepend(size, call.attributes.integers("shape")))});
 }
 
 // transpose
@@ -116,6 +127,11 @@ std::vector<Value> transpose_transpose(const ir::Call& call, Types /*types*/, Va
   Axes inverse(permutation.size());
   for (int64_t axis = 0; axis < std::ssize(inverse); ++axis) inverse[permutation[axis]] = axis;
   return {permute_dims(cotangents[0], inverse)};
+}
+
+ir::Batched transpose_batch(const ir::Call& call, const Flags& /*is_batched*/, int64_t /*size*/) {
+  return all_batched({permute_dims(
+      call.operands[0], prepend(0, after_batch(call.attributes.integers("permutation"))))});
 }
 
 // slice
@@ -178,6 +194,13 @@ std::vector<Value> slice_transpose(const ir::Call& call, Types types, Values cot
                     {{"low", low}, {"high", high}, {"interior", interior}})};
 }
 
+ir::Batched slice_batch(const ir::Call& call, const Flags& /*is_batched*/, int64_t size) {
+  return all_batched({ir::apply(kSlice, {call.operands[0]},
+                                {{"starts", prepend(0, call.attributes.integers("starts"))},
+                                 {"steps", prepend(1, call.attributes.integers("steps"))},
+                                 {"shape", prepend(size, call.attributes.integers("shape"))}})});
+}
+
 /// The positions that a Slice picks along one axis.
 struct Progression {
   int64_t start = 0;
@@ -206,28 +229,32 @@ constexpr ir::OpDef kBroadcast{.name = "broadcast",
                                .infer = infer_broadcast,
                                .evaluate = evaluate_broadcast,
                                .jvp = linear_jvp,
-                               .transpose = broadcast_transpose};
+                               .transpose = broadcast_transpose,
+                               .batch = broadcast_batch};
 
 constexpr ir::OpDef kReshape{.name = "reshape",
                              .family = ir::Family::View,
                              .infer = infer_reshape,
                              .evaluate = evaluate_reshape,
                              .jvp = linear_jvp,
-                             .transpose = reshape_transpose};
+                             .transpose = reshape_transpose,
+                             .batch = reshape_batch};
 
 constexpr ir::OpDef kTranspose{.name = "transpose",
                                .family = ir::Family::View,
                                .infer = infer_transpose,
                                .evaluate = evaluate_transpose,
                                .jvp = linear_jvp,
-                               .transpose = transpose_transpose};
+                               .transpose = transpose_transpose,
+                               .batch = transpose_batch};
 
 constexpr ir::OpDef kSlice{.name = "slice",
                            .family = ir::Family::View,
                            .infer = infer_slice,
                            .evaluate = evaluate_slice,
                            .jvp = linear_jvp,
-                           .transpose = slice_transpose};
+                           .transpose = slice_transpose,
+                           .batch = slice_batch};
 
 OpList view_primitives() { return {&kBroadcast, &kReshape, &kTranspose, &kSlice}; }
 

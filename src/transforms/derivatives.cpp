@@ -1,4 +1,4 @@
-// The public derivatives: which inputs each adds, and which outputs it gives.
+// The public transforms of graphs: which inputs each adds, and which outputs it gives.
 
 #include <unordered_map>
 
@@ -6,7 +6,9 @@
 #include "adjoin/transforms.hpp"
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
+#include "ops/batching.hpp"
 #include "ops/tangents.hpp"
+#include "transforms/batch.hpp"
 #include "transforms/forward.hpp"
 #include "transforms/transpose.hpp"
 
@@ -18,8 +20,9 @@ using transforms::Duals;
 /// Positions among a graph's leaves.
 using Positions = std::vector<std::size_t>;
 
-/// Checks a request to differentiate `graph`, and finds its variables.
-Positions locate(std::string_view transform, const Graph& graph, const std::vector<Variable>& wrt) {
+/// Checks a request to transform `graph`, and finds its variables.
+Positions find_leaves(std::string_view transform, const Graph& graph,
+                      const std::vector<Variable>& wrt) {
   if (graph.outputs().empty()) {
     fail<GraphError>("{}: graph \"{}\" has no outputs; call set_outputs", transform, graph.name());
   }
@@ -49,13 +52,21 @@ Positions locate(std::string_view transform, const Graph& graph, const std::vect
                          graph.name(), name);
     }
     const std::size_t position = found->second;
-    if (!is_float(leaves[position].dtype())) {
-      fail<DTypeError>("{}: expected floats to differentiate in, but \"{}\" is {}", transform, name,
-                       to_string(leaves[position].type()));
-    }
     if (is_chosen[position]) fail<BindingError>("{}: \"{}\" is listed twice", transform, name);
     is_chosen[position] = true;
     positions.push_back(position);
+  }
+  return positions;
+}
+
+/// As `find_leaves`, for variables to differentiate in.
+Positions locate(std::string_view transform, const Graph& graph, const std::vector<Variable>& wrt) {
+  Positions positions = find_leaves(transform, graph, wrt);
+  const std::vector<Value> leaves = ir::leaves_of(graph);
+  for (const std::size_t position : positions) {
+    if (is_float(leaves[position].dtype())) continue;
+    fail<DTypeError>("{}: expected floats to differentiate in, but \"{}\" is {}", transform,
+                     leaves[position].name(), to_string(leaves[position].type()));
   }
   return positions;
 }
@@ -181,6 +192,27 @@ Graph hvp(const Graph& graph, const std::vector<Variable>& wrt) {
   gradients.set_outputs(reverse_mode(gradients, graph, ir::leaves_of(gradients), variables, one));
   drop_outputs(gradients, 1, std::ssize(graph.outputs()) - 1);
   return forward_mode(gradients, variables);
+}
+
+Graph vmap(const Graph& graph, const std::vector<Variable>& inputs, std::int64_t size) {
+  const Positions positions = find_leaves("vmap", graph, inputs);
+  if (size < 0) fail<ShapeError>("vmap: expected a size that is not negative, got {}", size);
+  const std::vector<Value> leaves = ir::leaves_of(graph);
+  std::vector<bool> is_batched(leaves.size(), false);
+  for (const std::size_t position : positions) is_batched[position] = true;
+  std::vector<TensorType> types;
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    types.push_back(is_batched[i] ? transforms::batched_type(leaves[i].type(), size)
+                                  : leaves[i].type());
+  }
+
+  Graph target = ir::with_leaves_of(graph, types);
+  ir::Batched outputs = transforms::batch(target, graph, {ir::leaves_of(target), is_batched}, size);
+  for (std::size_t i = 0; i < outputs.values.size(); ++i) {
+    if (!outputs.is_batched[i]) outputs.values[i] = ops::repeat_for_batch(outputs.values[i], size);
+  }
+  target.set_outputs(outputs.values);
+  return target;
 }
 
 }  // namespace adjoin

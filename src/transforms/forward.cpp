@@ -21,18 +21,22 @@ std::vector<bool> wanted_tangents(const Graph& graph, std::span<const Value> out
   return is_wanted;
 }
 
+bool has_rule(const ir::OpDef& op) { return op.jvp != nullptr || op.joint_jvp != nullptr; }
+
 Duals apply_rule(const Graph& target, const ir::Call& call, std::span<const Value> tangents) {
-  if (call.op.joint_jvp != nullptr) {
-    const std::vector<Value> both = call.op.joint_jvp(call, tangents);
-    const auto middle = both.begin() + (std::ssize(both) / 2);
-    return {{both.begin(), middle}, {middle, both.end()}};
-  }
-  if (call.op.jvp == nullptr) {
+  if (!has_rule(call.op)) {
     fail<UnsupportedError>("cannot differentiate {}: it has no jvp rule{}", call.op.name,
                            ir::source_note(target));
   }
-  Duals results{.primals = ir::apply_in(target, call.op, call.operands, call.attributes)};
-  results.tangents = call.op.jvp(call, results.primals, tangents);
+  Duals results;
+  if (call.op.joint_jvp != nullptr) {
+    const std::vector<Value> both = call.op.joint_jvp(call, tangents);
+    const auto middle = both.begin() + (std::ssize(both) / 2);
+    results = {{both.begin(), middle}, {middle, both.end()}};
+  } else {
+    results.primals = ir::apply_in(target, call.op, call.operands, call.attributes);
+    results.tangents = call.op.jvp(call, results.primals, tangents);
+  }
 
   bool fits = results.tangents.size() == results.primals.size();
   for (std::size_t i = 0; fits && i < results.primals.size(); ++i) {
@@ -69,7 +73,7 @@ Duals push_forward(const Graph& target, const Graph& source, const Duals& leaves
 
     // The recursion is only as deep as composites nest.
     Duals results =
-        call.op.jvp == nullptr && call.op.decompose != nullptr
+        !has_rule(call.op) && call.op.decompose != nullptr
             ? push_forward(target, ir::decomposition_of(source, id), operands, node.results.size())
             : apply_rule(target, call, operands.tangents);
     tangents.of_node(id) = std::move(results.tangents);

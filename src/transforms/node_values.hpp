@@ -25,6 +25,10 @@ class NodeValues {
   std::vector<std::vector<Value>> values_;
 };
 
+inline bool is_any(const std::vector<bool>& flags) {
+  return std::find(flags.begin(), flags.end(), true) != flags.end();
+}
+
 inline bool are_all_null(std::span<const Value> values) {
   return std::none_of(values.begin(), values.end(),
                       [](const Value& value) { return static_cast<bool>(value); });

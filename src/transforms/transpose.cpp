@@ -50,10 +50,53 @@ std::vector<Value> transpose_node(const Graph& target, const Graph& source,
   return transpose(target, body, linear.operands, cotangents).leaf_cotangents;
 }
 
+bool has_split_rules(const Graph& graph) {
+  for (ir::NodeId id = 0; id < ir::node_count(graph); ++id) {
+    if (ir::node_at(graph, id).op->split != nullptr) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
-Transposed transpose(const Graph& target, const Graph& source, std::span<const Value> leaves,
+Dependence::Dependence(Graph graph, const std::vector<bool>& is_linear) : graph_(std::move(graph)) {
+  const std::vector<Value> leaves = ir::leaves_of(graph_);
+  ensure(leaves.size() == is_linear.size(), "each leaf is known or linear");
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    if (is_linear[i]) linear_leaves_.insert(ir::ref_of(leaves[i]).node);
+  }
+}
+
+bool Dependence::is_linear(const Value& value) {
+  const auto is_marked = [&](ir::Ref ref) -> bool { return is_linear_[ref.node]; };
+  for (auto id = static_cast<ir::NodeId>(is_linear_.size()); id < ir::node_count(graph_); ++id) {
+    const std::vector<ir::Ref>& operands = ir::node_at(graph_, id).operands;
+    is_linear_.push_back(linear_leaves_.contains(id) ||
+                         std::any_of(operands.begin(), operands.end(), is_marked));
+  }
+  return is_marked(ir::ref_of(value));
+}
+
+Graph separate(const Graph& source, const std::vector<bool>& is_linear) {
+  if (!has_split_rules(source)) return source;
+  Graph target = ir::with_leaves_of(source);
+  Dependence dependence(target, is_linear);
+  const auto apply_rule = [&](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
+    if (call.op.split == nullptr) return std::nullopt;
+    std::vector<bool> flags;
+    for (const Value& operand : call.operands) flags.push_back(dependence.is_linear(operand));
+    if (!is_any(flags)) return std::nullopt;
+    return call.op.split(call, flags);
+  };
+  target.set_outputs(ir::replay(target, source, ir::leaves_of(target), apply_rule));
+  return target;
+}
+
+Transposed transpose(const Graph& target, const Graph& graph, std::span<const Value> leaves,
                      std::span<const Value> cotangents) {
+  std::vector<bool> is_linear;
+  for (const Value& leaf : leaves) is_linear.push_back(!leaf);
+  const Graph source = separate(graph, is_linear);
   std::vector<LinearNode> linear_part;
   Transposed result{.known_outputs = split(target, source, leaves, linear_part)};
 

@@ -3,11 +3,29 @@
 #pragma once
 
 #include <span>
+#include <unordered_set>
 #include <vector>
 
-#include "adjoin/graph.hpp"
+#include "ir/graph.hpp"
 
 namespace adjoin::transforms {
+
+/// Which values of a graph depend on its linear leaves. The graph may grow meanwhile.
+class Dependence {
+ public:
+  /// There is a flag for each of `ir::leaves_of(graph)`.
+  Dependence(Graph graph, const std::vector<bool>& is_linear);
+
+  bool is_linear(const Value& value);
+
+ private:
+  Graph graph_;
+  std::unordered_set<ir::NodeId> linear_leaves_;
+  std::vector<bool> is_linear_;
+};
+
+/// `source` with the `split` rules applied, so that each node is wholly known or wholly linear.
+Graph separate(const Graph& source, const std::vector<bool>& is_linear);
 
 /// A null cotangent is a symbolic zero.
 struct Transposed {
@@ -17,10 +35,10 @@ struct Transposed {
   std::vector<Value> leaf_cotangents;
 };
 
-/// Adds the known part of `source`, and the transpose of its linear part, to `target`. `leaves`
-/// stand for `ir::leaves_of(source)`, with null for the linear ones. There is a cotangent for each
+/// Adds the known part of `graph`, and the transpose of its linear part, to `target`. `leaves`
+/// stand for `ir::leaves_of(graph)`, with null for the linear ones. There is a cotangent for each
 /// output. Throws UnsupportedError if an operation of the linear part has no rule.
-Transposed transpose(const Graph& target, const Graph& source, std::span<const Value> leaves,
+Transposed transpose(const Graph& target, const Graph& graph, std::span<const Value> leaves,
                      std::span<const Value> cotangents);
 
 }  // namespace adjoin::transforms
