@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "support/devices.hpp"
 
@@ -20,6 +21,7 @@ class Generator {
     using enum DType;
     dtype_ = random_.pick<DType>({F32, F32, F32, F32, F64, F64, I32, I64, I8, U16});
     differentiates_ = is_float(dtype_) && random_.chance(0.4);
+    favourites_ = {any_extent(), random_.pick<int64_t>({6, 12, 16, 25, 32, 37, 48})};
   }
 
   RandomGraph generate() {
@@ -39,9 +41,10 @@ class Generator {
  private:
   // Parts
 
-  int64_t extent() {
-    return random_.pick<int64_t>({1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 70});
+  int64_t any_extent() {
+    return random_.pick<int64_t>({1, 1, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 24, 32, 33, 70});
   }
+  int64_t extent() { return random_.chance(0.7) ? random_.pick(favourites_) : any_extent(); }
   int64_t axis(const Value& x) { return random_.integer(0, x.rank() - 1); }
 
   Shape shape(int64_t rank) {
@@ -86,16 +89,32 @@ class Generator {
     }
   }
 
+  /// `x` broadcast to `shape` with its axes in any places that fit, or no value.
+  Value placed(const Value& x, const Shape& shape) {
+    Shape unplaced = x.shape();
+    Shape stretchable(shape.size(), 1);
+    Axes source(shape.size(), -1);
+    for (const int64_t place : permutation(std::ssize(shape))) {
+      const auto found = std::ranges::find(unplaced, shape[place]);
+      if (found == unplaced.end()) continue;
+      source[place] = found - unplaced.begin();
+      stretchable[place] = std::exchange(*found, -1);
+    }
+    std::erase(source, -1);
+    for (int64_t i = 0; i < x.rank(); ++i) {
+      if (unplaced[i] == -1) continue;
+      if (unplaced[i] != 1) return {};
+      source.push_back(i);
+    }
+    return broadcast_to(reshape(permute_dims(x, source), stretchable), shape);
+  }
+
   /// A value of `shape`, made from an earlier one if one fits.
   Value partner(const Shape& shape) {
     for (int attempt = 0; attempt < 3; ++attempt) {
       const Value other = random_.pick(values_);
-      if (other.size() == element_count(shape)) return reshape(other, shape);
-      const auto fits = [](int64_t from, int64_t to) { return from == to || from == 1; };
-      if (other.rank() <= std::ssize(shape) &&
-          std::equal(other.shape().rbegin(), other.shape().rend(), shape.rbegin(), fits)) {
-        return broadcast_to(other, shape);
-      }
+      if (other.size() == element_count(shape) && random_.chance(0.6)) return reshape(other, shape);
+      if (Value fitting = placed(other, shape)) return fitting;
     }
     return fresh(shape, dtype_);
   }
@@ -113,6 +132,7 @@ class Generator {
     const int64_t kind = random_.integer(0, 99);
     if (kind < 10) return unary(x);
     if (kind < 30) return binary(x);
+    if (kind < 34) return stencil(x);
     if (kind < 52) return view(x);
     if (kind < 65) return assembly(x);
     if (kind < 78) return reduction(x);
@@ -149,6 +169,14 @@ class Generator {
       case 5: return maximum(x, y);
       default: return where(x < y, x, y);
     }
+  }
+
+  Value stencil(const Value& x) {
+    std::vector<Slice> before(axis(x) + 1);
+    std::vector<Slice> after = before;
+    before.back().stop = -1;
+    after.back().start = 1;
+    return slice(x, after) - slice(x, before);
   }
 
   Value view(const Value& x) {
@@ -343,6 +371,8 @@ class Generator {
   Random random_;
   DType dtype_ = DType::F32;
   bool differentiates_ = false;
+  /// Extents that recur, so that values fit each other in several ways.
+  std::vector<int64_t> favourites_;
   Graph graph_{"random"};
   /// What later steps may use. All are of `dtype_`.
   std::vector<Value> values_;
