@@ -5,15 +5,13 @@
 #include <numeric>
 #include <utility>
 
+#include "base/dtype_info.hpp"
 #include "support/devices.hpp"
 
 namespace adjoin::test {
 namespace {
 
 using std::int64_t;
-
-/// The scalar evaluator sets this limit on a value's size. Only long reductions pass it.
-constexpr int64_t kMostElements = 6000;
 
 class Generator {
  public:
@@ -22,15 +20,22 @@ class Generator {
     dtype_ = random_.pick<DType>({F32, F32, F32, F32, F64, F64, I32, I64, I8, U16});
     differentiates_ = is_float(dtype_) && random_.chance(0.4);
     favourites_ = {any_extent(), random_.pick<int64_t>({6, 12, 16, 25, 32, 37, 48})};
+    // A few graphs are large enough for several tasks and blocks in each kernel.
+    if (random_.chance(0.06)) {
+      most_elements_ = 100000;
+      favourites_.back() = random_.integer(60, 220);
+    }
   }
 
   RandomGraph generate() {
     values_.push_back(argument(shape(random_.integer(1, 4)), dtype_));
-    const int64_t steps = random_.integer(2, differentiates_ ? 9 : 16);
+    // Only integers go through many steps without errors piling up.
+    const bool is_deep = !is_float(dtype_) && random_.chance(0.2);
+    const int64_t steps = is_deep ? 70 : random_.integer(2, differentiates_ ? 9 : 16);
     for (int64_t i = 0; i < steps; ++i) {
       const Value x = random_.chance(0.75) ? values_.back() : random_.pick(values_);
       const Value y = step(x);
-      if (y.size() <= kMostElements && (y.size() > 0 || random_.chance(0.3))) values_.push_back(y);
+      if (y.size() <= most_elements_ && (y.size() > 0 || random_.chance(0.3))) values_.push_back(y);
     }
     std::vector<Value> outputs = {values_.back()};
     while (random_.chance(0.55)) outputs.push_back(random_.pick(values_));
@@ -51,7 +56,7 @@ class Generator {
     Shape result(rank);
     do {
       for (int64_t& each : result) each = extent();
-    } while (element_count(result) > kMostElements / 2);
+    } while (element_count(result) > most_elements_ / 2);
     return result;
   }
 
@@ -73,7 +78,7 @@ class Generator {
   /// A new value of `shape`, whose memory may be laid out in some other way.
   Value fresh(const Shape& shape, DType dtype) {
     Shape stored = shape;
-    switch (random_.integer(0, 7)) {
+    switch (random_.integer(0, 8)) {
       case 0: return graph_.constant(random_.array(shape, dtype));
       case 1:
       case 2:
@@ -85,6 +90,7 @@ class Generator {
         for (std::size_t i = 0; i < shape.size(); ++i) stored[axes[i]] = shape[i];
         return permute_dims(argument(stored, dtype), axes);
       }
+      case 5: return astype(reshape(arange(graph_, element_count(shape)) % 3, shape), dtype);
       default: return argument(shape, dtype);
     }
   }
@@ -138,7 +144,8 @@ class Generator {
     if (kind < 78) return reduction(x);
     if (kind < 80) return long_reduction();
     if (kind < 90) return product(x);
-    if (kind < 91 || !is_float(dtype_)) return barrier({x})[0];
+    if (kind < 91) return barrier({x})[0];
+    if (!is_float(dtype_)) return in_another_dtype(x);
     return kind < 97 ? normalization(x) : attention(x);
   }
 
@@ -235,7 +242,8 @@ class Generator {
       do {
         Shape part = x.shape();
         if (random_.chance(0.5)) part[along] = random_.integer(0, 9);
-        parts.insert(parts.begin() + random_.integer(0, std::ssize(parts)), partner(part));
+        const auto place = parts.begin() + random_.integer(0, std::ssize(parts));
+        parts.insert(place, partner(part));
       } while (random_.chance(0.4));
       return concat(parts, along);
     }
@@ -264,6 +272,20 @@ class Generator {
     return x - reduced;
   }
 
+  /// Exact work on integers, in a dtype of another width.
+  Value in_another_dtype(const Value& x) {
+    const Value y =
+        view(astype(x, all_dtypes()[random_.integer(0, std::ssize(all_dtypes()) - 1)].dtype));
+    if (y.size() == 0) return x;
+    const std::vector<std::pair<int64_t, int64_t>> widths(y.rank(), {1, 0});
+    const int64_t along = axis(y);
+    const Value other = fresh(y.shape(), y.dtype());
+    return astype(
+        random_.pick<Value>({maximum(y, other), concat({other, y}, along), barrier({y})[0],
+                             min(y, {.axes = Axes{along}}), pad(y, widths, true)}),
+        dtype_);
+  }
+
   Value long_reduction() {
     Shape extents = {random_.integer(1, 3), random_.integer(1, 3), random_.integer(1, 3)};
     const int64_t along = random_.integer(0, 2);
@@ -285,7 +307,7 @@ class Generator {
     if (a.rank() > 2 && random_.chance(0.5)) {
       right.insert(right.begin(), a.shape().begin(), a.shape().end() - 2);
     }
-    if (a.size() / depth * right.back() > kMostElements) right.back() = 1;
+    if (a.size() / depth * right.back() > most_elements_) right.back() = 1;
     if (right.size() == 2 && random_.chance(0.25)) return tamed(projections(a), depth);
     Value result = matmul(a, partner(right));
     if (random_.chance(0.3)) result = result + fresh({right.back()}, dtype_);
@@ -329,7 +351,7 @@ class Generator {
     while (query.size() < 4) query.insert(query.begin(), 1);
     const Value q = reshape(x, {-1, query.end()[-3], query.end()[-2], query.back()});
     const int64_t heads = q.extent(0) * q.extent(1);
-    const int64_t most_keys = kMostElements / (heads * std::max(q.extent(2), q.extent(3)));
+    const int64_t most_keys = most_elements_ / (heads * std::max(q.extent(2), q.extent(3)));
     const int64_t keys = std::clamp<int64_t>(most_keys, 1, random_.chance(0.2) ? 300 : extent());
     const Shape scores = {q.extent(0), q.extent(1), q.extent(2), keys};
     const Value k = partner({q.extent(0), q.extent(1), keys, q.extent(3)});
@@ -371,6 +393,8 @@ class Generator {
   Random random_;
   DType dtype_ = DType::F32;
   bool differentiates_ = false;
+  /// The scalar evaluator is slow. Only long reductions pass this limit on a value's size.
+  int64_t most_elements_ = 6000;
   /// Extents that recur, so that values fit each other in several ways.
   std::vector<int64_t> favourites_;
   Graph graph_{"random"};
