@@ -12,6 +12,10 @@ namespace {
 
 using Kind = Atom::Kind;
 
+/// Joining nested quotients scales the numbers in them. Along a chain of reshapes and transposes
+/// they would grow until they overflow, so past this the quotients stay nested.
+constexpr int64_t kLargestScaled = int64_t{1} << 36;
+
 std::strong_ordering compare(const Index& a, const Index& b);
 
 std::strong_ordering compare(const Atom& a, const Atom& b) {
@@ -159,6 +163,8 @@ struct IndexAlgebra {
       const Atom& inner = *summand.atom;
       if (inner.kind == Kind::Quotient && summand.coefficient == 1) {
         const Index others = collect(rest, of(summand) * -1);
+        const Range reach = others.range();
+        if (std::max({-reach.low, reach.high, divisor}) > kLargestScaled / inner.number) continue;
         return whole + (collect(others * inner.number, inner.operand) / (inner.number * divisor));
       }
     }

@@ -62,6 +62,27 @@ TEST_P(RandomGraphs, AgreeWithTheEvaluator) {
   }
 }
 
+// Random graphs seldom repeat a step, which is what makes indices and kernels grow without bound.
+TEST_P(RandomGraphs, LongChainsOfOneStepAgree) {
+  const std::vector<std::function<Value(const Value&)>> steps = {
+      [](const Value& x) { return reshape(matrix_transpose(x), x.shape()); },
+      [](const Value& x) { return reshape(matrix_transpose(reshape(x, {-1, 2})), x.shape()); },
+      [](const Value& x) { return reshape(matrix_transpose(flip(x, {1})), x.shape()); },
+      [](const Value& x) { return concat({x[Slice{1}], x[Slice{0, 1}]}); },
+      [](const Value& x) { return x + slice(pad(x, {{0, 0}, {1, 0}}), {{}, {0, -1}}); },
+      [](const Value& x) { return take(x, max(x, {.axes = Axes{1}}) % 6) + x; },
+  };
+  Random random(1);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    SCOPED_TRACE(i);
+    Graph graph;
+    Value x = graph.input("x", {6, 35}, DType::I32);
+    for (int repeat = 0; repeat < 80; ++repeat) x = steps[i](x);
+    graph.set_outputs({x});
+    check({graph, {random.array(x.shape(), x.dtype(), -1000, 1000)}}, false);
+  }
+}
+
 ADJOIN_TEST_ON_DEVICES(RandomGraphs);
 
 }  // namespace

@@ -50,6 +50,13 @@ struct Uses {
   int first_reader = -1;
 };
 
+/// Whether a kernel should stop here: each further view may double the size of the position.
+bool is_tangled(const Position& position) {
+  int64_t atoms = 0;
+  for (const Index& index : position) atoms += index.size();
+  return atoms > kMostIndexAtoms;
+}
+
 class Fuser {
  public:
   Fuser(const Graph& graph, const Backend& backend, bool merges)
@@ -368,9 +375,7 @@ class Fuser {
 
   bool admit_everywhere(NodeId id, const std::vector<Demand>& demands) {
     for (const Demand& demand : demands) {
-      int64_t atoms = 0;
-      for (const Index& index : demand.position) atoms += index.size();
-      if (atoms > kMostIndexAtoms || term_counts_[demand.group] > 2 * kMostTerms) return false;
+      if (is_tangled(demand.position) || term_counts_[demand.group] > 2 * kMostTerms) return false;
     }
     if (node_at(id).op->family == Family::View || cones_[id].is_shallow) return true;
     return demands.front().group == demands.back().group && admit(id, demands);
@@ -379,7 +384,9 @@ class Fuser {
   /// Whether the demand's group can write the node out, each element once, as it computes it.
   bool admit_write(NodeId id, const Demand& demand) {
     const Group& group = groups_[demand.group];
-    if (group.kind != Group::Kind::Open || !is_one_to_one(id, demand)) return false;
+    if (group.kind != Group::Kind::Open || is_tangled(demand.position) ||
+        !is_one_to_one(id, demand))
+      return false;
     const auto is_written_once = [&] {
       const std::vector<int> unused = group.unused_axes(demand.position);
       return unused.empty() || unused == group.row;
