@@ -83,6 +83,21 @@ TEST_P(RandomGraphs, LongChainsOfOneStepAgree) {
   }
 }
 
+TEST_P(RandomGraphs, ColumnsMayCrossTheEdgesOfAView) {
+  Random random(1);
+  Graph graph;
+  const Value x = graph.input("x", {21, 10}, DType::I32);
+  std::vector<Value> outputs;
+  for (const Value& view :
+       {flip(x, {1}), matrix_transpose(x), pad(x[Slice{0, -1}], {{0, 1}, {0, 0}})}) {
+    for (const std::int64_t rows : {2, 3, 7}) {
+      outputs.push_back(sum(reshape(view, {rows, -1}), {.axes = Axes{0}}));
+    }
+  }
+  graph.set_outputs(outputs);
+  check({graph, {random.array(x.shape(), x.dtype(), -1000, 1000)}}, false);
+}
+
 ADJOIN_TEST_ON_DEVICES(RandomGraphs);
 
 }  // namespace

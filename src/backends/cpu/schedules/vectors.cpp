@@ -39,8 +39,11 @@ class Interior {
   const std::vector<Guard>& assumptions() const { return assumptions_; }
 
  private:
-  /// The change in `index` for each lane, if it is even and known without reading memory; else 0.
+  /// The change in `index` for each lane, if it is even and the index is known before the vector's
+  /// work starts; else 0. A vector of rows is tested once, for its whole walk along them.
   int64_t step_of(const Index& index) const {
+    const int row = region_.row_axis();
+    if (region_.has_row && axis_ != row && index.depends_on(row)) return 0;
     bool reads_memory = false;
     index.for_each_variable(
         [&](int id, kernel::Range) { reads_memory |= id >= compiler::kFirstTermVariable; });
