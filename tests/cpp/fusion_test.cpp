@@ -138,7 +138,7 @@ TEST(Fusion, ZeroTangentsSilenceNaNSlopesAnywhereInALongVector) {
   product.set_outputs({product.outputs().back()});
 
   Random random(2);
-  const std::vector arguments = {random.array({5003}, DType::F64, -0.1, 2),
+  const std::vector arguments = {random.array({5003}, DType::F64, -0.005, 2),
                                  random.array({5003}, DType::F64)};
   const std::vector<Array> results = test::run_in(Session(), product, arguments);
   EXPECT_TRUE(test::all_close(results, ops::evaluate(product, arguments)));
@@ -151,6 +151,16 @@ TEST(Fusion, VectorsMayStraddleTheLinesOfAReshape) {
   graph.set_outputs(
       {sum(flip(shifted, {1}) * shifted), reshape(shifted, {-1}) * graph.input("y", {318})});
   EXPECT_LE(statistics_of(graph).steps, 2);
+}
+
+TEST(Fusion, TransposedOperandsOfAnySizeShareAKernel) {
+  for (const Shape& shape : {Shape{16, 2, 32}, Shape{37, 3, 51}, Shape{17, 1, 16}}) {
+    Graph graph;
+    const Value x = permute_dims(graph.input("x", shape), {2, 1, 0});
+    const Value mask = permute_dims(graph.input("mask", shape, DType::Bool), {2, 1, 0});
+    graph.set_outputs({where(mask, x, graph.input("y", x.shape(), DType::F64))});
+    expect_one_step_and_no_workspace(graph);
+  }
 }
 
 TEST(Fusion, AProductTakesItsEpilogueAndPacksItsWeightOnce) {

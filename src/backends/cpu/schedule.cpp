@@ -48,6 +48,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     schedule_attention(builder, fusion, target);
   } else if (fusion.region.has_row) {
     schedule_rows(builder, fusion.region, target);
+  } else if (const std::optional<int> axis = transposed_axis(fusion.region)) {
+    schedule_transposition(builder, fusion.region, *axis);
   } else {
     schedule_map(builder, fusion.region, target);
   }

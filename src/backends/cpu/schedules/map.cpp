@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/schedules/regions.hpp"
@@ -18,14 +19,23 @@ constexpr int64_t kMostCostToPair = 64;
 constexpr int64_t kGuardInstructions = 5;
 /// A smaller region does not repay the time to compile a second version.
 constexpr int64_t kFewestToSpeculate = 1 << 12;
+/// How many vectors are tried, checked and perhaps redone together.
+constexpr int kVectorsPerBlock = 32;
+constexpr int64_t kVectorsAhead = 16;
 
 bool is_guarded_product(const Term& term) {
   return term.op == &ops::kMultiplyOrZero && (term.dtype == DType::F32 || term.dtype == DType::F64);
 }
 
 /// `multiply_or_zero` differs from a multiplication only where that gives NaN. A region that spends
-/// much of its time on the difference first tries without, and checks.
+/// much of its time on the difference first tries without, and checks, unless it reads what it
+/// writes.
 bool is_worth_speculating(const Region& region) {
+  for (const compiler::Store& store : region.stores) {
+    for (const Term& term : region.terms) {
+      if (term.kind == Term::Kind::Load && term.number == store.buffer) return false;
+    }
+  }
   const int64_t guards =
       std::count_if(region.terms.begin(), region.terms.end(), is_guarded_product);
   return guards > 1 && 8 * guards * kGuardInstructions > region.cost() &&
@@ -68,31 +78,51 @@ std::vector<int> drop_guards(Region& region) {
   return witnesses;
 }
 
-void store_vector(Builder& builder, const Region& region, const Position& first, int lanes) {
-  emit_vector(
-      builder, region, region.row_axis(), first, lanes,
-      [&](const Region& version, const Position& at) { Point(version, builder, at).store_all(); });
+/// A long chain of arithmetic keeps the processor from running far enough ahead by itself.
+void prefetch_ahead(Builder& builder, const Region& region, Position position, int lanes) {
+  const int64_t distance = kVectorsAhead * lanes;
+  if (position.size() > 1 && region.extents.back() < distance) {
+    position.end()[-2] = position.end()[-2] + divide_up(distance, region.extents.back());
+  } else {
+    position.back() = position.back() + distance;
+  }
+  prefetch_streams(builder, region, position, position, lanes);
 }
 
-void store_speculatively(Builder& builder, const Region& region, const Position& first, int lanes) {
+void store_vector(Builder& builder, const Region& region, const Position& first, int lanes) {
+  emit_vector(builder, region, region.row_axis(), first, lanes,
+              [&](const Region& version, const Position& at) {
+                prefetch_ahead(builder, version, first, lanes);
+                Point(version, builder, at).store_all();
+              });
+}
+
+/// Tries the block of vectors at `first` without guards, and returns whether it is yet to be done.
+Expr try_block(Builder& builder, const Region& region, const Position& first, int lanes) {
   const kernel::Variable is_pending(builder.constant({DType::Bool}, 1));
-  const auto attempt = [&](Region version, const Position& at) {
-    const std::vector<int> witnesses = drop_guards(version);
-    Point point(version, builder, at);
-    Expr is_exact = builder.constant({DType::Bool}, 1);
-    for (const int witness : witnesses) {
-      const Expr value = point.value(witness);
-      is_exact = is_exact & equal(value, value);
+  const auto attempt = [&](Region version, Position at) {
+    // A sum is NaN if any of its parts is, and costs one instruction a part.
+    std::vector<std::pair<int, kernel::Variable>> sums;
+    for (const int witness : drop_guards(version)) {
+      sums.emplace_back(witness, builder.constant({version.terms[witness].dtype, lanes}, 0));
     }
-    builder.when(reduce_lanes(is_exact, [](Expr a, Expr b) { return a & b; }), [&] {
+    builder.loop(0, kVectorsPerBlock, [&](const Index& vector) {
+      Position start = first;
+      start.back() = start.back() + (vector * lanes);
+      prefetch_ahead(builder, version, start, lanes);
+      at.back() = (vector * lanes) + builder.lanes(lanes);
+      Point point(version, builder, at);
+      for (const auto& [witness, sum] : sums) sum.set(sum.get() + point.value(witness));
       point.store_all();
-      is_pending.set(builder.constant({DType::Bool}, 0));
     });
+    Expr has_nan = builder.constant({DType::Bool}, 0);
+    for (const auto& [witness, sum] : sums) has_nan = has_nan | not_equal(sum.get(), sum.get());
+    is_pending.set(reduce_lanes(has_nan, [](Expr a, Expr b) { return a | b; }));
   };
-  emit_interior(builder, region, region.row_axis(), first, lanes, attempt);
-  builder.when(is_pending.get(), [&] {
-    Point(region, builder, spread(builder, first, region.row_axis(), lanes)).store_all();
-  });
+  const int block = kVectorsPerBlock * lanes;
+  builder.when(builder.inside(first.back(), region.extents.back() - block + 1),
+               [&] { emit_interior(builder, region, region.row_axis(), first, block, attempt); });
+  return is_pending.get();
 }
 
 }  // namespace
@@ -107,20 +137,34 @@ void schedule_map(Builder& builder, const Region& region, const Target& target) 
   const int narrow = register_lanes(region, region.row_axis(), target);
   const int lanes = region.cost() <= kMostCostToPair ? 2 * narrow : narrow;
   const int64_t per_task = positions_per_task(region, narrow);
-  const bool speculates = is_worth_speculating(region);
 
   // A task takes several short lines, or one stretch of a long one.
   const int64_t vectors = length / lanes;
-  const int64_t stretches = std::max<int64_t>(1, length / per_task);
-  const int64_t per_stretch = divide_up(vectors, stretches);
+  const bool speculates = vectors >= 2 * kVectorsPerBlock && is_worth_speculating(region);
+  const int64_t per_stretch = round_up(std::max<int64_t>(per_task / lanes, 1), kVectorsPerBlock);
+  const int64_t stretches = std::max<int64_t>(1, divide_up(vectors, per_stretch));
   const auto store_stretch = [&](const Index& item) {
     Position position = kernel::unflatten(item / stretches, lines);
     position.emplace_back();
+    const auto store_vectors = [&](const Index& first, int64_t count) {
+      builder.loop(first, builder.min(first + count, vectors), [&](const Index& vector) {
+        position.back() = vector * lanes;
+        store_vector(builder, region, position, lanes);
+      });
+    };
     const Index first = (item % stretches) * per_stretch;
-    builder.loop(first, builder.min(first + per_stretch, vectors), [&](const Index& vector) {
-      position.back() = vector * lanes;
-      (speculates ? store_speculatively : store_vector)(builder, region, position, lanes);
-    });
+    if (speculates) {
+      builder.loop(0,
+                   std::min(per_stretch / kVectorsPerBlock, divide_up(vectors, kVectorsPerBlock)),
+                   [&](const Index& block) {
+                     const Index start = first + (block * kVectorsPerBlock);
+                     position.back() = start * lanes;
+                     builder.when(try_block(builder, region, position, lanes),
+                                  [&] { store_vectors(start, kVectorsPerBlock); });
+                   });
+    } else {
+      store_vectors(first, per_stretch);
+    }
     if (const int rest = static_cast<int>(length % lanes); rest > 0) {
       position.back() = length - rest;
       when_equal(builder, item % stretches, stretches - 1,

@@ -18,8 +18,6 @@ using kernel::Variable;
 constexpr int64_t kLightPass = 12;
 /// Registers of neighbouring rows that are walked together: two cache lines with AVX2.
 constexpr int kRegistersAcrossRows = 4;
-/// A smaller region is likely to be in a core's own caches already.
-constexpr int64_t kFewestToPrefetch = 1 << 17;
 
 /// Emits the passes over one row, or over a vector of rows.
 class RowProgram {
@@ -113,23 +111,10 @@ class RowProgram {
   /// memory idle. So the busiest fetches the next row's operands and this row's results.
   void prefetch(const Position& position, int lanes) {
     const int row = region_.row_axis();
-    if (plan_.passes.size() < 2 || row == 0 || element_count(region_.extents) < kFewestToPrefetch)
-      return;
-    const auto fetch = [&](int buffer, DType dtype, const Index& index, int64_t rows_ahead) {
-      if (index.stride(row) != 1 || index.stride(row - 1).value_or(0) == 0) return;
-      const Index start = index.substitute(
-          [&](int id, kernel::Range) { return position[id] + (id == row - 1 ? rows_ahead : 0); });
-      for (int64_t lane = 0; lane < lanes; lane += kCacheLineBytes / size_bytes(dtype)) {
-        builder_.prefetch(buffer, start + lane);
-      }
-    };
-    for (const Term& term : region_.terms) {
-      if (term.kind != Term::Kind::Load || !term.operands.empty()) continue;
-      fetch(static_cast<int>(term.number), term.dtype, term.index, 1);
-    }
-    for (const compiler::Store& store : region_.stores) {
-      fetch(store.buffer, region_.terms[store.term].dtype, store.index, 0);
-    }
+    if (plan_.passes.size() < 2 || row == 0) return;
+    Position next = position;
+    next[row - 1] = next[row - 1] + 1;
+    prefetch_streams(builder_, region_, next, position, lanes);
   }
 
   std::vector<Variable> accumulators(const RowPass& pass, int lanes) {

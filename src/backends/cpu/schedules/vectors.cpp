@@ -15,6 +15,8 @@ using compiler::Term;
 constexpr int64_t kInstructionsPerTask = 1 << 14;
 /// The most registers that a value of the region's widest dtype should take.
 constexpr int kMostRegistersPerValue = 2;
+/// A smaller buffer is likely to be in a core's own caches already.
+constexpr int64_t kFewestStreamBytes = 1 << 19;
 
 /// A region for vectors that meet no edge. Its axis gives a vector's first position, and a further
 /// variable, after the region's own, gives the lane.
@@ -149,6 +151,31 @@ Expr emit_interior(Builder& builder, const Region& region, int axis, const Posit
   with_lane.push_back(builder.lanes(lanes));
   builder.when(is_interior, [&] { body(interior.region(), with_lane); });
   return is_interior;
+}
+
+void prefetch_streams(Builder& builder, const Region& region, const Position& loads,
+                      const Position& stores, int lanes) {
+  std::vector<int> fetched;
+  const auto fetch = [&](int buffer, DType dtype, const Index& index, const Position& position) {
+    if (index.stride(region.row_axis()) != 1 ||
+        (index.range().high - index.range().low) * size_bytes(dtype) < kFewestStreamBytes ||
+        std::find(fetched.begin(), fetched.end(), buffer) != fetched.end()) {
+      return;
+    }
+    fetched.push_back(buffer);
+    const Index start = index.substitute(
+        [&](int id, kernel::Range) { return id <= region.row_axis() ? position[id] : 0; });
+    for (int64_t lane = 0; lane < lanes; lane += kCacheLineBytes / size_bytes(dtype)) {
+      builder.prefetch(buffer, start + lane);
+    }
+  };
+  for (const Term& term : region.terms) {
+    if (term.kind != Term::Kind::Load || !term.operands.empty()) continue;
+    fetch(static_cast<int>(term.number), term.dtype, term.index, loads);
+  }
+  for (const compiler::Store& store : region.stores) {
+    fetch(store.buffer, region.terms[store.term].dtype, store.index, stores);
+  }
 }
 
 Position spread(Builder& builder, Position first, int axis, int lanes) {

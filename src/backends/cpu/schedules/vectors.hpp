@@ -45,6 +45,11 @@ void emit_vector(Builder& builder, const Region& region, int axis, const Positio
 Expr emit_interior(Builder& builder, const Region& region, int axis, const Position& first,
                    int lanes, const VectorBody& body);
 
+/// In a large region, fetches what `lanes` positions along the last axis will load from `loads` on,
+/// and store from `stores` on. Only buffers that stream from memory in order are fetched.
+void prefetch_streams(Builder& builder, const Region& region, const Position& loads,
+                      const Position& stores, int lanes);
+
 /// The `lanes` positions along `axis` that start at `first`.
 Position spread(Builder& builder, Position first, int axis, int lanes);
 

@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "backends/cpu/schedules/regions.hpp"
+#include "compiler/region_emitter.hpp"
+
+namespace adjoin::cpu {
+namespace {
+
+using compiler::Point;
+using compiler::Term;
+
+/// The side of a tile: a cache line of f32.
+constexpr int kSide = 16;
+/// Each operand that is turned takes a tile of the first-level cache.
+constexpr std::size_t kMostTurned = 8;
+
+/// The loads that jump along the last axis and are contiguous along `axis`.
+std::vector<int> loads_along(const Region& region, int axis) {
+  std::vector<int> loads;
+  for (int number = 0; number < region.terms.size(); ++number) {
+    const Term& term = region.terms[number];
+    if (term.kind == Term::Kind::Load && term.operands.empty() && term.index.stride(axis) == 1 &&
+        std::abs(term.index.stride(region.row_axis()).value_or(0)) >= kSide &&
+        loads.size() < kMostTurned) {
+      loads.push_back(number);
+    }
+  }
+  return loads;
+}
+
+}  // namespace
+
+std::optional<int> transposed_axis(const Region& region) {
+  if (region.extents.size() < 2 || region.extents.back() < kSide) return std::nullopt;
+  for (int axis = region.row_axis() - 1; axis >= 0; --axis) {
+    if (region.extents[axis] >= kSide && !loads_along(region, axis).empty()) return axis;
+  }
+  return std::nullopt;
+}
+
+void schedule_transposition(Builder& builder, const Region& region, int axis) {
+  const int last = region.row_axis();
+  const int64_t height = region.extents[axis];
+  const int64_t width = region.extents[last];
+  std::vector<std::pair<int, int>> tiles;
+  for (const int term : loads_along(region, axis)) {
+    tiles.emplace_back(term, builder.allocate(kernel::Buffer::Space::Private,
+                                              region.terms[term].dtype, int64_t{kSide} * kSide));
+  }
+
+  Shape grid = region.extents;
+  grid[axis] = divide_up(height, kSide);
+  grid[last] = divide_up(width, kSide);
+  const auto turn_tile = [&](const Index& item) {
+    Position position = kernel::unflatten(item, grid);
+    const Index top = position[axis] * kSide;
+    const Index across = position[last];
+    // The last tile reads from further up, so that it too reads whole vectors.
+    const Index first_read = builder.min(top, height - kSide);
+    const auto turn = [&](const Index& left, int columns) {
+      builder.loop(0, columns, [&](const Index& column) {
+        position[axis] = first_read + builder.lanes(kSide);
+        position[last] = left + column;
+        Point point(region, builder, position);
+        for (const auto& [term, tile] : tiles) {
+          builder.store(tile, (column * kSide) + builder.lanes(kSide), point.value(term));
+        }
+      });
+      builder.loop(top, builder.min(top + kSide, height), [&](const Index& row) {
+        position[axis] = row;
+        position[last] = left;
+        const Index slot = (builder.lanes(columns) * kSide) + row - first_read;
+        emit_vector(builder, region, last, position, columns,
+                    [&](const Region& version, const Position& at) {
+                      Point point(version, builder, at);
+                      for (const auto& [term, tile] : tiles)
+                        point.define(term, builder.load(tile, slot));
+                      point.store_all();
+                    });
+      });
+    };
+    builder.when(builder.inside(across, width / kSide), [&] { turn(across * kSide, kSide); });
+    if (const int rest = static_cast<int>(width % kSide); rest > 0) {
+      when_equal(builder, across, width / kSide, [&] { turn(width - rest, rest); });
+    }
+  };
+  parallel_loop(builder, element_count(grid), positions_per_task(region, 2) / kSide / kSide,
+                turn_tile);
+}
+
+}  // namespace adjoin::cpu
