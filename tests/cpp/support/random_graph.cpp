@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
+#include "base/dtype_info.hpp"
 #include "support/devices.hpp"
 
 namespace adjoin::test {
@@ -11,24 +13,29 @@ namespace {
 
 using std::int64_t;
 
-/// The scalar evaluator sets this limit on a value's size. Only long reductions pass it.
-constexpr int64_t kMostElements = 6000;
-
 class Generator {
  public:
   explicit Generator(std::uint64_t seed) : random_(seed) {
     using enum DType;
     dtype_ = random_.pick<DType>({F32, F32, F32, F32, F64, F64, I32, I64, I8, U16});
     differentiates_ = is_float(dtype_) && random_.chance(0.4);
+    favourites_ = {any_extent(), random_.pick<int64_t>({6, 12, 16, 25, 32, 37, 48})};
+    // A few graphs are large enough for several tasks and blocks in each kernel.
+    if (random_.chance(0.06)) {
+      most_elements_ = 100000;
+      favourites_.back() = random_.integer(60, 220);
+    }
   }
 
   RandomGraph generate() {
     values_.push_back(argument(shape(random_.integer(1, 4)), dtype_));
-    const int64_t steps = random_.integer(2, differentiates_ ? 9 : 16);
+    // Only integers go through many steps without errors piling up.
+    const bool is_deep = !is_float(dtype_) && random_.chance(0.2);
+    const int64_t steps = is_deep ? 70 : random_.integer(2, differentiates_ ? 9 : 16);
     for (int64_t i = 0; i < steps; ++i) {
       const Value x = random_.chance(0.75) ? values_.back() : random_.pick(values_);
       const Value y = step(x);
-      if (y.size() <= kMostElements && (y.size() > 0 || random_.chance(0.3))) values_.push_back(y);
+      if (y.size() <= most_elements_ && (y.size() > 0 || random_.chance(0.3))) values_.push_back(y);
     }
     std::vector<Value> outputs = {values_.back()};
     while (random_.chance(0.55)) outputs.push_back(random_.pick(values_));
@@ -39,16 +46,17 @@ class Generator {
  private:
   // Parts
 
-  int64_t extent() {
-    return random_.pick<int64_t>({1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 70});
+  int64_t any_extent() {
+    return random_.pick<int64_t>({1, 1, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 24, 32, 33, 70});
   }
+  int64_t extent() { return random_.chance(0.7) ? random_.pick(favourites_) : any_extent(); }
   int64_t axis(const Value& x) { return random_.integer(0, x.rank() - 1); }
 
   Shape shape(int64_t rank) {
     Shape result(rank);
     do {
       for (int64_t& each : result) each = extent();
-    } while (element_count(result) > kMostElements / 2);
+    } while (element_count(result) > most_elements_ / 2);
     return result;
   }
 
@@ -70,7 +78,7 @@ class Generator {
   /// A new value of `shape`, whose memory may be laid out in some other way.
   Value fresh(const Shape& shape, DType dtype) {
     Shape stored = shape;
-    switch (random_.integer(0, 7)) {
+    switch (random_.integer(0, 8)) {
       case 0: return graph_.constant(random_.array(shape, dtype));
       case 1:
       case 2:
@@ -82,20 +90,37 @@ class Generator {
         for (std::size_t i = 0; i < shape.size(); ++i) stored[axes[i]] = shape[i];
         return permute_dims(argument(stored, dtype), axes);
       }
+      case 5: return astype(reshape(arange(graph_, element_count(shape)) % 3, shape), dtype);
       default: return argument(shape, dtype);
     }
+  }
+
+  /// `x` broadcast to `shape` with its axes in any places that fit, or no value.
+  Value placed(const Value& x, const Shape& shape) {
+    Shape unplaced = x.shape();
+    Shape stretchable(shape.size(), 1);
+    Axes source(shape.size(), -1);
+    for (const int64_t place : permutation(std::ssize(shape))) {
+      const auto found = std::ranges::find(unplaced, shape[place]);
+      if (found == unplaced.end()) continue;
+      source[place] = found - unplaced.begin();
+      stretchable[place] = std::exchange(*found, -1);
+    }
+    std::erase(source, -1);
+    for (int64_t i = 0; i < x.rank(); ++i) {
+      if (unplaced[i] == -1) continue;
+      if (unplaced[i] != 1) return {};
+      source.push_back(i);
+    }
+    return broadcast_to(reshape(permute_dims(x, source), stretchable), shape);
   }
 
   /// A value of `shape`, made from an earlier one if one fits.
   Value partner(const Shape& shape) {
     for (int attempt = 0; attempt < 3; ++attempt) {
       const Value other = random_.pick(values_);
-      if (other.size() == element_count(shape)) return reshape(other, shape);
-      const auto fits = [](int64_t from, int64_t to) { return from == to || from == 1; };
-      if (other.rank() <= std::ssize(shape) &&
-          std::equal(other.shape().rbegin(), other.shape().rend(), shape.rbegin(), fits)) {
-        return broadcast_to(other, shape);
-      }
+      if (other.size() == element_count(shape) && random_.chance(0.6)) return reshape(other, shape);
+      if (Value fitting = placed(other, shape)) return fitting;
     }
     return fresh(shape, dtype_);
   }
@@ -113,12 +138,14 @@ class Generator {
     const int64_t kind = random_.integer(0, 99);
     if (kind < 10) return unary(x);
     if (kind < 30) return binary(x);
+    if (kind < 34) return stencil(x);
     if (kind < 52) return view(x);
     if (kind < 65) return assembly(x);
     if (kind < 78) return reduction(x);
     if (kind < 80) return long_reduction();
     if (kind < 90) return product(x);
-    if (kind < 91 || !is_float(dtype_)) return barrier({x})[0];
+    if (kind < 91) return barrier({x})[0];
+    if (!is_float(dtype_)) return in_another_dtype(x);
     return kind < 97 ? normalization(x) : attention(x);
   }
 
@@ -149,6 +176,14 @@ class Generator {
       case 5: return maximum(x, y);
       default: return where(x < y, x, y);
     }
+  }
+
+  Value stencil(const Value& x) {
+    std::vector<Slice> before(axis(x) + 1);
+    std::vector<Slice> after = before;
+    before.back().stop = -1;
+    after.back().start = 1;
+    return slice(x, after) - slice(x, before);
   }
 
   Value view(const Value& x) {
@@ -207,7 +242,8 @@ class Generator {
       do {
         Shape part = x.shape();
         if (random_.chance(0.5)) part[along] = random_.integer(0, 9);
-        parts.insert(parts.begin() + random_.integer(0, std::ssize(parts)), partner(part));
+        const auto place = parts.begin() + random_.integer(0, std::ssize(parts));
+        parts.insert(place, partner(part));
       } while (random_.chance(0.4));
       return concat(parts, along);
     }
@@ -236,6 +272,20 @@ class Generator {
     return x - reduced;
   }
 
+  /// Exact work on integers, in a dtype of another width.
+  Value in_another_dtype(const Value& x) {
+    const Value y =
+        view(astype(x, all_dtypes()[random_.integer(0, std::ssize(all_dtypes()) - 1)].dtype));
+    if (y.size() == 0) return x;
+    const std::vector<std::pair<int64_t, int64_t>> widths(y.rank(), {1, 0});
+    const int64_t along = axis(y);
+    const Value other = fresh(y.shape(), y.dtype());
+    return astype(
+        random_.pick<Value>({maximum(y, other), concat({other, y}, along), barrier({y})[0],
+                             min(y, {.axes = Axes{along}}), pad(y, widths, true)}),
+        dtype_);
+  }
+
   Value long_reduction() {
     Shape extents = {random_.integer(1, 3), random_.integer(1, 3), random_.integer(1, 3)};
     const int64_t along = random_.integer(0, 2);
@@ -257,7 +307,7 @@ class Generator {
     if (a.rank() > 2 && random_.chance(0.5)) {
       right.insert(right.begin(), a.shape().begin(), a.shape().end() - 2);
     }
-    if (a.size() / depth * right.back() > kMostElements) right.back() = 1;
+    if (a.size() / depth * right.back() > most_elements_) right.back() = 1;
     if (right.size() == 2 && random_.chance(0.25)) return tamed(projections(a), depth);
     Value result = matmul(a, partner(right));
     if (random_.chance(0.3)) result = result + fresh({right.back()}, dtype_);
@@ -301,7 +351,7 @@ class Generator {
     while (query.size() < 4) query.insert(query.begin(), 1);
     const Value q = reshape(x, {-1, query.end()[-3], query.end()[-2], query.back()});
     const int64_t heads = q.extent(0) * q.extent(1);
-    const int64_t most_keys = kMostElements / (heads * std::max(q.extent(2), q.extent(3)));
+    const int64_t most_keys = most_elements_ / (heads * std::max(q.extent(2), q.extent(3)));
     const int64_t keys = std::clamp<int64_t>(most_keys, 1, random_.chance(0.2) ? 300 : extent());
     const Shape scores = {q.extent(0), q.extent(1), q.extent(2), keys};
     const Value k = partner({q.extent(0), q.extent(1), keys, q.extent(3)});
@@ -343,6 +393,10 @@ class Generator {
   Random random_;
   DType dtype_ = DType::F32;
   bool differentiates_ = false;
+  /// The scalar evaluator is slow. Only long reductions pass this limit on a value's size.
+  int64_t most_elements_ = 6000;
+  /// Extents that recur, so that values fit each other in several ways.
+  std::vector<int64_t> favourites_;
   Graph graph_{"random"};
   /// What later steps may use. All are of `dtype_`.
   std::vector<Value> values_;
