@@ -34,6 +34,12 @@ Json encode(const DeviceInfo& info) {
           {"memory_bytes", info.memory_bytes}};
 }
 
+Json encode(const StepProfile& step) {
+  return {{"description", step.description},
+          {"place", step.place},
+          {"median_ms", step.median_seconds() * 1e3}};
+}
+
 Json encode(const ModelPort& port);
 Json encode(const OutputReport& output);
 
@@ -68,21 +74,23 @@ Json encode(const RunReport& run) {
 }
 
 Json encode(const BenchReport& bench) {
-  return {{"device", to_string(bench.device)},
-          {"precision", to_string(bench.precision)},
-          {"threads", bench.threads},
-          {"inputs", encode(bench.inputs)},
-          {"steps", bench.statistics.steps},
-          {"kernels", bench.statistics.kernels},
-          {"workspace_bytes", bench.statistics.workspace_bytes},
-          {"load_ms", bench.load_time},
-          {"compile_ms", bench.compile_time},
-          {"set_params_ms", bench.set_params_time},
-          {"first_run_ms", bench.first_run_time},
-          {"runs", bench.runs},
-          {"fastest_ms", bench.fastest_time},
-          {"median_ms", bench.median_time},
-          {"slowest_ms", bench.slowest_time}};
+  Json json = {{"device", to_string(bench.device)},
+               {"precision", to_string(bench.precision)},
+               {"threads", bench.threads},
+               {"inputs", encode(bench.inputs)},
+               {"steps", bench.statistics.steps},
+               {"kernels", bench.statistics.kernels},
+               {"workspace_bytes", bench.statistics.workspace_bytes},
+               {"load_ms", bench.load_time},
+               {"compile_ms", bench.compile_time},
+               {"set_params_ms", bench.set_params_time},
+               {"first_run_ms", bench.first_run_time},
+               {"runs", bench.runs},
+               {"fastest_ms", bench.fastest_time},
+               {"median_ms", bench.median_time},
+               {"slowest_ms", bench.slowest_time}};
+  if (bench.profile) json["profile"] = encode(bench.profile->steps);
+  return json;
 }
 
 Json encode(const ModelReport& report) {

@@ -2,8 +2,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <cstdio>
+#include <cstring>
 #include <set>
 #include <utility>
 
@@ -106,6 +108,13 @@ RunReport run(const Options& options) {
   return report;
 }
 
+void write_text(const std::string& path, const std::string& text) {
+  std::FILE* const file = std::fopen(path.c_str(), "w");
+  const bool is_written = file != nullptr && std::fputs(text.c_str(), file) != EOF;
+  if (file != nullptr && std::fclose(file) == 0 && is_written) return;
+  throw FileError(fmt::format("cannot write '{}': {}", path, std::strerror(errno)));
+}
+
 BenchReport bench(const Options& options) {
   const Session session = open_session(options);
   BenchReport report{session.device(), session.precision(), session.threads()};
@@ -138,6 +147,13 @@ BenchReport bench(const Options& options) {
   report.fastest_time = times.front();
   report.median_time = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
   report.slowest_time = times.back();
+
+  if (options.profiles || options.trace_file) {
+    constexpr int kMostProfiledRuns = 100;
+    Profile profile = program.profile(inputs, std::min(options.runs, kMostProfiledRuns));
+    if (options.trace_file) write_text(*options.trace_file, to_chrome_trace(profile));
+    if (options.profiles) report.profile = std::move(profile);
+  }
   return report;
 }
 

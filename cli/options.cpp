@@ -62,6 +62,9 @@ std::variant<Options, ExitStatus> parse_options(int count, const char* const* ar
   bench.add_option("--warmup", options.warmup_runs, "Untimed runs after the first")
       ->check(CLI::Range(0, kMostRuns))
       ->capture_default_str();
+  bench.add_flag("--profile", options.profiles, "Also time each step");
+  bench.add_option("--trace", options.trace_file, "Write the steps' times as a Chrome trace")
+      ->type_name("FILE.json");
 
   CLI::App& inspect = add_command(Command::Inspect, "inspect", "Describe a model or an array");
   inspect.add_option("FILE", options.file, "An ONNX or .npy file")->required();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -22,6 +23,8 @@ struct Options {
   std::vector<std::string> dimensions;
   int runs = 50;
   int warmup_runs = 3;
+  bool profiles = false;
+  std::optional<std::string> trace_file;
   bool shows_graph = false;
   bool explains = false;
   bool wants_json = false;

@@ -45,6 +45,7 @@ struct BenchReport {
   double fastest_time = 0;
   double median_time = 0;
   double slowest_time = 0;
+  std::optional<Profile> profile;
 };
 
 struct ModelReport {

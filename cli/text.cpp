@@ -59,9 +59,10 @@ std::string render(const BenchReport& bench) {
   text += row("compile", milliseconds(bench.compile_time));
   text += row("set params", milliseconds(bench.set_params_time));
   text += row("first run", milliseconds(bench.first_run_time));
-  return text + row("run", fmt::format("{} (median of {}; {:.3f} to {:.3f})",
-                                       milliseconds(bench.median_time), bench.runs,
-                                       bench.fastest_time, bench.slowest_time));
+  text +=
+      row("run", fmt::format("{} (median of {}; {:.3f} to {:.3f})", milliseconds(bench.median_time),
+                             bench.runs, bench.fastest_time, bench.slowest_time));
+  return bench.profile ? text + '\n' + to_string(*bench.profile) : text;
 }
 
 std::string render(const ModelReport& report) {

@@ -67,6 +67,7 @@ from adjoin._errors import (
     DTypeError,
     Error,
     FileError,
+    FloatingPointError,
     FormatError,
     GraphError,
     IndexError,
@@ -95,7 +96,7 @@ from adjoin._manipulation import (
 )
 from adjoin._onnx import Model, ModelPort, load_onnx
 from adjoin._reductions import matmul, max, mean, min, sum
-from adjoin._session import Port, Program, ProgramStatistics, Session
+from adjoin._session import Port, Profile, Program, ProgramStatistics, Session, StepProfile
 from adjoin._tensor import Array, Tensor, Value
 
 __version__ = _core.version
@@ -125,6 +126,7 @@ __all__ = [
     "DeviceInfo",
     "Error",
     "FileError",
+    "FloatingPointError",
     "FormatError",
     "Graph",
     "GraphError",
@@ -137,10 +139,12 @@ __all__ = [
     "Node",
     "Port",
     "Precision",
+    "Profile",
     "Program",
     "ProgramStatistics",
     "Session",
     "ShapeError",
+    "StepProfile",
     "Tensor",
     "TracerError",
     "UnsupportedError",

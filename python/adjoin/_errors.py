@@ -39,6 +39,10 @@ class IndexError(Error, builtins.IndexError):
     """An index is out of range."""
 
 
+class FloatingPointError(Error, builtins.FloatingPointError):
+    """An operation produced NaN or infinity under `check_finite`."""
+
+
 class DeviceError(Error, RuntimeError):
     """A device is absent, or its driver reported a failure."""
 

@@ -12,7 +12,7 @@ from adjoin._devices import Device
 from adjoin._dtypes import Precision
 from adjoin._errors import ArgumentError, DeviceError
 from adjoin._graph import Graph
-from adjoin._session import Session
+from adjoin._session import Profile, Session
 from adjoin._tensor import Array, Value
 from adjoin._trace import Capture, Trace, active_trace, name_of
 
@@ -20,6 +20,8 @@ _CACHE_SIZE = 128
 
 #: A program, the structure of its result, and which of its outputs are weak.
 Compiled: TypeAlias = tuple[_core.Program, _core.Structure, list[bool]]
+#: Some of a function's arguments: their positions, and their names.
+Selection: TypeAlias = tuple[Sequence[int], Sequence[str]]
 
 
 class Jitted(Protocol):
@@ -28,6 +30,12 @@ class Jitted(Protocol):
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
     def __get__(self, instance: object, owner: type | None = None, /) -> Callable[..., Any]: ...
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        """Describes the program for these arguments, as `Program.explain` does."""
+
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """Times each step of the program for these arguments. Nothing is donated."""
 
     def clear_cache(self) -> None:
         """Drops every compiled program."""
@@ -72,6 +80,8 @@ def jit(
     threads: int = 0,
     static_argnums: Integers = (),
     static_argnames: str | Iterable[str] = (),
+    donate_argnums: Integers = (),
+    donate_argnames: str | Iterable[str] = (),
 ) -> Jitted:
     """Compiles `function` when it is first called with each signature.
 
@@ -79,12 +89,17 @@ def jit(
     structure, shapes, dtypes and devices, and the values of the static arguments, which must be
     hashable. Arrays that the function captures are read once, when it is traced, and become
     parameters. Without `device`, a call runs where its arrays are.
+
+    Results may take the memory of donated arguments, whose arrays cannot be used afterwards.
     """
     if not callable(function):
         raise ArgumentError(f"jit: expected a function, got {type(function).__name__}")
-    positions, names = _static_arguments(function, static_argnums, static_argnames)
+    positions, names = _selection(function, static_argnums, static_argnames)
+    donated = _selection(function, donate_argnums, donate_argnames)
+    if both := {*positions, *names} & {*donated[0], *donated[1]}:
+        raise ArgumentError(f"jit: argument {max(both, key=str)!r} is both static and donated")
     target = Target.checked(device, precision, threads)
-    jitted = compile_on_demand(function, target, positions, names)
+    jitted = compile_on_demand(function, target, positions, names, donated=donated)
     functools.update_wrapper(jitted, function, updated=())
     return cast(Jitted, jitted)
 
@@ -107,13 +122,18 @@ def compile_on_demand(
     static_positions: Sequence[int] = (),
     static_names: Sequence[str] = (),
     capacity: int = _CACHE_SIZE,
+    donated: Selection = ((), ()),
 ) -> _core.Function:
     """The extension calls `compile_call` for a new signature, and `stage_call` within a trace."""
 
-    def compile_call(structure: _core.Structure, arrays: list[Array]) -> Compiled:
+    def compile_call(
+        structure: _core.Structure, arrays: list[Array], donors: list[int]
+    ) -> Compiled:
         traced, result, outputs = _trace_call(function, structure, arrays)
         session = target.session([*arrays, *traced.captured.values()])
-        program = session.compile(Graph._wrap(traced.graph, traced.captured))
+        graph = Graph._wrap(traced.graph, traced.captured)
+        inputs = graph.inputs() if donors else []
+        program = session.compile(graph, donate=[inputs[at] for at in donors])
         return program._program, result, [output._weak for output in outputs]
 
     def stage_call(structure: _core.Structure, leaves: list[Any]) -> Any:
@@ -123,7 +143,8 @@ def compile_on_demand(
         outputs, result = _core.flatten(outer.run(lambda: function(*args, **kwargs)))
         return result.build([outer.lift(output) for output in outputs])
 
-    return _core.make_function(compile_call, stage_call, static_positions, static_names, capacity)
+    statics = (static_positions, static_names)
+    return _core.make_function(compile_call, stage_call, statics, donated, capacity)
 
 
 def stage_or_run(build: Callable[[Trace], Any], operands: Any) -> Any:
@@ -177,10 +198,10 @@ def _parameter_names(function: Any) -> tuple[str, ...]:
     return () if code is None else tuple(code.co_varnames[: code.co_argcount])
 
 
-def _static_arguments(
+def _selection(
     function: Callable[..., Any], argnums: Integers, argnames: str | Iterable[str]
-) -> tuple[list[int], list[str]]:
-    """An argument is static whether it is passed by position or by name."""
+) -> Selection:
+    """An argument is selected whether it is passed by position or by name."""
     positions = list(integers(argnums))
     names = [argnames] if isinstance(argnames, str) else list(argnames)
     parameters = _parameter_names(function)

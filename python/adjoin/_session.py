@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import adjoin as aj
@@ -12,7 +13,7 @@ from adjoin._dtypes import EXACT, DType, Precision, as_precision, kind_of
 from adjoin._errors import ArgumentError, BindingError, DTypeError
 from adjoin._foreign import borrow_output
 from adjoin._graph import Graph
-from adjoin._tensor import Array, ArrayLike
+from adjoin._tensor import Array, ArrayLike, Value
 
 _UNTYPED = (*EXACT, list, tuple)
 
@@ -38,6 +39,40 @@ class ProgramStatistics(NamedTuple):
     workspace_bytes: int
 
 
+class StepProfile(NamedTuple):
+    """What one step computes, what runs it, and the median of its times."""
+
+    description: str
+    place: str
+    seconds: float
+
+
+class Profile:
+    """Where the time of a run goes. It prints as a table, the slowest steps first."""
+
+    __slots__ = ("_profile",)
+
+    def __init__(self, profile: _core.Profile) -> None:
+        self._profile = profile
+
+    @property
+    def steps(self) -> list[StepProfile]:
+        """The steps, in the order in which they run."""
+        return [StepProfile(*step) for step in self._profile.steps()]
+
+    def chrome_trace(self) -> str:
+        """Every step of every run, as JSON that Perfetto and chrome://tracing open."""
+        return self._profile.chrome_trace()
+
+    def save_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes `chrome_trace()` to a file."""
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(self.chrome_trace())
+
+    def __repr__(self) -> str:
+        return self._profile.table()
+
+
 class Program:
     """A compiled graph, from `Session.compile`.
 
@@ -45,10 +80,11 @@ class Program:
     dtype; Python numbers, and lists of them, are given it.
     """
 
-    __slots__ = ("_dtypes", "_input_names", "_program")
+    __slots__ = ("_donated", "_dtypes", "_input_names", "_program")
 
-    def __init__(self, program: _core.Program) -> None:
+    def __init__(self, program: _core.Program, donated: Sequence[str] = ()) -> None:
         self._program = program
+        self._donated = donated
         inputs = self.inputs()
         self._input_names = [port.name for port in inputs]
         self._dtypes = {port.name: port.dtype for port in inputs + self.params()}
@@ -70,7 +106,7 @@ class Program:
         self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike] | None = None
     ) -> list[Array]:
         """The outputs, as new arrays. Inputs go by name, or in the order of `inputs()`."""
-        return self._program.run(self._bind({} if inputs is None else inputs))
+        return self._program.run(self._bind({} if inputs is None else inputs), self._donated)
 
     def run_into(
         self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike], outputs: Sequence[Any]
@@ -88,6 +124,12 @@ class Program:
     def explain(self) -> str:
         """Each step, what it fused and where it runs, and the bytes of workspace."""
         return self._program.explain()
+
+    def profile(
+        self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike] | None = None, runs: int = 10
+    ) -> Profile:
+        """Times each step of `runs` runs, after one more that warms up. Nothing is donated."""
+        return Profile(self._program.profile(self._bind({} if inputs is None else inputs), runs))
 
     def statistics(self) -> ProgramStatistics:
         """The totals of `explain`."""
@@ -154,11 +196,27 @@ class Session:
         """How many CPU threads a run may use."""
         return self._session.threads()
 
-    def compile(self, graph: Graph, *, optimize: bool = True) -> Program:
-        """`optimize=False` keeps one kernel to an operation, to help find a wrong result."""
+    def compile(
+        self,
+        graph: Graph,
+        *,
+        optimize: bool = True,
+        donate: str | Value | Iterable[str | Value] = (),
+        check_finite: bool = False,
+    ) -> Program:
+        """`donate` lists inputs whose memory the outputs may take: `run` uses their arrays up.
+
+        To help find a wrong result, `optimize=False` keeps one kernel to an operation, and
+        `check_finite` raises FloatingPointError at the first to produce NaN or infinity.
+        """
         if not isinstance(graph, Graph):
             raise ArgumentError(f"compile: expected a Graph, got {type(graph).__name__}")
-        program = Program(self._session.compile(graph._graph, bool(optimize)))
+        listed = [donate] if isinstance(donate, str | Value) else donate
+        names = [item.name if isinstance(item, Value) else item for item in listed]
+        if not all(isinstance(name, str) for name in names):
+            raise ArgumentError(f"compile: expected inputs or their names to donate, got {names}")
+        compiled = self._session.compile(graph._graph, bool(optimize), names, bool(check_finite))
+        program = Program(compiled, names)
         if graph._param_values:
             program.set_params(graph._param_values)
         return program

@@ -327,6 +327,8 @@ class Array(_core.Storage, Tensor):
     def __repr__(self) -> str:
         import numpy as np
 
+        if _core.is_donated(self):
+            return f"Array(donated, shape={self.shape}, dtype={self.dtype})"
         elements = np.array2string(self._readable(), separator=", ", prefix="Array(")
         device = "" if self.device == "cpu" else f", device={self.device}"
         return f"Array({elements}, dtype={self.dtype}{device})"

@@ -8,6 +8,7 @@
 #include <cstddef>
 
 #include "adjoin/session.hpp"
+#include "donation.hpp"
 #include "tree.hpp"
 
 namespace adjoin::python {
@@ -54,6 +55,8 @@ struct Call {
   std::vector<nb::object> leaves;
   std::vector<Array> inputs;
   std::vector<bool> weak_inputs;
+  /// Positions among the leaves.
+  std::vector<std::size_t> donated;
 
   struct Recycle {
     void operator()(Call* call) const noexcept {
@@ -62,6 +65,7 @@ struct Call {
       call->leaves.clear();
       call->inputs.clear();
       call->weak_inputs.clear();
+      call->donated.clear();
       delete std::exchange(spare, call);
     }
   };
@@ -133,13 +137,34 @@ bool is_tracing() {
   return !nb::steal(trace).is_none();
 }
 
+/// Some of a function's arguments, each of which may be passed by position or by name.
+struct Selection {
+  std::vector<std::int64_t> positions;
+  std::vector<std::string> names;
+
+  explicit Selection(const nb::tuple& pair)
+      : positions(nb::cast<std::vector<std::int64_t>>(pair[0])),
+        names(nb::cast<std::vector<std::string>>(pair[1])) {}
+
+  bool has(std::int64_t position, std::int64_t count) const {
+    return std::ranges::any_of(
+        positions, [&](std::int64_t at) { return at == position || at == position - count; });
+  }
+
+  bool has(const nb::str& name) const {
+    return std::ranges::any_of(
+        names, [&](const std::string& text) { return nb::str(text.c_str()).equal(name); });
+  }
+};
+
 struct Dispatcher {
-  /// (structure, arrays) -> (program, the result's structure, which outputs are weak)
+  /// (structure, arrays, positions of the donated) -> (program, the result's structure, which
+  /// outputs are weak)
   nb::object compile;
   /// (structure, leaves) -> the result, as part of a graph that is being built
   nb::object stage;
-  std::vector<std::int64_t> static_positions;
-  std::vector<std::string> static_names;
+  Selection statics;
+  Selection donated;
   /// Held while compiling, so that threads that miss together trace once.
   nb::object lock;
   Cache cache;
@@ -152,19 +177,14 @@ struct Dispatcher {
       return stage(Structure(call->signature.structure), call->leaves);
     }
 
-    for (const nb::handle leaf : call->leaves) {
-      auto [array, weak] = to_array(leaf);
-      call->signature.add_leaf(array, weak);
-      call->inputs.push_back(std::move(array));
-      call->weak_inputs.push_back(weak);
-    }
-    std::shared_ptr<const Compiled> compiled = cache.find(call->signature);
-    if (!compiled) compiled = compile_once(*call);
-
+    const std::shared_ptr<const Compiled> compiled = prepare(*call);
     std::vector<Array> outputs;
     {
+      Donors donors;
+      for (const std::size_t i : call->donated) donors.add(call->leaves[i], call->inputs[i]);
       const Unlocked unlocked;
       outputs = compiled->program.run_positional(call->inputs);
+      donors.complete();
     }
     call->leaves.clear();
     for (std::size_t i = 0; i < compiled->weak_outputs.size(); ++i) {
@@ -173,28 +193,38 @@ struct Dispatcher {
     return compiled->result.build(call->leaves);
   }
 
+  /// Reads the call's leaves as arrays, and finds or compiles the program for them.
+  std::shared_ptr<const Compiled> prepare(Call& call) {
+    for (const nb::handle leaf : call.leaves) {
+      auto [array, weak] = to_array(leaf);
+      call.signature.add_leaf(array, weak);
+      call.inputs.push_back(std::move(array));
+      call.weak_inputs.push_back(weak);
+    }
+    std::shared_ptr<const Compiled> compiled = cache.find(call.signature);
+    return compiled ? compiled : compile_once(call);
+  }
+
   /// The values of the keyword arguments follow the positional ones in memory.
   void flatten(std::span<PyObject* const> positional, nb::handle names, Call& call) const {
     Structure& structure = call.signature.structure;
-    const auto add = [&](nb::handle argument, bool is_static) {
+    const auto add = [&](nb::handle argument, bool is_static, bool is_donated) {
+      std::size_t leaf = call.leaves.size();
       is_static ? structure.add_static(argument) : structure.add_tree(argument, call.leaves);
+      while (is_donated && leaf < call.leaves.size()) call.donated.push_back(leaf++);
     };
     const auto count = static_cast<std::int64_t>(positional.size());
     structure.begin_tuple(2);
     structure.begin_tuple(count);
     for (std::int64_t i = 0; i < count; ++i) {
-      const auto is_this = [&](std::int64_t at) { return at == i || at == i - count; };
-      add(positional[i], std::ranges::any_of(static_positions, is_this));
+      add(positional[i], statics.has(i, count), donated.has(i, count));
     }
     const Py_ssize_t keyword_count = names ? PyTuple_GET_SIZE(names.ptr()) : 0;
     structure.begin_dict(keyword_count);
     for (Py_ssize_t i = 0; i < keyword_count; ++i) {
       const auto name = nb::borrow<nb::str>(PyTuple_GET_ITEM(names.ptr(), i));
-      const auto is_this = [&](const std::string& text) {
-        return nb::str(text.c_str()).equal(name);
-      };
       structure.add_static(name);
-      add(positional.data()[count + i], std::ranges::any_of(static_names, is_this));
+      add(positional.data()[count + i], statics.has(name), donated.has(name));
     }
   }
 
@@ -216,7 +246,7 @@ struct Dispatcher {
     for (std::size_t i = 0; i < call.inputs.size(); ++i) {
       arrays.append(wrap(call.inputs[i], call.weak_inputs[i]));
     }
-    const nb::object answer = compile(Structure(call.signature.structure), arrays);
+    const nb::object answer = compile(Structure(call.signature.structure), arrays, call.donated);
     auto compiled = std::make_shared<Compiled>(
         Compiled{call.signature, nb::cast<Program>(answer[0]), nb::cast<Structure>(answer[1]),
                  nb::cast<std::vector<bool>>(answer[2])});
@@ -238,13 +268,17 @@ struct Function {
 
 Function& as_function(PyObject* self) { return *reinterpret_cast<Function*>(self); }
 
+Dispatcher& dispatcher_of(PyObject* self) {
+  Dispatcher* const dispatcher = as_function(self).dispatcher;
+  if (dispatcher == nullptr) throw ArgumentError("the function has been garbage-collected");
+  return *dispatcher;
+}
+
 PyObject* call_function(PyObject* self, PyObject* const* arguments, std::size_t flagged_count,
                         PyObject* names) noexcept {
   try {
     const auto count = static_cast<std::size_t>(PyVectorcall_NARGS(flagged_count));
-    Dispatcher* const dispatcher = as_function(self).dispatcher;
-    if (dispatcher == nullptr) throw ArgumentError("the function has been garbage-collected");
-    return (*dispatcher)({arguments, count}, names).release().ptr();
+    return dispatcher_of(self)({arguments, count}, names).release().ptr();
   } catch (...) {
     raise_current_exception();
     return nullptr;
@@ -285,6 +319,44 @@ PyObject* clear_cache(PyObject* self, PyObject* /*arguments*/) noexcept {
   Py_RETURN_NONE;
 }
 
+nb::object explain(const Program& program, const Call& /*call*/) {
+  return nb::cast(program.explain());
+}
+
+nb::object profile(const Program& program, const Call& call) {
+  NamedArrays inputs;
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    inputs[program.inputs()[i].name] = call.inputs[i];
+  }
+  Profile measured;
+  {
+    const Unlocked unlocked;
+    measured = program.profile(inputs);
+  }
+  return nb::module_::import_("adjoin._session").attr("Profile")(std::move(measured));
+}
+
+/// A method that takes the function's own arguments, and reports on the program for them.
+template <auto Report>
+PyObject* inspect(PyObject* self, PyObject* const* arguments, Py_ssize_t count,
+                  PyObject* names) noexcept {
+  try {
+    const auto call = Call::begin();
+    dispatcher_of(self).flatten({arguments, static_cast<std::size_t>(count)}, names, *call);
+    const std::shared_ptr<const Compiled> compiled = dispatcher_of(self).prepare(*call);
+    return Report(compiled->program, *call).release().ptr();
+  } catch (...) {
+    raise_current_exception();
+    return nullptr;
+  }
+}
+
+template <auto Report>
+PyMethodDef inspection(const char* name, const char* help) {
+  const auto erased = reinterpret_cast<void (*)()>(inspect<Report>);
+  return {name, reinterpret_cast<PyCFunction>(erased), METH_FASTCALL | METH_KEYWORDS, help};
+}
+
 nb::object make_function_type() {
   static std::array<PyMemberDef, 4> members = {{
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Function, vectorcall), READONLY},
@@ -294,7 +366,9 @@ nb::object make_function_type() {
   static std::array<PyGetSetDef, 2> properties = {{
       {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
   }};
-  static std::array<PyMethodDef, 2> methods = {{
+  static std::array<PyMethodDef, 4> methods = {{
+      inspection<explain>("explain", "Describes the program for these arguments."),
+      inspection<profile>("profile", "Times each step of the program for these arguments."),
       {"clear_cache", clear_cache, METH_NOARGS, "Drops every compiled program."},
   }};
   std::array<PyType_Slot, 9> slots = {{
@@ -325,17 +399,16 @@ void bind_dispatcher(nb::module_& module) {
   const nb::handle function_type = make_function_type().release();
   module.attr("Function") = function_type;
   module.def("make_function",
-             [function_type](nb::callable compile, nb::callable stage,
-                             std::vector<std::int64_t> static_positions,
-                             std::vector<std::string> static_names, std::size_t capacity) {
+             [function_type](nb::callable compile, nb::callable stage, const nb::tuple& statics,
+                             const nb::tuple& donated, std::size_t capacity) {
                auto* const type = reinterpret_cast<PyTypeObject*>(function_type.ptr());
                nb::object self = checked(type->tp_alloc(type, 0));
                as_function(self.ptr()).vectorcall = call_function;
                as_function(self.ptr()).dispatcher =
                    new Dispatcher{std::move(compile),
                                   std::move(stage),
-                                  std::move(static_positions),
-                                  std::move(static_names),
+                                  Selection(statics),
+                                  Selection(donated),
                                   nb::module_::import_("_thread").attr("RLock")(),
                                   Cache(std::max<std::size_t>(capacity, 1))};
                return self;

@@ -12,6 +12,7 @@
 #include "adjoin/session.hpp"
 #include "adjoin/version.hpp"
 #include "binding.hpp"
+#include "donation.hpp"
 
 namespace adjoin::python {
 namespace {
@@ -31,6 +32,7 @@ const char* class_name(const Error& error) {
   if (is_a<ArgumentError>(error)) return "ArgumentError";
   if (is_a<GraphError>(error)) return "GraphError";
   if (is_a<IndexError>(error)) return "IndexError";
+  if (is_a<FloatingPointError>(error)) return "FloatingPointError";
   if (is_a<DeviceError>(error)) return "DeviceError";
   if (is_a<MemoryError>(error)) return "MemoryError";
   if (is_a<FileError>(error)) return "FileError";
@@ -85,11 +87,40 @@ nb::list describe(const std::vector<ModelPort>& ports) {
 
 const nb::call_guard<Unlocked> kUnlocked;
 
+std::vector<Array> run(const Program& program, const nb::dict& given,
+                       const std::vector<std::string>& donated) {
+  const auto inputs = nb::cast<NamedArrays>(given);
+  Donors donors;
+  for (const std::string& name : donated) {
+    const auto input = inputs.find(name);
+    if (input != inputs.end()) donors.add(nb::object(given[nb::cast(name)]), input->second);
+  }
+  const Unlocked unlocked;
+  std::vector<Array> outputs = program.run(inputs);
+  donors.complete();
+  return outputs;
+}
+
+void bind_profile(nb::module_& module) {
+  nb::class_<Profile>(module, "Profile")
+      .def("table", [](const Profile& self) { return to_string(self); })
+      .def("chrome_trace", to_chrome_trace)
+      .def("steps", [](const Profile& self) {
+        nb::list steps;
+        for (const StepProfile& step : self.steps) {
+          steps.append(nb::make_tuple(step.description, step.place, step.median_seconds()));
+        }
+        return steps;
+      });
+}
+
 void bind_program(nb::module_& module) {
+  bind_profile(module);
   using Arrays = std::vector<Array>;
   nb::class_<Program>(module, "Program")
       .def("set_params", &Program::set_params, kUnlocked)
-      .def("run", &Program::run, kUnlocked)
+      .def("run", run)
+      .def("profile", &Program::profile, kUnlocked)
       .def(
           "run_into",
           [](const Program& self, const NamedArrays& inputs, const Arrays& outputs) {
@@ -172,8 +203,9 @@ void bind_session(nb::module_& module) {
       .def("threads", &Session::threads)
       .def(
           "compile",
-          [](const Session& self, const Graph& graph, bool optimize) {
-            return self.compile(graph, {.optimize = optimize});
+          [](const Session& self, const Graph& graph, bool optimize,
+             std::vector<std::string> donate, bool check_finite) {
+            return self.compile(graph, {optimize, std::move(donate), check_finite});
           },
           kUnlocked);
   module.def(

@@ -156,6 +156,12 @@ Array bitcast(const Array& array, std::string_view dtype) {
              : Array::adopt(std::move(type), std::move(memory), array.device());
 }
 
+/// What a buffer that we export points to. Its handle keeps donation from overwriting the elements.
+struct ExportedBuffer {
+  Array array;
+  Shape strides;
+};
+
 int export_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
   view->obj = nullptr;
   try {
@@ -165,7 +171,8 @@ int export_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
     if (format == kFormats.end()) throw nb::buffer_error("a buffer cannot hold bfloat16");
     if ((flags & PyBUF_WRITABLE) != 0) throw nb::buffer_error("the array is read-only");
 
-    auto strides = std::make_unique<Shape>(dense_byte_strides(array.type()));
+    auto exported =
+        std::make_unique<ExportedBuffer>(ExportedBuffer{array, dense_byte_strides(array.type())});
     view->buf = array.data();
     view->len = array.size_bytes();
     view->itemsize = size_bytes(array.dtype());
@@ -173,7 +180,7 @@ int export_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
     view->ndim = static_cast<int>(array.shape().size());
     view->format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(format->exported) : nullptr;
     view->shape = const_cast<Py_ssize_t*>(array.shape().data());
-    view->strides = strides->data();
+    view->strides = exported->strides.data();
     view->suboffsets = nullptr;
     if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS &&
         PyBuffer_IsContiguous(view, 'F') == 0) {
@@ -184,7 +191,7 @@ int export_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
       view->shape = nullptr;
       view->ndim = 1;
     }
-    view->internal = strides.release();
+    view->internal = exported.release();
     view->obj = Py_NewRef(self);
     return 0;
   } catch (...) {
@@ -194,7 +201,7 @@ int export_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
 }
 
 void release_buffer(PyObject* /*self*/, Py_buffer* view) noexcept {
-  delete static_cast<Shape*>(view->internal);
+  delete static_cast<ExportedBuffer*>(view->internal);
 }
 
 void destroy_storage(PyObject* self) noexcept {
@@ -296,6 +303,7 @@ void bind_storage(nb::module_& module) {
       },
       nb::arg().none());
   module.def("is_borrowed", [](const Array& array) { return array.is_borrowed(); });
+  module.def("is_donated", [](const Array& array) { return array.is_donated(); });
   module.def("shape", [](const Array& array) { return array.shape(); });
   module.def("dtype", [](const Array& array) { return to_string(array.dtype()); });
   module.def("device", [](const Array& array) { return to_string(array.device()); });

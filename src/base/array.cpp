@@ -1,9 +1,11 @@
 #include "adjoin/array.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <utility>
 
+#include "base/array_access.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/host_memory.hpp"
@@ -12,24 +14,31 @@
 
 namespace adjoin {
 
+namespace {
+
+enum class Tenure : std::uint8_t { Owned, Adopted, Borrowed, Donated };
+
+}  // namespace
+
 struct Array::State {
   State(TensorType tensor_type, void* first, std::shared_ptr<void> keeper, Device location,
-        bool borrowed)
+        Tenure terms)
       : type(std::move(tensor_type)),
         size(element_count(type.shape)),
         size_bytes(adjoin::size_bytes(type)),
         data(first),
         owner(std::move(keeper)),
-        device(location),
-        is_borrowed(borrowed) {}
+        tenure(terms),
+        device(location) {}
 
   TensorType type;
   int64_t size;
   int64_t size_bytes;
   void* data;
-  std::shared_ptr<void> owner;
+  // These two change only while the state has a single handle.
+  mutable std::shared_ptr<void> owner;
+  mutable Tenure tenure;
   Device device;
-  bool is_borrowed;
 };
 
 namespace {
@@ -69,9 +78,7 @@ Array::Array(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 Array Array::empty(Shape shape, DType dtype) {
   TensorType type{std::move(shape), dtype};
   std::shared_ptr<void> memory = allocate_host(adjoin::size_bytes(type));
-  void* const data = memory.get();
-  return Array(
-      std::make_shared<State>(std::move(type), data, std::move(memory), Device::cpu(), false));
+  return ArrayAccess::own(std::move(type), std::move(memory), Device::cpu());
 }
 
 Array Array::full(Shape shape, Scalar value, DType dtype) {
@@ -107,13 +114,15 @@ Array Array::copy_strided(TensorType type, const void* first,
 
 Array Array::borrow(TensorType type, void* data, Device device, std::shared_ptr<void> owner) {
   require_address("Array::borrow", type, data);
-  return Array(std::make_shared<State>(std::move(type), data, std::move(owner), device, true));
+  return Array(
+      std::make_shared<State>(std::move(type), data, std::move(owner), device, Tenure::Borrowed));
 }
 
 Array Array::adopt(TensorType type, std::shared_ptr<void> memory, Device device) {
   void* const data = memory.get();
   require_address("Array::adopt", type, data);
-  return Array(std::make_shared<State>(std::move(type), data, std::move(memory), device, false));
+  return Array(
+      std::make_shared<State>(std::move(type), data, std::move(memory), device, Tenure::Adopted));
 }
 
 const TensorType& Array::type() const { return state_->type; }
@@ -124,9 +133,21 @@ int64_t Array::size_bytes() const { return state_->size_bytes; }
 
 Device Array::device() const { return state_->device; }
 
-bool Array::is_borrowed() const { return state_->is_borrowed; }
+bool Array::is_borrowed() const { return state_->tenure == Tenure::Borrowed; }
 
-void* Array::data() const { return state_->data; }
+Array Array::donate() {
+  auto husk = std::make_shared<State>(type(), nullptr, nullptr, device(), Tenure::Donated);
+  return Array(std::exchange(state_, std::move(husk)));
+}
+
+bool Array::is_donated() const { return state_->tenure == Tenure::Donated; }
+
+void* Array::data() const {
+  if (is_donated()) {
+    fail<ArgumentError>("this {} array was donated, and has no elements", to_string(type()));
+  }
+  return state_->data;
+}
 
 void Array::require_size(const TensorType& type, std::size_t bytes) {
   if (std::cmp_equal(adjoin::size_bytes(type), bytes)) return;
@@ -143,6 +164,25 @@ void* Array::host_data(DType expected) const {
                       to_string(type()), to_string(device()));
   }
   return data();
+}
+
+Array ArrayAccess::own(TensorType type, std::shared_ptr<void> memory, Device device) {
+  void* const data = memory.get();
+  return Array(std::make_shared<Array::State>(std::move(type), data, std::move(memory), device,
+                                              Tenure::Owned));
+}
+
+std::optional<Array> ArrayAccess::heir_of(const Array& array) {
+  const Array::State& state = *array.state_;
+  if (state.tenure != Tenure::Owned || array.state_.use_count() != 1) return std::nullopt;
+  // Another thread may just have read the elements and dropped its handle.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return own(state.type, state.owner, state.device);
+}
+
+void ArrayAccess::expire(const Array& array) {
+  array.state_->tenure = Tenure::Donated;
+  array.state_->owner.reset();
 }
 
 }  // namespace adjoin

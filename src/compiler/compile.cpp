@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "compiler/passes/donate.hpp"
 #include "compiler/passes/expand.hpp"
 #include "compiler/passes/fuse.hpp"
 #include "compiler/passes/hoist.hpp"
@@ -125,8 +126,10 @@ exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& 
 
 Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& options) {
   require_complete(graph);
+  const std::vector<bool> is_donated = donated_inputs(graph, options.donate);
   const Stages stages = stages_of(graph, backend, options);
   std::vector<StepList> lists = {steps_of(stages.run.graph, backend, options)};
+  std::vector<exec::Donation> donations = donate(lists.front(), graph.inputs(), is_donated);
   for (const Stage& stage : stages.preparations) {
     lists.push_back(steps_of(stage.graph, backend, options));
   }
@@ -138,6 +141,7 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
                           stages.run.sources,
                           {},
                           graph.params().size()};
+  compilation.plan.donations = std::move(donations);
   for (const Stage& stage : stages.preparations) {
     compilation.preparations.push_back({plan_of(stage.graph, *++list, executables, *runtime),
                                         stage.sources, compilation.held_count});

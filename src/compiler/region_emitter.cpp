@@ -56,6 +56,11 @@ void Point::define_anchor(Expr value) {
 }
 
 void Point::store(const Store& store) {
+  // A buffer that is updated in place is loaded first, since later stores may need the old value.
+  for (int term = 0; term < std::ssize(values_); ++term) {
+    const Term& load = region_->terms[term];
+    if (load.kind == Term::Kind::Load && load.number == store.buffer) value(term);
+  }
   const Index offset = resolve(store.index);
   Expr result = value(store.term);
   if (store.accumulates) {

@@ -4,6 +4,7 @@
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/runtime.hpp"
 #include "backends/cuda/cuda.hpp"
+#include "base/array_access.hpp"
 #include "base/fail.hpp"
 
 namespace adjoin {
@@ -46,7 +47,7 @@ std::shared_ptr<compiler::Backend> open_backend(Device device, int threads) {
 
 Array allocate_array(exec::Runtime& runtime, const TensorType& type) {
   if (runtime.device() == Device::cpu()) return Array::empty(type.shape, type.dtype);
-  return Array::adopt(type, runtime.allocate(size_bytes(type)), runtime.device());
+  return ArrayAccess::own(type, runtime.allocate(size_bytes(type)), runtime.device());
 }
 
 Array copy_to(exec::Runtime& runtime, const Array& array) {

@@ -24,15 +24,22 @@ std::string counted(int64_t count, std::string_view noun) {
 std::string list_steps(const exec::Plan& plan, Device device) {
   std::string text;
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
-    const exec::Executable* const executable = executable_of(plan.steps[i]);
-    const std::string place =
-        executable == nullptr ? "host callback" : to_string(device) + " " + executable->describe();
+    const std::string place = place_of(plan.steps[i], device);
     text += fmt::format("{:5}  [{}] {}\n", i + 1, place, plan.steps[i].description);
   }
   return text;
 }
 
 }  // namespace
+
+std::string place_of(const exec::Step& step, Device device) {
+  if (const auto* call = std::get_if<exec::HostCall>(&step.action)) {
+    return call->kernel ? to_string(device) + " custom kernel" : "host callback";
+  }
+  const exec::Executable* const executable = executable_of(step);
+  return to_string(device) + " " +
+         (executable != nullptr ? executable->describe() : "control flow");
+}
 
 ProgramStatistics count_steps(const compiler::Compilation& compilation) {
   std::unordered_set<const exec::Executable*> kernels;

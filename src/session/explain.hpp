@@ -13,6 +13,9 @@ namespace adjoin::session {
 
 ProgramStatistics count_steps(const compiler::Compilation& compilation);
 
+/// What runs the step: "cpu kernel, 8 tasks".
+std::string place_of(const exec::Step& step, Device device);
+
 std::string explain(std::string_view name, Device device, const compiler::Compilation& compilation,
                     std::span<const Port> params);
 

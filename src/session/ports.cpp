@@ -66,6 +66,10 @@ std::size_t Ports::position(std::string_view operation, std::string_view name,
 
 void Ports::check(std::string_view operation, std::size_t position, const Array& array) const {
   const Port& port = list_[position];
+  if (array.is_donated()) {
+    fail<ArgumentError>("{}: the array for {} \"{}\" was donated, and has no elements", operation,
+                        noun_, port.name);
+  }
   if (array.type() == port.type) return;
   fail_type(operation, fmt::format("{} \"{}\"", noun_, port.name), port.type, array.type());
 }

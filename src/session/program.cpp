@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/array_access.hpp"
 #include "base/fail.hpp"
 #include "session/devices.hpp"
 #include "session/explain.hpp"
@@ -107,7 +108,8 @@ void Program::State::check_overlap(std::span<const Array> outputs, const Snapsho
 
 /// The arrays have been checked. Those on another device go through a copy on this one.
 void Program::State::execute(std::string_view operation, const Snapshot& snapshot,
-                             std::span<const Array> outputs, Frame& frame) const {
+                             std::span<const Array> outputs, Frame& frame,
+                             std::span<double> ends) const {
   const exec::Plan& plan = compilation.plan;
   const Device device = runtime->device();
   std::vector<Array> staged_inputs;
@@ -132,8 +134,29 @@ void Program::State::execute(std::string_view operation, const Snapshot& snapsho
   }
 
   if (!frame.context) frame.context = runtime->make_context(plan);
-  session::check_fault(operation, frame.context->run(frame.table));
+  for (const auto& [input, output] : plan.donations) {
+    if (frame.table[input] == output_addresses[output]) {
+      ArrayAccess::expire(*frame.inputs[input]);
+    } else {
+      runtime->copy(output_addresses[output], frame.table[input], outputs[output].size_bytes());
+    }
+  }
+  session::check_fault(operation, ends.empty() ? frame.context->run(frame.table)
+                                               : frame.context->run_timed(frame.table, ends));
   for (const auto& [output, staged] : staged_outputs) session::copy_into(*output, staged);
+}
+
+std::vector<Array> Program::State::make_outputs(std::span<const Array* const> donors) const {
+  const exec::Plan& plan = compilation.plan;
+  std::vector<Array> outputs(plan.outputs.size());
+  for (const auto& [input, output] : plan.donations) {
+    if (donors.empty() || donors[input]->device() != runtime->device()) continue;
+    if (std::optional<Array> heir = ArrayAccess::heir_of(*donors[input])) outputs[output] = *heir;
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].size() == 0) outputs[i] = session::allocate_array(*runtime, plan.outputs[i]);
+  }
+  return outputs;
 }
 
 template <class Inputs>
@@ -141,11 +164,7 @@ std::vector<Array> Program::State::run(const Inputs& given) {
   const auto frame = borrow_frame();
   bind("run", given, *frame);
   const std::shared_ptr<const Snapshot> snapshot = complete_snapshot("run");
-  std::vector<Array> outputs;
-  outputs.reserve(compilation.plan.outputs.size());
-  for (const TensorType& type : compilation.plan.outputs) {
-    outputs.push_back(session::allocate_array(*runtime, type));
-  }
+  std::vector<Array> outputs = make_outputs(frame->inputs);
   execute("run", *snapshot, outputs, *frame);
   return outputs;
 }
@@ -158,6 +177,36 @@ void Program::State::run_into(const Inputs& given, std::span<const Array> output
   check_outputs(outputs);
   check_overlap(outputs, *snapshot, *frame);
   execute("run_into", *snapshot, outputs, *frame);
+}
+
+Profile Program::State::profile(const NamedArrays& given, int runs) {
+  constexpr int kMostRuns = 10'000;
+  if (runs < 1 || runs > kMostRuns) {
+    fail<ArgumentError>("profile: expected 1 to {} runs, got {}", kMostRuns, runs);
+  }
+  const auto frame = borrow_frame();
+  bind("profile", given, *frame);
+  const std::shared_ptr<const Snapshot> snapshot = complete_snapshot("profile");
+  const std::vector<Array> outputs = make_outputs({});
+  Profile profile{name, runtime->device()};
+  for (const exec::Step& step : compilation.plan.steps) {
+    profile.steps.push_back({step.description, session::place_of(step, profile.device)});
+  }
+
+  std::vector<double> ends(profile.steps.size());
+  execute("profile", *snapshot, outputs, *frame, ends);
+  // Runs are laid end to end, since a GPU's clock is read only within one.
+  double start = 0;
+  for (int run = 0; run < runs; ++run) {
+    execute("profile", *snapshot, outputs, *frame, ends);
+    double previous = 0;
+    for (std::size_t i = 0; i < ends.size(); ++i) {
+      profile.steps[i].runs.push_back({start + previous, ends[i] - previous});
+      previous = ends[i];
+    }
+    start += previous;
+  }
+  return profile;
 }
 
 void Program::set_param(std::string_view name, const Array& value) {
@@ -194,7 +243,15 @@ void Program::run_positional_into(std::span<const Array> inputs,
 }
 
 std::string Program::explain() const {
-  return session::explain(state_->name, device(), state_->compilation, params());
+  std::string text = session::explain(state_->name, device(), state_->compilation, params());
+  for (const auto& [input, output] : state_->compilation.plan.donations) {
+    text += fmt::format("output {} takes the memory of input {:?}\n", output, inputs()[input].name);
+  }
+  return text;
+}
+
+Profile Program::profile(const NamedArrays& inputs, int runs) const {
+  return state_->profile(inputs, runs);
 }
 
 ProgramStatistics Program::statistics() const { return session::count_steps(state_->compilation); }

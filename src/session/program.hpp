@@ -48,6 +48,7 @@ class Program::State {
   std::vector<Array> run(const Inputs& given);
   template <class Inputs>
   void run_into(const Inputs& given, std::span<const Array> outputs);
+  Profile profile(const NamedArrays& given, int runs);
 
   const std::string name;
   const session::Ports inputs;
@@ -66,8 +67,11 @@ class Program::State {
   std::shared_ptr<const Snapshot> complete_snapshot(std::string_view operation) const;
   void check_outputs(std::span<const Array> outputs) const;
   void check_overlap(std::span<const Array> outputs, const Snapshot& snapshot, Frame& frame) const;
+  /// `donors` has each input, or is empty if none may give up its memory.
+  std::vector<Array> make_outputs(std::span<const Array* const> donors) const;
+  /// Times the steps unless `ends` is empty: see `exec::Context::run_timed`.
   void execute(std::string_view operation, const Snapshot& snapshot, std::span<const Array> outputs,
-               Frame& frame) const;
+               Frame& frame, std::span<double> ends = {}) const;
 
   exec::LendingPool<Frame> frames_;
 };

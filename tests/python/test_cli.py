@@ -107,6 +107,16 @@ def test_bench():
     assert "x: f32[7, 5]" in adjoin("bench", "linear.onnx", "--input", "x=x.npy")
 
 
+def test_bench_profiles(device):
+    words = ["bench", "linear.onnx", "--device", device, "--runs", 2]
+    report = adjoin_json(*words, "--profile", "--trace", "trace.json")
+    assert len(report["profile"]) == report["steps"]
+    events = json.loads(Path("trace.json").read_bytes())["traceEvents"]
+    assert sum(event["ph"] == "X" for event in events) == 2 * report["steps"]
+    assert report["profile"][0]["description"] in adjoin(*words, "--profile")
+    assert "cannot write 'absent/trace.json'" in adjoin_error(*words, "--trace=absent/trace.json")
+
+
 def test_inspect():
     assert adjoin_json("inspect", "linear.onnx") == {
         "name": "test",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstring>
 #include <vector>
 
@@ -79,8 +80,12 @@ class Context final : public exec::Context {
     scratch_ = allocate_host(scratch_stride_ * pool.threads());
   }
 
+  exec::IndexFault run(std::span<void* const> table) override { return run_timed(table, {}); }
+
   /// Stops after a step that faults, so that no callback sees a value computed from a bad index.
-  exec::IndexFault run(std::span<void* const> table) override {
+  exec::IndexFault run_timed(std::span<void* const> table, std::span<double> ends) override {
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point start = ends.empty() ? Clock::time_point() : Clock::now();
     for (const Patch& patch : patches_) addresses_[patch.address] = table[patch.entry];
     void* const* buffers = addresses_.data();
     for (const exec::Step& step : plan_.steps) {
@@ -92,6 +97,9 @@ class Context final : public exec::Context {
                            {buffers, step.buffers.size()});
       }
       buffers += step.buffers.size();
+      if (ends.empty()) continue;
+      ends[&step - plan_.steps.data()] =
+          std::chrono::duration<double>(Clock::now() - start).count();
     }
     return {};
   }

@@ -55,12 +55,36 @@ class Context final : public exec::Context {
     check(driver().pinned_address(&fault_on_device_, fault, 0), "map host memory");
   }
 
-  exec::IndexFault run(std::span<void* const> table) override {
+  exec::IndexFault run(std::span<void* const> table) override { return run_marked(table, {}); }
+
+  exec::IndexFault run_timed(std::span<void* const> table, std::span<double> ends) override {
+    const CurrentContext current(runtime_.context());
+    std::vector<Owned<EventHandle>> marks;
+    while (marks.size() <= ends.size()) {
+      EventHandle event = nullptr;
+      check(driver().create_event(&event, 0), "create an event");
+      marks.emplace_back(event, Release<EventHandle>{runtime_.context(), driver().destroy_event});
+    }
+    const exec::IndexFault fault = run_marked(table, marks);
+    for (std::size_t i = 0; i < ends.size() && fault.occurred == 0; ++i) {
+      float milliseconds = 0;
+      check(driver().elapsed_time(&milliseconds, marks[i].get(), marks[i + 1].get()),
+            "time a step");
+      ends[i] = (i == 0 ? 0 : ends[i - 1]) + (milliseconds / 1e3);
+    }
+    return fault;
+  }
+
+ private:
+  /// An event to record before each step and one for after the last, or none at all.
+  using Marks = std::span<const Owned<EventHandle>>;
+
+  exec::IndexFault run_marked(std::span<void* const> table, Marks marks) {
     const CurrentContext current(runtime_.context());
     fault() = {};
     try {
       if (bind(table) && !is_recorded_) record();
-      launch_steps();
+      launch_steps(marks);
       copy_out(table);
     } catch (...) {
       // The caller is about to free buffers that queued work may still use.
@@ -71,7 +95,6 @@ class Context final : public exec::Context {
     return fault();
   }
 
- private:
   /// One entry of the run's table.
   struct Entry {
     void* address = nullptr;
@@ -120,7 +143,8 @@ class Context final : public exec::Context {
       if (reinterpret_cast<std::uintptr_t>(address) % kArgumentAlignment != 0) {
         if (!entry.aligned_copy) entry.aligned_copy = runtime_.allocate(bytes_of(i));
         address = entry.aligned_copy.get();
-        if (i < plan_.first_output()) queue_copy(address, table[i], i);
+        // An output too may have contents to begin with: see exec::Donation.
+        queue_copy(address, table[i], i);
       }
       if (has_run_ && address != entry.address && !entry.moves) {
         is_steady = false;
@@ -155,9 +179,15 @@ class Context final : public exec::Context {
     launchable_of(step)->launch({stream, resolve(step), arguments_.data(), workspace_.get()});
   }
 
-  void launch_steps() {
+  void mark(Marks marks, std::size_t step) {
+    if (!marks.empty())
+      check(driver().record_event(marks[step].get(), stream_.get()), "time a step");
+  }
+
+  void launch_steps(Marks marks) {
     for (std::size_t i = 0; i < plan_.steps.size();) {
-      if (const Recording& recording = recordings_[i]; recording.replay) {
+      mark(marks, i);
+      if (const Recording& recording = recordings_[i]; recording.replay && marks.empty()) {
         check(driver().replay(recording.replay.get(), stream_.get()), "launch a graph");
         i = recording.end;
         continue;
@@ -171,6 +201,7 @@ class Context final : public exec::Context {
         launch(step, stream_.get());
       }
     }
+    mark(marks, plan_.steps.size());
   }
 
   bool can_record(const exec::Step& step) const {

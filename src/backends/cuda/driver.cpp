@@ -42,6 +42,10 @@ Driver open_driver() {
   library.bind(api.create_stream, "cuStreamCreate");
   library.bind(api.destroy_stream, "cuStreamDestroy_v2");
   library.bind(api.synchronize, "cuStreamSynchronize");
+  library.bind(api.create_event, "cuEventCreate");
+  library.bind(api.destroy_event, "cuEventDestroy_v2");
+  library.bind(api.record_event, "cuEventRecord");
+  library.bind(api.elapsed_time, "cuEventElapsedTime");
   library.bind(api.load_module, "cuModuleLoadData");
   library.bind(api.unload_module, "cuModuleUnload");
   library.bind(api.module_function, "cuModuleGetFunction");

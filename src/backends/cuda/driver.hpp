@@ -12,6 +12,7 @@ namespace adjoin::cuda {
 using Status = int;
 using ContextHandle = struct OpaqueContext*;
 using StreamHandle = struct OpaqueStream*;
+using EventHandle = struct OpaqueEvent*;
 using ModuleHandle = struct OpaqueModule*;
 using FunctionHandle = struct OpaqueFunction*;
 using GraphHandle = struct OpaqueGraph*;
@@ -46,6 +47,11 @@ struct Driver {
   Status (*create_stream)(StreamHandle*, unsigned flags);
   Status (*destroy_stream)(StreamHandle);
   Status (*synchronize)(StreamHandle);
+
+  Status (*create_event)(EventHandle*, unsigned flags);
+  Status (*destroy_event)(EventHandle);
+  Status (*record_event)(EventHandle, StreamHandle);
+  Status (*elapsed_time)(float* milliseconds, EventHandle start, EventHandle end);
 
   Status (*load_module)(ModuleHandle*, const void* image);
   Status (*unload_module)(ModuleHandle);
