@@ -1,6 +1,6 @@
 """Adjoin: build a tensor graph, differentiate it, and run it on a CPU or GPU."""
 
-from adjoin import _core, debug, graph, nn
+from adjoin import _core, debug, graph, nn, optim, random
 from adjoin._creation import (
     arange,
     asarray,
@@ -215,9 +215,11 @@ __all__ = [
     "not_equal",
     "ones",
     "ones_like",
+    "optim",
     "pad",
     "permute_dims",
     "pow",
+    "random",
     "reciprocal",
     "remainder",
     "reshape",

@@ -169,6 +169,58 @@ def attention(
 def barrier(values: Sequence[Value], /) -> list[Value]: ...
 def callback(function: Callable[[list[Array]], None], values: Sequence[Value], /) -> None: ...
 
+# Layers, random numbers and optimisers
+
+_Build: TypeAlias = Callable[..., Value]
+
+avg_pool: _Build
+conv: _Build
+conv_transpose: _Build
+cross_entropy: _Build
+dropout: _Build
+group_norm: _Build
+grouped_matmul: _Build
+max_pool: _Build
+rope: _Build
+
+random_bernoulli: _Build
+random_bits: _Build
+random_categorical: _Build
+random_fold_in: _Build
+random_key: _Build
+random_normal: _Build
+random_permutation: _Build
+random_randint: _Build
+random_split: _Build
+random_uniform: _Build
+
+@final
+class Optimizer:
+    def init(self, params: Sequence[Value], /) -> list[Value]: ...
+    def update(
+        self, gradients: Sequence[Value], state: Sequence[Value], params: Sequence[Value], /
+    ) -> tuple[list[Value], list[Value]]: ...
+
+@final
+class Schedule:
+    def __call__(self, count: Value, /) -> Value: ...
+
+adam: Callable[..., Optimizer]
+adamw: Callable[..., Optimizer]
+clip_by_global_norm: Callable[[float], Optimizer]
+clip_gradients: Callable[[float], Optimizer]
+lion: Callable[..., Optimizer]
+muon: Callable[..., Optimizer]
+sgd: Callable[..., Optimizer]
+
+cosine_decay_schedule: Callable[[float, int, float], Schedule]
+exponential_decay: Callable[[float, int, float], Schedule]
+linear_schedule: Callable[[float, float, int], Schedule]
+warmup_cosine_decay_schedule: Callable[[float, float, int, int, float], Schedule]
+
+def apply_updates(params: Sequence[Value], updates: Sequence[Value], /) -> list[Value]: ...
+def global_norm(values: Sequence[Value], /) -> Value: ...
+
 # Sessions and models
 
 _Ports: TypeAlias = list[tuple[str, Any, str]]

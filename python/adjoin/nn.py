@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from adjoin import _core
 from adjoin._apply import Operation, apply
 from adjoin._arguments import integer
+from adjoin._convolution import avg_pool, conv, conv_transpose, max_pool
 from adjoin._tensor import ArrayLike, Tensor
 
 __all__ = [
     "attention",
+    "avg_pool",
+    "conv",
+    "conv_transpose",
+    "cross_entropy",
+    "dropout",
     "gelu",
+    "group_norm",
+    "grouped_matmul",
     "layer_norm",
     "log_softmax",
     "logsumexp",
+    "max_pool",
     "relu",
     "rms_norm",
+    "rope",
     "sigmoid",
     "silu",
     "softmax",
@@ -89,6 +101,7 @@ def attention(
     `mask` is boolean, where true means attend; it and `bias` broadcast to [batch, heads, queries,
     keys]. With `causal`, query i attends to keys 0 to i; with `window`, to keys i - window to
     i + window. `scale` is 1 / sqrt(width) by default. A query with no key to attend to gives zeros.
+    `k` and `v` may have fewer heads than `q`: each then serves a run of neighbouring query heads.
     """
     options = (
         bool(causal),
@@ -97,3 +110,64 @@ def attention(
     )
     operation = Operation(_core.attention, options, apart=1, takes_none=True)
     return apply(operation, mask, q, k, v, bias)
+
+
+def rope(
+    x: ArrayLike,
+    positions: ArrayLike | None = None,
+    base: float = 10000.0,
+    interleaved: bool = False,
+) -> Tensor:
+    """Rotary position embedding of [..., length, width].
+
+    Turns pair i of each row by the angle position * base ** (-2i / width). The pair is elements i
+    and i + width / 2, or 2i and 2i + 1 if `interleaved`. `positions` broadcasts to all but the last
+    axis, and is 0, 1, ... along the length by default.
+    """
+    operation = Operation(_core.rope, (float(base), bool(interleaved)), apart=1, takes_none=True)
+    return apply(operation, positions, x)
+
+
+def group_norm(
+    x: ArrayLike,
+    groups: int,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises [batch, channels, ...] over each of `groups` runs of channels.
+
+    `scale` and `bias` have an element for each channel.
+    """
+    operation = Operation(_core.group_norm, (integer(groups), float(eps)), takes_none=True)
+    return apply(operation, x, scale, bias)
+
+
+def grouped_matmul(x: ArrayLike, weights: ArrayLike, group_sizes: ArrayLike) -> Tensor:
+    """The product of a mixture of experts: x [rows, depth] by weights [groups, depth, columns].
+
+    The first `group_sizes[0]` rows are multiplied by `weights[0]`, the next `group_sizes[1]` by
+    `weights[1]`, and so on. Rows left over give zeros. A negative size, or too large a total, is an
+    IndexError.
+    """
+    return apply(Operation(_core.grouped_matmul, apart=1), group_sizes, x, weights)
+
+
+def cross_entropy(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    ignore_index: int | None = None,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+) -> Tensor:
+    """-log softmax(logits)[label], for logits [..., classes] and integer labels [...].
+
+    Rows labelled `ignore_index` have no loss and no gradient, and the mean does not count them; the
+    mean of no rows is 0. Any other label outside [0, classes) is an IndexError.
+    """
+    options = (None if ignore_index is None else integer(ignore_index), str(reduction))
+    return apply(Operation(_core.cross_entropy, options, apart=1), labels, logits)
+
+
+def dropout(key: ArrayLike, x: ArrayLike, rate: float) -> Tensor:
+    """Zeroes each element with probability `rate`, and divides the others by 1 - rate."""
+    return apply(Operation(_core.dropout, (float(rate),), apart=1), key, x)

@@ -228,6 +228,7 @@ void bind(nb::module_& module) {
   bind_graph(module);
   bind_session(module);
   bind_model(module);
+  bind_training(module);
   bind_dispatcher(module);
 }
 
