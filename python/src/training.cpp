@@ -33,10 +33,10 @@ nn::Reduction parse_reduction(std::string_view name) {
 }
 
 void bind_layers(nb::module_& module) {
-  module.def("rope", [](const OptionalValue& positions, const Value& x, double base,
-                        bool interleaved) {
-    return nn::rope(x, {or_absent(positions), base, interleaved});
-  });
+  module.def("rope",
+             [](const OptionalValue& positions, const Value& x, double base, bool interleaved) {
+               return nn::rope(x, {or_absent(positions), base, interleaved});
+             });
   module.def("group_norm", [](const Value& x, const OptionalValue& scale, const OptionalValue& bias,
                               int64_t groups, double eps) {
     return nn::group_norm(x, groups, or_absent(scale), or_absent(bias), eps);

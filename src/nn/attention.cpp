@@ -1,5 +1,7 @@
-// Attention: one composite for masks, biases, causal attention and windows.
+// Attention: one composite for masks, biases, causal attention and windows. Its tangent is a
+// composite too, whose transpose is a third: a back end that claims that one stores no scores.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -8,35 +10,47 @@
 #include "nn/composites.hpp"
 #include "nn/definitions.hpp"
 #include "ops/batching.hpp"
+#include "ops/tangents.hpp"
 
 namespace adjoin::nn {
 namespace {
 
 using std::int64_t;
+using Values = std::vector<Value>;
+using ValueSpan = std::span<const Value>;
+using Types = std::span<const TensorType>;
+
+constexpr int64_t kBias = 3;
+
+/// How many of a call's operands are those of kAttention, which come first.
+std::size_t primal_count(const ir::Attributes& attributes) {
+  return 3 + attributes.integer("has_bias") + attributes.integer("has_mask");
+}
 
 /// [batch, heads, queries, keys]. Throws ShapeError if the three shapes do not fit each other.
 Shape score_shape(const Shape& q, const Shape& k, const Shape& v) {
   const bool fit = q.size() == 4 && k.size() == 4 && v.size() == 4 &&
-                   k == Shape{q[0], q[1], k[2], q[3]} && v == Shape{q[0], q[1], k[2], v[3]};
+                   k == Shape{q[0], k[1], k[2], q[3]} && v == Shape{q[0], k[1], k[2], v[3]} &&
+                   (k[1] == q[1] || (k[1] > 0 && q[1] % k[1] == 0));
   if (!fit) {
     fail<ShapeError>(
-        "attention: expected q [batch, heads, queries, width], k [batch, heads, keys, width] and "
-        "v [batch, heads, keys, value width], got {}, {} and {}",
+        "attention: expected q [batch, heads, queries, width], k [batch, groups, keys, width] and "
+        "v [batch, groups, keys, value width], where groups divides heads, got {}, {} and {}",
         to_string(q), to_string(k), to_string(v));
   }
   return {q[0], q[1], q[2], k[2]};
 }
 
-std::vector<TensorType> infer_attention(const ir::OpDef& op, std::span<const TensorType> operands,
+std::vector<TensorType> infer_attention(const ir::OpDef& op, Types operands,
                                         const ir::Attributes& attributes) {
   const bool has_bias = attributes.integer("has_bias") != 0;
   const bool has_mask = attributes.integer("has_mask") != 0;
-  ensure(operands.size() == 3U + has_bias + has_mask, "attention has the operands it declares");
+  ensure(operands.size() == primal_count(attributes), "attention has the operands it declares");
   TensorType result = infer_same_real(op, operands.first(1), attributes)[0];
   const Shape scores = score_shape(operands[0].shape, operands[1].shape, operands[2].shape);
   ensure(operands[1].dtype == result.dtype && operands[2].dtype == result.dtype,
          "attention's operands have one dtype");
-  ensure(!has_bias || operands[3] == TensorType{scores, result.dtype},
+  ensure(!has_bias || operands[kBias] == TensorType{scores, result.dtype},
          "attention's bias has the type of its scores");
   ensure(!has_mask || operands.back() == TensorType{scores, DType::Bool},
          "attention's mask has the shape of its scores");
@@ -52,7 +66,8 @@ Value attended_keys(const ir::Call& call) {
   const int64_t before = call.attributes.integer("before");
   const int64_t after = call.attributes.integer("after");
 
-  Value attended = call.attributes.integer("has_mask") != 0 ? call.operands.back() : Value();
+  const bool has_mask = call.attributes.integer("has_mask") != 0;
+  Value attended = has_mask ? call.operands[primal_count(call.attributes) - 1] : Value();
   if (before == queries && after == keys) return attended;
   const auto require = [&](const Value& condition) {
     attended = attended ? logical_and(attended, condition) : condition;
@@ -66,27 +81,174 @@ Value attended_keys(const ir::Call& call) {
   return attended;
 }
 
-std::vector<Value> decompose_attention(const ir::Call& call) {
-  const Value& q = call.operands[0];
-  const Value& k = call.operands[1];
-  const Value& v = call.operands[2];
-  Value scores = matmul(q, matrix_transpose(k)) * call.attributes.real("scale");
-  if (call.attributes.integer("has_bias") != 0) scores = scores + call.operands[3];
-  if (scores.size() == 0) return {matmul(scores, v)};
-  if (const Value attended = attended_keys(call)) {
-    scores = where(attended, scores, -std::numeric_limits<double>::infinity());
+/// `x` [batch, heads, queries, width] times `y` [batch, groups, width, columns]. The heads of a
+/// group are stacked as rows, so `y` is not repeated.
+Value grouped_product(const Value& x, const Value& y) {
+  const int64_t rows = x.extent(1) / std::max<int64_t>(y.extent(1), 1) * x.extent(2);
+  const Value stacked = reshape(x, {x.extent(0), y.extent(1), rows, x.extent(3)});
+  return reshape(matmul(stacked, y), {x.extent(0), x.extent(1), x.extent(2), y.extent(3)});
+}
+
+Value scaled_products(const ir::Call& call, const Value& q, const Value& k) {
+  return grouped_product(q, matrix_transpose(k)) * call.attributes.real("scale");
+}
+
+Value masked(const ir::Call& call, const Value& scores, double fill) {
+  const Value attended = attended_keys(call);
+  return attended ? where(attended, scores, fill) : scores;
+}
+
+/// [batch, heads, queries, keys]
+Value weights_of(const ir::Call& call) {
+  Value scores = scaled_products(call, call.operands[0], call.operands[1]);
+  if (call.attributes.integer("has_bias") != 0) scores = scores + call.operands[kBias];
+  if (scores.size() == 0) return scores;
+  return ir::apply(kMaskedSoftmax, {masked(call, scores, -std::numeric_limits<double>::infinity())},
+                   {{"axis", int64_t{3}}});
+}
+
+/// The softmax's Jacobian, which is symmetric, applied to a tangent or a cotangent.
+Value through_softmax(const ir::Call& call, const Value& change) {
+  const Value weights = weights_of(call);
+  const Value kept = masked(call, change, 0);
+  return weights * (kept - sum(weights * kept, {.axes = Axes{3}, .keepdims = true}));
+}
+
+Values decompose_attention(const ir::Call& call) {
+  return {grouped_product(weights_of(call), call.operands[2])};
+}
+
+/// The attributes that `call` shares with kAttention, then `further` ones.
+template <class... Entries>
+ir::Attributes attributes_of(const ir::Call& call, Entries... further) {
+  const auto copied = [&](std::string_view name) {
+    return ir::Attributes::Entry(name, call.attributes.integer(name));
+  };
+  return {{"scale", call.attributes.real("scale")},
+          copied("before"),
+          copied("after"),
+          copied("has_bias"),
+          copied("has_mask"),
+          further...};
+}
+
+// The tangent
+
+Values attention_jvp(const ir::Call& call, ValueSpan /*results*/, ValueSpan tangents) {
+  Values operands(call.operands.begin(), call.operands.end());
+  Axes varying;
+  for (std::size_t i = 0; i < tangents.size(); ++i) {
+    if (!tangents[i]) continue;
+    varying.push_back(static_cast<int64_t>(i));
+    operands.push_back(tangents[i]);
   }
-  return {matmul(ir::apply(kMaskedSoftmax, {scores}, {{"axis", int64_t{3}}}), v)};
+  return {ir::apply(kAttentionTangent, operands,
+                    attributes_of(call, ir::Attributes::Entry("varying", varying)))};
+}
+
+std::vector<TensorType> infer_tangent(const ir::OpDef& op, Types operands,
+                                      const ir::Attributes& attributes) {
+  const std::size_t count = primal_count(attributes);
+  const Axes& varying = attributes.integers("varying");
+  ensure(operands.size() == count + varying.size(), "attention has the tangents it declares");
+  for (std::size_t i = 0; i < varying.size(); ++i) {
+    ensure(operands[count + i] == operands[varying[i]], "a tangent has the type of its value");
+  }
+  return infer_attention(op, operands.first(count), attributes);
+}
+
+Values decompose_tangent(const ir::Call& call) {
+  std::array<Value, kBias + 1> tangents;
+  std::size_t next = primal_count(call.attributes);
+  for (const int64_t i : call.attributes.integers("varying")) tangents[i] = call.operands[next++];
+  const auto& [q, k, v, bias] = tangents;
+
+  Value scores = bias;
+  if (q) scores = ops::add_tangents(scores, scaled_products(call, q, call.operands[1]));
+  if (k) scores = ops::add_tangents(scores, scaled_products(call, call.operands[0], k));
+  return {ops::add_tangents(
+      scores ? grouped_product(through_softmax(call, scores), call.operands[2]) : Value(),
+      v ? grouped_product(weights_of(call), v) : Value())};
+}
+
+// The gradient
+
+Value score_cotangent(const ir::Call& call, const Value& cotangent) {
+  return through_softmax(call, grouped_product(cotangent, matrix_transpose(call.operands[2])));
+}
+
+int64_t elements_per_head(const TensorType& type) {
+  return element_count({type.shape[2], type.shape[3]});
+}
+
+Values transpose_tangent(const ir::Call& call, Types types, ValueSpan cotangents) {
+  const std::size_t count = primal_count(call.attributes);
+  Values operands(call.operands.begin(), call.operands.begin() + count);
+  operands.push_back(cotangents[0]);
+  const Value packed = ir::apply(kAttentionGradient, operands, attributes_of(call));
+
+  Values shares(count);
+  for (const int64_t i : call.attributes.integers("varying")) {
+    if (i == kBias) {
+      shares.push_back(score_cotangent(call, cotangents[0]));
+      continue;
+    }
+    int64_t start = 0;
+    for (const TensorType& earlier : types.first(i)) start += elements_per_head(earlier);
+    const Value share = slice(packed, {{}, {}, {start, start + elements_per_head(types[i])}});
+    Shape shape = types[i].shape;
+    if (shape[1] == packed.extent(1)) {
+      shares.push_back(reshape(share, shape));
+    } else {
+      shape.insert(shape.begin() + 2, packed.extent(1) / shape[1]);
+      shares.push_back(sum(reshape(share, shape), {.axes = Axes{2}}));
+    }
+  }
+  return shares;
+}
+
+std::vector<TensorType> infer_gradient(const ir::OpDef& op, Types operands,
+                                       const ir::Attributes& attributes) {
+  const std::size_t count = primal_count(attributes);
+  ensure(operands.size() == count + 1, "attention's gradient has one cotangent");
+  const TensorType result = infer_attention(op, operands.first(count), attributes)[0];
+  ensure(operands.back() == result, "a cotangent has the type of its value");
+  int64_t elements = 0;
+  for (const TensorType& operand : operands.first(3)) elements += elements_per_head(operand);
+  return {{{result.shape[0], result.shape[1], elements}, result.dtype}};
+}
+
+Values decompose_gradient(const ir::Call& call) {
+  const Value& cotangent = call.operands.back();
+  const Value products = score_cotangent(call, cotangent) * call.attributes.real("scale");
+  Values shares = {grouped_product(products, call.operands[1]),
+                   matmul(matrix_transpose(products), call.operands[0]),
+                   matmul(matrix_transpose(weights_of(call)), cotangent)};
+  for (Value& share : shares) {
+    share = reshape(share, {share.extent(0), share.extent(1), elements_per_head(share.type())});
+  }
+  return {concat(shares, 2)};
+}
+
+constexpr ir::OpDef composite(ir::OpDef op) {
+  op.family = ir::Family::Composite;
+  op.precision_class = ir::PrecisionClass::Product;
+  op.batch = ops::batch_into_first_axis;
+  return op;
 }
 
 }  // namespace
 
-constinit const ir::OpDef kAttention = {.name = "attention",
-                                        .family = ir::Family::Composite,
-                                        .infer = infer_attention,
-                                        .decompose = decompose_attention,
-                                        .precision_class = ir::PrecisionClass::Product,
-                                        .batch = ops::batch_into_first_axis};
+constinit const ir::OpDef kAttention = composite({.name = "attention",
+                                                  .infer = infer_attention,
+                                                  .jvp = attention_jvp,
+                                                  .decompose = decompose_attention});
+constinit const ir::OpDef kAttentionTangent = composite({.name = "attention_tangent",
+                                                         .infer = infer_tangent,
+                                                         .transpose = transpose_tangent,
+                                                         .decompose = decompose_tangent});
+constinit const ir::OpDef kAttentionGradient = composite(
+    {.name = "attention_gradient", .infer = infer_gradient, .decompose = decompose_gradient});
 
 Value attention(const Value& q, const Value& k, const Value& v, const AttentionOptions& options) {
   constexpr std::string_view kName = "attention";

@@ -12,8 +12,9 @@ namespace adjoin::nn {
 
 std::span<const ir::OpDef* const> composites() {
   static constexpr std::array kTable = {
-      &kRelu,       &kGelu,      &kGeluTanh,      &kSigmoid,   &kSilu,    &kSoftplus, &kSoftmax,
-      &kLogSoftmax, &kLogSumExp, &kMaskedSoftmax, &kLayerNorm, &kRmsNorm, &kAttention};
+      &kRelu,      &kGelu,    &kGeluTanh,   &kSigmoid,          &kSilu,
+      &kSoftplus,  &kSoftmax, &kLogSoftmax, &kLogSumExp,        &kMaskedSoftmax,
+      &kLayerNorm, &kRmsNorm, &kAttention,  &kAttentionTangent, &kAttentionGradient};
   return kTable;
 }
 

@@ -28,6 +28,10 @@ extern const ir::OpDef kMaskedSoftmax;
 extern const ir::OpDef kLayerNorm;
 extern const ir::OpDef kRmsNorm;
 
+/// (the operands of kAttention, then a tangent for each of them that `varying` lists), with its
+/// attributes too. Gives the tangent of its result.
+extern const ir::OpDef kAttentionTangent;
+
 /// The shape rule of a composite that gives the type of its only operand, an f32 or f64.
 std::vector<TensorType> infer_same_real(const ir::OpDef& op, std::span<const TensorType> operands,
                                         const ir::Attributes& attributes);

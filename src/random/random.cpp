@@ -7,6 +7,7 @@
 #include <limits>
 #include <numbers>
 
+#include "adjoin/arrays.hpp"
 #include "adjoin/elementwise.hpp"
 #include "base/dtype_info.hpp"
 #include "ops/operands.hpp"
@@ -221,12 +222,12 @@ Value categorical(const Value& key, const Value& logits, int64_t axis) {
   const Value scores = astype(logits, dtype);
   // Large logits would round the noise away.
   const Value peak = max(scores, {.axes = Axes{axis}, .keepdims = true});
-  return ARGMAX(where(equal(scores, peak), 0, scores - peak) - log(-log(x)), axis);
+  return argmax(where(equal(scores, peak), 0, scores - peak) - log(-log(x)), {.axes = Axes{axis}});
 }
 
 Value permutation(const Value& key, const Value& x, int64_t axis) {
   axis = ops::resolve_axis("permutation", x, axis, x.rank());
-  return take(x, ARGSORT(joined(draw("permutation", key, {x.extent(axis)}))), axis,
+  return take(x, argsort(joined(draw("permutation", key, {x.extent(axis)}))), axis,
               IndexMode::Clamp);
 }
 

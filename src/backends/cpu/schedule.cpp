@@ -15,7 +15,7 @@ constexpr int64_t kFewestProducts = 512;
 }  // namespace
 
 bool claims(const ir::Call& call, const Target& /*target*/) {
-  if (&call.op == &nn::kAttention) return true;
+  if (&call.op == &nn::kAttention || &call.op == &nn::kAttentionGradient) return true;
   if (&call.op != &ops::kDot || !is_float(call.operands[0].dtype())) return false;
   // Packing pays only for an operand that is used more than once, so not beside a vector.
   const int64_t rows = call.operands[0].extent(-2);
@@ -46,6 +46,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     schedule_product(builder, fusion, target);
   } else if (fusion.anchor == &nn::kAttention) {
     schedule_attention(builder, fusion, target);
+  } else if (fusion.anchor == &nn::kAttentionGradient) {
+    schedule_attention_gradient(builder, fusion, target);
   } else if (fusion.region.has_row) {
     schedule_rows(builder, fusion.region, target);
   } else if (const std::optional<int> axis = transposed_axis(fusion.region)) {

@@ -165,7 +165,8 @@ class AttentionEmitter {
   Index key_row(int j) const { return member_ + (int64_t{j} * kMembers); }
 
   Expr load(const StridedView& operand, const Index& row, const Index& column) {
-    return builder_.load(operand.buffer, operand.at({batch_, head_, row, column}));
+    const int64_t group = fusion_.operands[0].type.shape[1] / operand.type.shape[1];
+    return builder_.load(operand.buffer, operand.at({batch_, head_ / group, row, column}));
   }
 
   void find_place() {

@@ -190,6 +190,23 @@ Values attention_cases(Example& e) {
           attend(7, 4, {.window = 1, .scale = 0.7}), attend(2, 0, {})};
 }
 
+/// Applies one of attention's derivatives to grouped heads with a bias, a mask and a window.
+Values attention_derivative(Example& e, std::string_view name) {
+  if (e.dtype != DType::F32 && e.dtype != DType::F64) throw DTypeError("expected f32 or f64");
+  Values operands = {e.data({1, 2, 5, 3}, -1, 1), e.data({1, 1, 7, 3}, -1, 1), e.data({1, 1, 7, 2}),
+                     e.data({1, 2, 5, 7}), e.mask({1, 2, 5, 7})};
+  const bool is_tangent = name == "attention_tangent";
+  for (int i = 0; is_tangent && i < 4; ++i) operands.push_back(e.data(operands[i].shape()));
+  if (!is_tangent) operands.push_back(e.data({1, 2, 5, 2}));
+  return {ir::apply(find_op(name), operands,
+                    {{"scale", 0.7},
+                     {"before", int64_t{2}},
+                     {"after", int64_t{3}},
+                     {"has_bias", int64_t{1}},
+                     {"has_mask", int64_t{1}},
+                     {"varying", Axes{0, 1, 2, 3}}})};
+}
+
 std::vector<OpCase> elementwise_cases() {
   return {
       {"convert", convert_cases, convert_to_every_dtype},
@@ -306,6 +323,10 @@ std::vector<OpCase> structured_cases() {
                  [](const Value& x, int64_t) { return nn::layer_norm(x, {}, {}, 0.1); }),
       along_rows("rms_norm", [](const Value& x, int64_t) { return nn::rms_norm(x, {}, 0.1); }),
       {"attention", attention_cases, nullptr, kSummed},
+      {"attention_tangent", [](Example& e) { return attention_derivative(e, "attention_tangent"); },
+       nullptr, kSummed},
+      {"attention_gradient",
+       [](Example& e) { return attention_derivative(e, "attention_gradient"); }, nullptr, kSummed},
   };
 }
 

@@ -8,4 +8,8 @@ namespace adjoin::cpu {
 
 void schedule_attention(Builder& builder, const compiler::Fusion& fusion, const Target& target);
 
+/// Its scratch memory is linear in the number of keys.
+void schedule_attention_gradient(Builder& builder, const compiler::Fusion& fusion,
+                                 const Target& target);
+
 }  // namespace adjoin::cpu
