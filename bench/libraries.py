@@ -49,7 +49,7 @@ def _keep_freed_memory() -> None:
         mallopt(m_mmap_max, 0)
 
 
-def run_jax(function: Function, settings: Settings, inputs: Arrays) -> Runner:
+def open_jax(settings: Settings, inputs: Arrays) -> Any:
     import jax
 
     _keep_freed_memory()
@@ -63,6 +63,11 @@ def run_jax(function: Function, settings: Settings, inputs: Arrays) -> Runner:
         jax.devices()
     except (RuntimeError, AssertionError) as error:
         raise UnavailableError(f"JAX finds no {settings.device} device") from error
+    return jax
+
+
+def run_jax(function: Function, settings: Settings, inputs: Arrays) -> Runner:
+    jax = open_jax(settings, inputs)
     jitted = jax.jit(partial(function, jax))
     arguments = [jax.device_put(array) for array in inputs.values()]
     return Runner(
@@ -88,7 +93,7 @@ def run_torch(
     torch = open_torch(settings)
     bound = partial(function, torch)
     if compiled:
-        bound = _compile_with_torch(torch, bound, settings.device)
+        bound = compile_with_torch(torch, bound, settings.device)
     arguments = [torch.tensor(array, device=settings.device) for array in inputs.values()]
 
     def call_and_wait() -> Any:
@@ -100,7 +105,7 @@ def run_torch(
     return Runner(call, lambda output: [output.cpu().numpy()])
 
 
-def _compile_with_torch(torch: Any, function: Callable[..., Any], device: str) -> Any:
+def compile_with_torch(torch: Any, function: Callable[..., Any], device: str) -> Any:
     """Refuses the two silent slow paths: scalar code, and a graph in pieces."""
     if device == "cpu":
         from torch._inductor.cpu_vec_isa import pick_vec_isa

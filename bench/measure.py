@@ -112,8 +112,8 @@ class Contest:
     def _time_from_start(self, contender: Contender) -> float:
         start = perf_counter()
         with self._new_process() as process:
-            process.ask(Worker.start, contender, self._settings, self._inputs)
-            return perf_counter() - start
+            first_call = process.ask(Worker.start, contender, self._settings, self._inputs)
+            return first_call if self._workload.only_first_call else perf_counter() - start
 
 
 def measure(

@@ -38,11 +38,11 @@ class Worker:
 
     _runner: Runner
 
-    def start(self, contender: Contender, settings: Settings, inputs: Path) -> None:
-        """Sets the contender up, and makes its first call."""
+    def start(self, contender: Contender, settings: Settings, inputs: Path) -> float:
+        """Sets the contender up, makes its first call, and returns the time of that call."""
         with np.load(inputs) as arrays:
             self._runner = contender(settings, dict(arrays))
-        self._runner.call()
+        return time_batch(self._runner.call, 1)
 
     def save_outputs(self, path: Path) -> None:
         # From a later call than the first, like those that are timed.

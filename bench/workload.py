@@ -66,3 +66,5 @@ class Workload:
     """For each kind of device that the workload runs on."""
     from_start: bool = False
     """Whether to time a new process up to its first result, with empty caches."""
+    only_first_call: bool = False
+    """With `from_start`: whether to leave out the process's start, its imports and its setup."""

@@ -3,16 +3,26 @@
 from functools import partial
 
 from bench.workload import Target, Workload
-from bench.workloads import dense, derivatives, encoder
+from bench.workloads import dense, derivatives, encoder, training
 
 WORKLOADS = (
     Workload("matmul", dense.matmul, {"cpu": Target(1, 1.2), "cuda": Target()}),
     Workload("encoder", encoder.single, {"cpu": Target(1.1, 1.4), "cuda": Target(1)}),
     Workload("encoder-short", partial(encoder.single, length=16), {"cpu": Target(1.25, 1.9)}),
     Workload("encoder-batch", encoder.batch, {"cpu": Target(1, 1.25), "cuda": Target(1)}),
+    Workload("train-mlp", training.mlp, {"cpu": Target(1.25, 1.8), "cuda": Target(1.5, 3)}),
+    Workload("train-transformer", training.transformer, {"cpu": Target(1.3, 2)}),
     Workload("hvp", derivatives.hvp, {"cpu": Target(2, 5), "cuda": Target(2.5, 4.5)}),
+    Workload("hvp-mlp", training.mlp_hvp, {"cpu": Target(1.1, 1.5)}),
     Workload("call", derivatives.call, {"cpu": Target(3, 10)}),
     Workload("chain", dense.chain, {"cpu": Target(1.8, 4), "cuda": Target(1.05, 1.45)}),
     Workload("softmax", dense.softmax, {"cpu": Target(1, 1.8)}),
     Workload("first-result", encoder.first_result, {"cpu": Target(1, 4)}, from_start=True),
+    Workload(
+        "compile",
+        training.first_step,
+        {"cpu": Target(2.5, 10)},
+        from_start=True,
+        only_first_call=True,
+    ),
 )
