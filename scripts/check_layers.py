@@ -40,6 +40,8 @@ PUBLIC_HEADERS = {
     "version": "base",
     "graph": "ir",
     "ops": "ops",
+    "arrays": "ops",
+    "elementwise": "ops",
     "transforms": "transforms",
     "nn": "nn",
     "convolution": "nn",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from adjoin._dtypes import EXACT, DType, Kind, kind_of
 from adjoin._errors import ShapeError
 from adjoin._jit import compile_on_demand
 from adjoin._tensor import Array, ArrayLike, Tensor, Value
-from adjoin._trace import Trace, active_trace
+from adjoin._trace import Result, Trace, active_trace
 
 _EAGER_CACHE_SIZE = 2048
 _WIDEST = {kind_of(dtype): dtype for dtype in EXACT.values()}
@@ -44,6 +45,29 @@ def apply(operation: Operation, *operands: ArrayLike) -> Tensor:
         _check_integers_fit(given[operation.apart :])
     result: Tensor = _run_at_once(operation, *given)
     return result
+
+
+def apply_all(
+    build: Callable[..., Sequence[_core.Value]], options: tuple[Any, ...], *operands: ArrayLike
+) -> tuple[Tensor, ...]:
+    """For an operation with several results, whose operands do not promote."""
+    given = [as_tensor(operand) for operand in operands]
+    if (trace := active_trace(given)) is None:
+        results: tuple[Tensor, ...] = _run_all_at_once(build, options, *given)
+        return results
+    values = [trace.lift(operand) for operand in given]
+    weak = {value.dtype.value for value in values if value._weak}
+    weak -= {value.dtype.value for value in values if not value._weak}
+    nodes = build(*(value._node for value in values), *options)
+    return tuple(Value(node, node.dtype in weak) for node in nodes)
+
+
+def with_elements(function: Callable[[Array], Result], operand: ArrayLike, advice: str) -> Result:
+    """Runs `function` at once, even within a trace, for a shape that depends on elements."""
+    tensor = as_tensor(operand)
+    if isinstance(tensor, Value):
+        tensor._refuse("to know a result's shape", advice)
+    return contextvars.Context().run(function, tensor)
 
 
 def as_tensor(operand: ArrayLike) -> Array | Value:
@@ -130,3 +154,4 @@ def _check_integers_fit(operands: Sequence[Any]) -> None:
 
 
 _run_at_once = compile_on_demand(apply, static_positions=(0,), capacity=_EAGER_CACHE_SIZE)
+_run_all_at_once = compile_on_demand(apply_all, static_positions=(0, 1), capacity=_EAGER_CACHE_SIZE)

@@ -1,113 +1,241 @@
-"""NumPy's indexing: integers, slices, None, an ellipsis, and one array of integers."""
+"""NumPy's indexing, for reading and for updating."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from adjoin import _core
-from adjoin._apply import Operation, apply, as_tensor
+from adjoin._apply import Operation, apply, as_tensor, with_elements
+from adjoin._arguments import Integers, integer, integers
 from adjoin._dtypes import DType, Kind, kind_of
-from adjoin._errors import ArgumentError, DTypeError, IndexError, UnsupportedError
-from adjoin._manipulation import expand_dims, permute_dims, squeeze, take
-from adjoin._tensor import Array, Tensor
+from adjoin._errors import ArgumentError, DTypeError, IndexError
+from adjoin._sorting import every_nonzero
+from adjoin._tensor import Array, ArrayLike, Tensor
 from adjoin._trace import active_trace
 
+#: What an index out of range does: raise IndexError, use the nearest end, or read 0 and write
+#: nothing.
+Mode: TypeAlias = Literal["error", "clamp", "fill"]
+_Bounds: TypeAlias = tuple[int | None, int | None, int]
 
-def index(x: Tensor, key: Any) -> Tensor:
+_WHOLE = (None, None, 1)
+
+
+class _Plan(NamedTuple):
+    """All of a key but its arrays. It picks a block, whose indexed axes the arrays then replace."""
+
+    #: The tensor's shape, with an axis for each None or scalar bool.
+    shape: tuple[int, ...]
+    bounds: tuple[_Bounds, ...]
+    #: The axes that integers pick, which the block lacks.
+    dropped: tuple[int, ...]
+    #: The block's axes that arrays index, and where they go, side by side.
+    indexed: tuple[int, ...]
+    first: int
+    mode: str
+
+    @property
+    def together(self) -> range:
+        return range(self.first, self.first + len(self.indexed))
+
+    def window(self, x: _core.Value) -> _core.Value:
+        return _core.slice(_core.reshape(x, self.shape), self.bounds)
+
+    def block(self, x: _core.Value) -> _core.Value:
+        kept = _core.squeeze(self.window(x), self.dropped)
+        return _core.moveaxis(kept, self.indexed, self.together)
+
+    def with_block(self, x: _core.Value, block: _core.Value) -> _core.Value:
+        kept = _core.moveaxis(block, self.together, self.indexed)
+        window = _core.reshape(kept, self.window(x).shape)
+        updated = _core.update_slice(_core.reshape(x, self.shape), window, self.bounds)
+        return _core.reshape(updated, x.shape)
+
+
+class At:
+    """What `x.at` is."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+
+    def __getitem__(self, key: Any) -> Selection:
+        return Selection(self._x, key)
+
+
+class Selection:
+    """The elements `x[key]`. Updates broadcast to their shape, and take the dtype of `x`."""
+
+    def __init__(self, x: Tensor, key: Any) -> None:
+        self._x = x
+        self._key = key
+
+    def get(self, *, mode: Mode = "error") -> Tensor:
+        """`x[key]`. An index out of range raises IndexError, is clamped, or gives 0."""
+        return index(self._x, self._key, mode)
+
+    def set(self, values: ArrayLike, /, *, mode: Mode = "error") -> Tensor:
+        """A copy of `x` with these elements replaced. Of repeated indices, the last one wins."""
+        return self._update(_core.scatter, values, mode)
+
+    def add(self, values: ArrayLike, /, *, mode: Mode = "error") -> Tensor:
+        """A copy of `x` with `values` added to these elements, in order if an index repeats."""
+        return self._update(_core.scatter_add, values, mode)
+
+    def _update(self, scatter: Callable[..., _core.Value], values: ArrayLike, mode: str) -> Tensor:
+        plan, arrays = _plan(self._key, self._x.shape, mode)
+        if type(values) is int:
+            values = _core.filled((), values, self._x.dtype.value)
+        operation = Operation(_write, (plan, scatter), apart=len(arrays) + 1)
+        return apply(operation, *arrays, values, self._x)
+
+
+def index(x: Tensor, key: Any, mode: str = "error") -> Tensor:
     """`x[key]`."""
-    given = [_read(item) for item in (key if isinstance(key, tuple) else (key,))]
-    items = _one_per_axis(given, x.shape)
-    arrays = [item for item in items if isinstance(item, Tensor)]
-    if sum(array.ndim > 0 for array in arrays) > 1:
-        raise UnsupportedError("index: at most one index may be an array of rank 1 or more")
+    plan, arrays = _plan(key, x.shape, mode)
     if isinstance(x, Array) and x.device == "cpu" and not arrays and active_trace([x]) is None:
-        return _copy_on_host(x, items)
-
-    result = _apply_basic(x, items)
-    # Each remaining item now has an axis. Taking from the last leaves the others where they are.
-    remaining = [item for item in items if not isinstance(item, int)]
-    for axis in reversed(range(len(remaining))):
-        if isinstance(remaining[axis], Tensor):
-            result = take(result, remaining[axis], axis=axis)
-    return _move_array_axes_first(result, remaining) if _are_separated(given) else result
+        return _copy_on_host(x, plan)
+    return apply(Operation(_read, (plan,), apart=len(arrays)), *arrays, x)
 
 
-def _read(item: Any) -> Any:
+def _read(*arguments: Any) -> _core.Value:
+    *arrays, x, plan = arguments
+    block: _core.Value = plan.block(x)
+    return _core.gather(arrays, block, plan.first, plan.mode) if arrays else block
+
+
+def _write(*arguments: Any) -> _core.Value:
+    *arrays, values, x, plan, scatter = arguments
+    block = plan.block(x)
+    if arrays:
+        block = scatter(arrays, block, values, plan.first, plan.mode)
+    else:
+        values = _core.update_slice(block, values, ())
+        block = values if scatter is _core.scatter else _core.add(block, values)
+    updated: _core.Value = plan.with_block(x, block)
+    return updated
+
+
+def _copy_on_host(x: Array, plan: _Plan) -> Array:
+    """Needs no kernel, so that a loop over rows or batches does not compile one for each."""
+    key: Any = (*(slice(*bounds) for bounds in plan.bounds), ...)
+    window = x._bits().reshape(plan.shape)[key]
+    copy = _core.host_copy(_core.view(window.squeeze(plan.dropped)))
+    return _core.with_weak(_core.bitcast(copy, x.dtype.value), x._weak)
+
+
+def _plan(key: Any, shape: tuple[int, ...], mode: str) -> tuple[_Plan, list[ArrayLike]]:
+    if mode not in ("error", "clamp", "fill"):
+        raise ArgumentError(f"index: expected the mode error, clamp or fill, got {mode!r}")
+    given = [_checked(item) for item in (key if isinstance(key, tuple) else (key,))]
+    extents, items = _one_per_axis(given, shape)
+    bounds: list[_Bounds] = []
+    dropped: list[int] = []
+    indexed: list[int] = []
+    arrays: list[ArrayLike] = []
+    for axis, (item, extent) in enumerate(zip(items, extents, strict=True)):
+        if isinstance(item, slice):
+            bounds.append(_bounds(item, extent))
+        elif isinstance(item, int) and -extent <= item < extent:
+            bounds.append((item % extent, item % extent + 1, 1))
+            dropped.append(axis)
+        elif isinstance(item, int) and mode == "error":
+            raise IndexError(f"index: {item} is out of range for an axis of extent {extent}")
+        else:
+            bounds.append(_WHOLE)
+            indexed.append(axis - len(dropped))
+            arrays.append(item)
+    first = indexed[0] if indexed and not _are_separated(given) else 0
+    return _Plan(extents, tuple(bounds), tuple(dropped), tuple(indexed), first, mode), arrays
+
+
+def _checked(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice) or type(item) is int:
         return item
     tensor = as_tensor(item)
-    if tensor.dtype is DType.bool_:
-        raise UnsupportedError(
-            "index: a boolean mask gives a shape that depends on data; use where"
-        )
-    if kind_of(tensor.dtype) is not Kind.INTEGER:
-        raise DTypeError(f"index: expected integers, got {tensor.dtype}")
-    return operator.index(tensor) if isinstance(tensor, Array) and tensor.ndim == 0 else tensor
+    if kind_of(tensor.dtype) is Kind.FLOAT:
+        raise DTypeError(f"index: expected integers or bools, got {tensor.dtype}")
+    is_number = isinstance(tensor, Array) and tensor.ndim == 0 and not _is_mask(tensor)
+    return operator.index(tensor) if is_number else tensor
 
 
-def _one_per_axis(given: Sequence[Any], shape: tuple[int, ...]) -> list[Any]:
-    """Spells out the ellipsis, and checks and resolves integers and slices."""
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype is DType.bool_
+
+
+def _one_per_axis(given: list[Any], shape: tuple[int, ...]) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape with the axes that the key adds, and a slice, an integer or an array for each."""
     ellipses = [position for position, item in enumerate(given) if item is Ellipsis]
-    count = sum(item is not None and item is not Ellipsis for item in given)
+    indices = [item for item in given if item is not None and item is not Ellipsis]
+    count = sum(item.ndim if _is_mask(item) else 1 for item in indices)
     if len(ellipses) > 1:
         raise IndexError(f"index: expected at most one ellipsis, got {len(ellipses)}")
     if count > len(shape):
         raise IndexError(f"index: got {count} indices for the shape {shape}")
     gap = ellipses[0] if ellipses else len(given)
-    items = [*given[:gap], *[slice(None)] * (len(shape) - count), *given[gap + 1 :]]
-    extents = iter(shape)
-    return [item if item is None else _resolve(item, next(extents)) for item in items]
+    extents = list(shape)
+    items: list[Any] = []
+    for item in given[:gap] + [slice(None)] * (len(shape) - count) + given[gap + 1 :]:
+        if item is None or (_is_mask(item) and item.ndim == 0):
+            extents.insert(len(items), 1)
+        if _is_mask(item):
+            covered = tuple(extents[len(items) :][: item.ndim])
+            if item.shape != covered:
+                raise IndexError(f"index: expected a mask of the shape {covered}, got {item.shape}")
+            items += with_elements(_mask_indices, item, "Choose with adjoin.where.")
+        else:
+            items.append(slice(None) if item is None else item)
+    return tuple(extents), items
 
 
-def _resolve(item: Any, extent: int) -> Any:
-    if isinstance(item, int):
-        if not -extent <= item < extent:
-            raise IndexError(f"index: {item} is out of range for an axis of extent {extent}")
-        return item % extent
-    if isinstance(item, slice):
-        if item.step is not None and operator.index(item.step) == 0:
-            raise ArgumentError("index: a slice's step must not be 0")
-        taken = range(extent)[item]
-        if len(taken) <= 1:
-            return slice(taken[0], taken[0] + 1, 1) if taken else slice(0, 0, 1)
-        return slice(taken.start, taken.stop if taken.stop >= 0 else None, taken.step)
-    return item
+def _mask_indices(mask: Array) -> tuple[Tensor, ...]:
+    return every_nonzero(mask if mask.ndim else _core.view(mask[None]))
 
 
-def _copy_on_host(x: Array, items: Sequence[Any]) -> Array:
-    """Needs no kernel, so that a loop over rows or batches does not compile one for each."""
-    copy = _core.host_copy(_core.view(x._bits()[(*items, ...)]))
-    return _core.with_weak(_core.bitcast(copy, x.dtype.value), x._weak)
-
-
-def _apply_basic(x: Tensor, items: Sequence[Any]) -> Tensor:
-    """Applies all but the array indices, whose axes stay whole."""
-    along_axes = [item for item in items if item is not None]
-    result = apply(Operation(_core.slice, (tuple(map(_bounds, along_axes)),)), x)
-    if dropped := [axis for axis, item in enumerate(along_axes) if isinstance(item, int)]:
-        result = squeeze(result, dropped)
-    for axis, item in enumerate(item for item in items if not isinstance(item, int)):
-        if item is None:
-            result = expand_dims(result, axis)
-    return result
-
-
-def _bounds(item: Any) -> tuple[int | None, int | None, int]:
-    if isinstance(item, int):
-        return item, item + 1, 1
-    return (item.start, item.stop, item.step) if isinstance(item, slice) else (None, None, 1)
+def _bounds(item: slice, extent: int) -> _Bounds:
+    if item.step is not None and operator.index(item.step) == 0:
+        raise ArgumentError("index: a slice's step must not be 0")
+    taken = range(extent)[item]
+    if len(taken) <= 1:
+        return (taken[0], taken[0] + 1, 1) if taken else (0, 0, 1)
+    return taken.start, taken.stop if taken.stop >= 0 else None, taken.step
 
 
 def _are_separated(given: Sequence[Any]) -> bool:
-    """Whether something stands between the integers and the array, which NumPy treats as one."""
+    """Whether something stands between the integers and arrays, which NumPy treats as one."""
     positions = [position for position, item in enumerate(given) if isinstance(item, int | Tensor)]
-    return bool(positions) and positions[-1] - positions[0] >= len(positions)
+    return positions[-1] - positions[0] >= len(positions)
 
 
-def _move_array_axes_first(result: Tensor, remaining: Sequence[Any]) -> Tensor:
-    from_array: list[bool] = []
-    for item in remaining:
-        from_array += [True] * item.ndim if isinstance(item, Tensor) else [False]
-    return permute_dims(result, sorted(range(result.ndim), key=lambda axis: not from_array[axis]))
+def take_along_axis(
+    x: ArrayLike, indices: ArrayLike, /, axis: int = -1, *, mode: Mode = "error"
+) -> Tensor:
+    """Picks along an axis by `indices`, which has the rank of `x`. The other axes broadcast."""
+    return apply(Operation(_core.take_along_axis, (integer(axis), str(mode)), apart=1), indices, x)
+
+
+def dynamic_slice(
+    x: ArrayLike, start_indices: Sequence[ArrayLike], slice_sizes: Integers, /
+) -> Tensor:
+    """A block whose starts, one for each axis, may be traced. They are clamped so that it fits."""
+    starts = list(start_indices)
+    return apply(Operation(_block, (integers(slice_sizes),), apart=len(starts)), *starts, x)
+
+
+def _block(*arguments: Any) -> _core.Value:
+    *starts, x, shape = arguments
+    return _core.dynamic_slice(x, starts, shape)
+
+
+def dynamic_update_slice(
+    x: ArrayLike, update: ArrayLike, start_indices: Sequence[ArrayLike], /
+) -> Tensor:
+    """A copy of `x` with `update` in the places that `dynamic_slice` reads."""
+    starts = list(start_indices)
+    return apply(Operation(_with_block, apart=len(starts) + 1), *starts, update, x)
+
+
+def _with_block(*arguments: _core.Value) -> _core.Value:
+    *starts, update, x = arguments
+    return _core.dynamic_update_slice(x, update, starts)

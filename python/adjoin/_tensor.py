@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 # Operators call the package's functions, which are defined on top of this module.
@@ -17,6 +18,8 @@ from adjoin._foreign import read_foreign
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from adjoin._indexing import At
 
 #: A Tensor, a Python scalar, a NumPy array, a DLPack tensor, or nested lists of numbers.
 ArrayLike: TypeAlias = Any
@@ -113,6 +116,80 @@ class Tensor:
         _refuse_out(out)
         return aj.min(self, axis, keepdims=keepdims)
 
+    def any(self, axis: Integers | None = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """See `adjoin.any`."""
+        _refuse_out(out)
+        return aj.any(self, axis, keepdims=keepdims)
+
+    def all(self, axis: Integers | None = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """See `adjoin.all`."""
+        _refuse_out(out)
+        return aj.all(self, axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """See `adjoin.argmax`."""
+        _refuse_out(out)
+        return aj.argmax(self, axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """See `adjoin.argmin`."""
+        _refuse_out(out)
+        return aj.argmin(self, axis, keepdims=keepdims)
+
+    def prod(
+        self,
+        axis: Integers | None = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """See `adjoin.prod`."""
+        _refuse_out(out)
+        return aj.prod(self, axis, dtype=dtype, keepdims=keepdims)
+
+    def var(
+        self,
+        axis: Integers | None = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """See `adjoin.var`, whose `correction` is `ddof`."""
+        _refuse_out(out)
+        x = self if dtype is None else self.astype(dtype)
+        return aj.var(x, axis, correction=ddof, keepdims=keepdims)
+
+    def std(
+        self,
+        axis: Integers | None = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """See `adjoin.std`, whose `correction` is `ddof`."""
+        _refuse_out(out)
+        x = self if dtype is None else self.astype(dtype)
+        return aj.std(x, axis, correction=ddof, keepdims=keepdims)
+
+    @property
+    def at(self) -> At:
+        """`x.at[key].set(values)` and `.add(values)` give an updated copy."""
+        from adjoin._indexing import At
+
+        return At(self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", aj.__array_api_version__):
+            raise ArgumentError(
+                f"expected an API version up to {aj.__array_api_version__}, got {api_version!r}"
+            )
+        return aj
+
+    def __setitem__(self, key: Any, values: ArrayLike) -> NoReturn:
+        raise UnsupportedError("arrays are immutable; use `x = x.at[key].set(values)`")
+
     def __len__(self) -> int:
         if self.ndim == 0:
             raise TypeError("a tensor of rank 0 has no length")
@@ -136,7 +213,7 @@ class Tensor:
         return aj.abs(self)
 
     def __invert__(self) -> Tensor:
-        return aj.logical_not(_boolean("~", self))
+        return aj.bitwise_invert(self)
 
     def __add__(self, other: ArrayLike) -> Tensor:
         return aj.add(self, other)
@@ -205,14 +282,34 @@ class Tensor:
         return aj.not_equal(self, other) if _is_numeric(other) else NotImplemented
 
     def __and__(self, other: ArrayLike) -> Tensor:
-        return aj.logical_and(_boolean("&", self), _boolean("&", other))
+        return aj.bitwise_and(self, other)
 
-    __rand__ = __and__
+    def __rand__(self, other: ArrayLike) -> Tensor:
+        return aj.bitwise_and(other, self)
 
     def __or__(self, other: ArrayLike) -> Tensor:
-        return aj.logical_or(_boolean("|", self), _boolean("|", other))
+        return aj.bitwise_or(self, other)
 
-    __ror__ = __or__
+    def __ror__(self, other: ArrayLike) -> Tensor:
+        return aj.bitwise_or(other, self)
+
+    def __xor__(self, other: ArrayLike) -> Tensor:
+        return aj.bitwise_xor(self, other)
+
+    def __rxor__(self, other: ArrayLike) -> Tensor:
+        return aj.bitwise_xor(other, self)
+
+    def __lshift__(self, other: ArrayLike) -> Tensor:
+        return aj.bitwise_left_shift(self, other)
+
+    def __rlshift__(self, other: ArrayLike) -> Tensor:
+        return aj.bitwise_left_shift(other, self)
+
+    def __rshift__(self, other: ArrayLike) -> Tensor:
+        return aj.bitwise_right_shift(self, other)
+
+    def __rrshift__(self, other: ArrayLike) -> Tensor:
+        return aj.bitwise_right_shift(other, self)
 
 
 class Array(_core.Storage, Tensor):
@@ -394,13 +491,6 @@ def _refuse_out(out: object) -> None:
 def _is_numeric(operand: object) -> bool:
     protocols = ("__array__", "__dlpack__", "__float__")
     return isinstance(operand, list | tuple) or any(hasattr(operand, name) for name in protocols)
-
-
-def _boolean(operator: str, operand: ArrayLike) -> ArrayLike:
-    tensor = operand if isinstance(operand, Tensor) else aj.asarray(operand)
-    if tensor.dtype is not DType.bool_:
-        raise UnsupportedError(f"{operator} is implemented for bools only, got {tensor.dtype}")
-    return tensor
 
 
 def _unpickle(bits: NDArray[Any], dtype: str, device: str, weak: bool) -> Array:

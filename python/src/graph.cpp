@@ -7,25 +7,16 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <initializer_list>
-
 #include "adjoin/nn.hpp"
 #include "adjoin/ops.hpp"
 #include "adjoin/transforms.hpp"
 #include "binding.hpp"
+#include "operands.hpp"
 
 namespace adjoin::python {
 namespace {
 
-template <class Function>
-using Table = std::initializer_list<std::pair<const char*, Function*>>;
-
 using OptionalValue = std::optional<Value>;
-
-Operand to_operand(nb::handle object) {
-  if (nb::isinstance<Value>(object)) return nb::cast<Value>(object);
-  return to_scalar(object);
-}
 
 void bind_classes(nb::module_& module) {
   nb::class_<Value>(module, "Value")
@@ -155,26 +146,16 @@ void bind_layout(nb::module_& module) {
   module.def("expand_dims", expand_dims);
   module.def("concat", concat);
   module.def("stack", stack);
-  module.def("slice", [](const Value& x, const nb::tuple& bounds) {
-    using Bound = std::optional<std::int64_t>;
-    std::vector<Slice> ranges;
-    for (const nb::handle range : bounds) {
-      ranges.push_back(
-          {nb::cast<Bound>(range[0]), nb::cast<Bound>(range[1]), nb::cast<std::int64_t>(range[2])});
-    }
-    return slice(x, ranges);
-  });
+  module.def("slice",
+             [](const Value& x, const nb::tuple& bounds) { return slice(x, to_slices(bounds)); });
   module.def("pad", [](const Value& x, const Value& value,
                        const std::vector<std::pair<std::int64_t, std::int64_t>>& widths) {
     return pad(x, widths, value);
   });
-  module.def("take", [](const Value& indices, const Value& x, std::int64_t axis,
-                        std::string_view mode) {
-    if (mode == "error") return take(x, indices, axis, IndexMode::Error);
-    if (mode == "clamp") return take(x, indices, axis, IndexMode::Clamp);
-    if (mode == "fill") return take(x, indices, axis, IndexMode::Fill);
-    throw ArgumentError("take: expected the mode error, clamp or fill, got " + std::string(mode));
-  });
+  module.def("take",
+             [](const Value& indices, const Value& x, std::int64_t axis, std::string_view mode) {
+               return take(x, indices, axis, to_index_mode(mode));
+             });
 }
 
 void bind_reductions(nb::module_& module) {

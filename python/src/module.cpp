@@ -226,6 +226,7 @@ void bind(nb::module_& module) {
   bind_storage(module);
   bind_dlpack(module);
   bind_graph(module);
+  bind_arrays(module);
   bind_session(module);
   bind_model(module);
   bind_training(module);

@@ -233,6 +233,7 @@ constexpr auto kLowerings = std::to_array<Lowering>({
     {"log1p", [](Operands x) { return log1p(x[0]); }},
     {"sin", [](Operands x) { return sin(x[0]); }},
     {"cos", [](Operands x) { return cos(x[0]); }},
+    {"atan2", [](Operands x) { return atan2(x[0], x[1]); }},
     {"tanh", [](Operands x) { return tanh(x[0]); }},
     {"erf", [](Operands x) { return erf(x[0]); }},
     {"floor", [](Operands x) { return is_float(x[0].dtype()) ? floor(x[0]) : x[0]; }},

@@ -92,6 +92,17 @@ NodeId append_leaf(GraphState& graph, const OpDef& op, std::vector<NodeId>& kind
   return kind.emplace_back(append(graph, {.op = &op, .attributes = std::move(attributes)}));
 }
 
+/// A result is weak if it has its dtype from weak operands alone.
+bool inherits_weakness(DType dtype, std::span<const Value> operands) {
+  bool is_weak = false;
+  for (const Value& operand : operands) {
+    if (operand.dtype() != dtype) continue;
+    if (!operand.is_weak()) return false;
+    is_weak = true;
+  }
+  return is_weak;
+}
+
 /// The capture, in `graph`, of a value of its parent.
 Ref capture(GraphState& graph, Ref origin) {
   const auto known = graph.captures_by_origin.find(key_of(origin));
@@ -228,7 +239,10 @@ std::vector<Value> apply_in(const Graph& graph, const OpDef& op, std::span<const
 
   const NodeId id = intern(state, std::move(node));
   std::vector<Value> results(state.nodes[id].results.size());
-  for (std::uint32_t i = 0; i < results.size(); ++i) results[i] = value_at(graph, {id, i});
+  for (std::uint32_t i = 0; i < results.size(); ++i) {
+    const bool is_weak = inherits_weakness(state.nodes[id].results[i].dtype, operands);
+    results[i] = value_at(graph, {id, i}).with_weakness(is_weak);
+  }
   return results;
 }
 

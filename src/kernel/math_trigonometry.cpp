@@ -1,5 +1,6 @@
-// Sine and cosine, accurate for every finite argument.
+// Sine, cosine and arc tangent, accurate for every finite argument.
 #include <bit>
+#include <numbers>
 #include <vector>
 
 #include "kernel/math.hpp"
@@ -122,7 +123,29 @@ Expr sine(Angle angle) {
   return flip_sign(select(is_odd, odd, even), angle.quadrant << (width - 2));
 }
 
+/// Taylor's series, for |x| ≤ tan(π / 8), with the terms that the dtype can show.
+Expr small_arc_tangent(Expr x) {
+  std::vector<double> coefficients(x.dtype() == DType::F64 ? 19 : 8);
+  for (int i = 0; i < std::ssize(coefficients); ++i) {
+    coefficients[i] = (i % 2 == 0 ? -1.0 : 1.0) / ((2 * i) + 3);
+  }
+  return fma(x * (x * x), polynomial(x * x, coefficients), x);
+}
+
 }  // namespace
+
+Expr atan2(Expr y, Expr x) {
+  using std::numbers::pi;
+  const Expr is_steep = abs(y) > abs(x);
+  const Expr rise = select(is_steep, abs(x), abs(y));
+  const Expr run = select(is_steep, abs(y), abs(x));
+  const Expr slope = select(equal(rise, run), select(equal(run, 0), run, 1), rise / run);
+  const Expr is_turned = slope > std::numbers::sqrt2 - 1;
+  const Expr rest = small_arc_tangent(select(is_turned, (slope - 1) / (slope + 1), slope));
+  const Expr in_octant = select(is_turned, rest + (pi / 4), rest);
+  const Expr in_quadrant = select(is_steep, (pi / 2) - in_octant, in_octant);
+  return flip_sign(select(has_sign(x), pi - in_quadrant, in_quadrant), bits_of(y));
+}
 
 Expr sin(Expr x) { return flip_sign(sine(reduce(abs(x))), bits_of(x)); }
 

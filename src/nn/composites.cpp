@@ -6,6 +6,7 @@
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
 #include "nn/definitions.hpp"
+#include "ops/families.hpp"
 #include "ops/operands.hpp"
 
 namespace adjoin::nn {
@@ -15,7 +16,12 @@ std::span<const ir::OpDef* const> composites() {
       &kRelu,      &kGelu,    &kGeluTanh,   &kSigmoid,          &kSilu,
       &kSoftplus,  &kSoftmax, &kLogSoftmax, &kLogSumExp,        &kMaskedSoftmax,
       &kLayerNorm, &kRmsNorm, &kAttention,  &kAttentionTangent, &kAttentionGradient};
-  return kTable;
+  static const ops::OpList all = [] {
+    ops::OpList list = ops::formula_composites();
+    list.insert(list.end(), kTable.begin(), kTable.end());
+    return list;
+  }();
+  return all;
 }
 
 std::vector<TensorType> infer_same_real(const ir::OpDef& op, std::span<const TensorType> operands,

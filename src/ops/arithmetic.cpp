@@ -323,7 +323,8 @@ Value multiplied_power(const Value& base, int exponent) {
 namespace adjoin {
 
 Value astype(const Value& x, DType dtype) {
-  return x.dtype() == dtype ? x : ir::apply(ops::kConvert, {x}, {{"dtype", dtype}});
+  if (x.dtype() == dtype) return x.with_weakness(false);
+  return ir::apply(ops::kConvert, {x}, {{"dtype", dtype}});
 }
 
 Value negative(const Value& x) { return ir::apply(ops::kNegative, {x}); }
@@ -336,7 +337,9 @@ Value square(const Value& x) {
   return ops::apply_binary(ops::kMultiply, x, x, ops::numeric_dtype(x, x));
 }
 
-Value reciprocal(const Value& x) { return divide(1, astype(x, ops::real_dtype(x.dtype()))); }
+Value reciprocal(const Value& x) {
+  return divide(1, astype(x, ops::real_dtype(x.dtype())).with_weakness(x.is_weak()));
+}
 
 Value add(const Operand& a, const Operand& b) {
   return ops::apply_or_logical(ops::kAdd, logical_or, a, b);
@@ -368,7 +371,8 @@ Value pow(const Operand& base, const Operand& exponent) {
   const std::optional<double> fixed = ops::uniform_value(operands[1]);
   if (fixed && *fixed >= 0 && *fixed <= ops::kLargestMultipliedPower &&
       *fixed == std::floor(*fixed)) {
-    return ops::multiplied_power(operands[0], static_cast<int>(*fixed));
+    return ops::multiplied_power(operands[0], static_cast<int>(*fixed))
+        .with_weakness(operands[0].is_weak());
   }
   if (fixed == -1.0 && is_float(operands[0].dtype())) return reciprocal(operands[0]);
   return ir::apply(ops::kPow, operands);

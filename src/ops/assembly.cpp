@@ -201,16 +201,7 @@ Value concat(const std::vector<Value>& values, int64_t axis) {
   if (values.empty()) fail<ArgumentError>("concat: expected at least one value, got none");
   axis = ops::resolve_axis("concat", values[0], axis, values[0].rank());
   if (values.size() == 1) return values[0];
-
-  // Floats are promoted first: u64 and i8 alone meet in f64, but beside an f32 they meet in f32.
-  DType dtype = DType::Bool;
-  for (const Value& value : values) {
-    if (is_float(value.dtype())) dtype = promote(dtype, value.dtype());
-  }
-  for (const Value& value : values) dtype = promote(dtype, value.dtype());
-  std::vector<Value> operands = values;
-  for (Value& operand : operands) operand = astype(operand, dtype);
-  return ir::apply(ops::kConcat, operands, {{"axis", axis}});
+  return ir::apply(ops::kConcat, ops::promote_all(values), {{"axis", axis}});
 }
 
 Value stack(const std::vector<Value>& values, int64_t axis) {

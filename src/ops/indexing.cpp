@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
 
 #include "ops/batching.hpp"
 #include "ops/elementwise.hpp"
@@ -168,13 +167,6 @@ ir::Batched scatter_add_batch(const ir::Call& call, const std::vector<bool>& is_
   return all_batched({with_axis_moved(reshape(totals, base.shape()), axis, 0)});
 }
 
-/// Saturates, so that a huge u64 does not wrap to a valid negative index.
-Value to_i64(const Value& indices) {
-  const bool may_wrap = indices.dtype() == DType::U64;
-  return astype(may_wrap ? minimum(indices, std::numeric_limits<int64_t>::max()) : indices,
-                DType::I64);
-}
-
 }  // namespace
 
 constexpr ir::OpDef kCheckIndex{.name = "check_index",
@@ -201,33 +193,3 @@ constexpr ir::OpDef kScatterAdd{.name = "scatter_add",
 OpList indexing_primitives() { return {&kCheckIndex, &kGather, &kScatterAdd}; }
 
 }  // namespace adjoin::ops
-
-namespace adjoin {
-
-Value take(const Value& x, const Value& indices, std::int64_t axis, IndexMode mode) {
-  axis = ops::resolve_axis("take", x, axis, x.rank());
-  if (!is_integer(indices.dtype())) {
-    ops::reject<DTypeError>(x, "take: expected integer indices, got {}", to_string(indices.type()));
-  }
-  const std::int64_t extent = x.extent(axis);
-  if (extent == 0) {
-    if (indices.size() > 0 && mode != IndexMode::Fill) {
-      ops::reject<IndexError>(x, "take: every index is outside the empty axis {} of {}", axis,
-                              to_string(x.type()));
-    }
-    return full(x.graph(), ops::spliced(x.shape(), axis, indices.shape()), 0, x.dtype());
-  }
-
-  const Value given = ops::to_i64(indices);
-  const Value positions = mode == IndexMode::Error
-                              ? ir::apply(ops::kCheckIndex, {given, full_like(given, extent)})
-                              : where(given < 0, given + extent, given);
-  Value gathered = ir::apply(ops::kGather, {x, positions}, {{"axis", axis}});
-  if (mode != IndexMode::Fill) return gathered;
-
-  const Value is_inside = logical_and(positions >= 0, positions < extent);
-  const Shape mask_shape = ops::spliced(Shape(x.rank(), 1), axis, indices.shape());
-  return where(reshape(is_inside, mask_shape), gathered, zeros_like(gathered));
-}
-
-}  // namespace adjoin

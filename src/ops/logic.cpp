@@ -134,7 +134,8 @@ Value where(const Value& condition, const Operand& a, const Operand& b) {
   return ir::apply(ops::kSelect,
                    ops::broadcast_all("where", {astype(condition, DType::Bool),
                                                 ops::to_value("where", a, dtype, condition),
-                                                ops::to_value("where", b, dtype, condition)}));
+                                                ops::to_value("where", b, dtype, condition)}))
+      .with_weakness(ops::meet_weakly(a, b));
 }
 
 }  // namespace adjoin

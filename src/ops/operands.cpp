@@ -169,8 +169,10 @@ std::vector<Value> align(std::string_view operation, const Operand& a, const Ope
   if (neighbour == nullptr) {
     fail<ArgumentError>("{}: expected a value of a graph, got two scalars", operation);
   }
-  return broadcast_all(operation, {to_value(operation, a, dtype, *neighbour),
-                                   to_value(operation, b, dtype, *neighbour)});
+  const bool is_weak = meet_weakly(a, b) && dtype != DType::Bool;
+  return broadcast_all(operation,
+                       {to_value(operation, a, dtype, *neighbour).with_weakness(is_weak),
+                        to_value(operation, b, dtype, *neighbour).with_weakness(is_weak)});
 }
 
 Value positions_along(const Value& x, int64_t axis) {

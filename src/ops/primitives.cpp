@@ -11,7 +11,7 @@ std::span<const ir::OpDef* const> primitives() {
          {creation_primitives(), arithmetic_primitives(), real_function_primitives(),
           logic_primitives(), bit_primitives(), view_primitives(), assembly_primitives(),
           indexing_primitives(), reduction_primitives(), product_primitives(),
-          control_primitives()}) {
+          cumulative_primitives(), sorting_primitives(), control_primitives()}) {
       list.insert(list.end(), family.begin(), family.end());
     }
     return list;

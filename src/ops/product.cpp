@@ -134,7 +134,7 @@ Value matmul(const Value& a, const Value& b) {
   require(batch.has_value(), "leading axes must broadcast together");
 
   // A product of bools says whether any pair is true.
-  const DType dtype = promote(a.dtype(), b.dtype());
+  const DType dtype = ops::common_dtype(a, b);
   const DType computed = dtype == DType::Bool ? DType::I64 : dtype;
   const Value product =
       ops::stacked_product(astype(left, computed), astype(right, computed), *batch);
@@ -142,7 +142,7 @@ Value matmul(const Value& a, const Value& b) {
   Axes added;
   if (a.rank() == 1) added.push_back(-2);
   if (b.rank() == 1) added.push_back(-1);
-  return astype(squeeze(product, added), dtype);
+  return astype(squeeze(product, added), dtype).with_weakness(ops::meet_weakly(a, b));
 }
 
 }  // namespace adjoin

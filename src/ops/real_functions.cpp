@@ -1,9 +1,10 @@
-// Elementwise functions of one real number. A row gives the value, then the slope in terms of the
+// Elementwise functions of real numbers. A row gives the value, then the slope in terms of the
 // operand x and the result y.
 
 #include <cmath>
 #include <numbers>
 
+#include "adjoin/elementwise.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
@@ -62,8 +63,22 @@ constexpr ir::OpDef kFloor = rounding("floor", [](double x) { return std::floor(
 constexpr ir::OpDef kCeil = rounding("ceil", [](double x) { return std::ceil(x); });
 constexpr ir::OpDef kRound = rounding("round", [](double x) { return std::nearbyint(x); });
 
+std::vector<Value> atan2_jvp(const ir::Call& call, std::span<const Value> /*results*/,
+                             std::span<const Value> tangents) {
+  const Value length = hypot(call.operands[0], call.operands[1]);
+  const auto slope = [&](const Value& other) {
+    return where(isinf(length), 0, other / length / length);
+  };
+  return {subtract_tangents(scale(tangents[0], slope(call.operands[1])),
+                            scale(tangents[1], slope(call.operands[0])))};
+}
+
+constexpr ir::OpDef kAtan2 =
+    elementwise<Accepts::Floats>("atan2", [](double y, double x) { return std::atan2(y, x); },
+                                 {.jvp = atan2_jvp, .is_costly = true});
+
 Value apply_real(const ir::OpDef& op, const Value& x) {
-  return ir::apply(op, {astype(x, real_dtype(x.dtype()))});
+  return ir::apply(op, {astype(x, real_dtype(x.dtype())).with_weakness(x.is_weak())});
 }
 
 Value apply_rounding(const ir::OpDef& op, const Value& x) {
@@ -81,8 +96,8 @@ constexpr ir::OpDef kErf = smooth(
     [](Point at) { return 2 * std::numbers::inv_sqrtpi * exp(-square(at.x)); });
 
 OpList real_function_primitives() {
-  return {&kSqrt, &kExp,  &kExpm1, &kLog,   &kLog1p, &kSin,
-          &kCos,  &kTanh, &kErf,   &kFloor, &kCeil,  &kRound};
+  return {&kSqrt, &kExp, &kExpm1, &kLog,  &kLog1p, &kSin,  &kCos,
+          &kTanh, &kErf, &kFloor, &kCeil, &kRound, &kAtan2};
 }
 
 }  // namespace adjoin::ops
@@ -99,6 +114,10 @@ Value sin(const Value& x) { return ops::apply_real(ops::kSin, x); }
 Value cos(const Value& x) { return ops::apply_real(ops::kCos, x); }
 Value tanh(const Value& x) { return ops::apply_real(ops::kTanh, x); }
 Value erf(const Value& x) { return ops::apply_real(ops::kErf, x); }
+Value atan2(const Operand& y, const Operand& x) {
+  return ir::apply(ops::kAtan2,
+                   ops::align("atan2", y, x, ops::real_dtype(ops::common_dtype(y, x))));
+}
 Value floor(const Value& x) { return ops::apply_rounding(ops::kFloor, x); }
 Value ceil(const Value& x) { return ops::apply_rounding(ops::kCeil, x); }
 Value round(const Value& x) { return ops::apply_rounding(ops::kRound, x); }

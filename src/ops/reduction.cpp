@@ -10,6 +10,7 @@
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
+#include "ops/sequences.hpp"
 #include "ops/tangents.hpp"
 
 namespace adjoin::ops {
@@ -171,10 +172,7 @@ OpList reduction_primitives() { return {&kReduceSum, &kReduceMax, &kReduceMin}; 
 namespace adjoin {
 
 Value sum(const Value& x, const ReduceOptions& options) {
-  DType dtype = x.dtype();
-  if (!is_float(dtype))
-    dtype = info_of(dtype).kind == DTypeKind::Unsigned ? DType::U64 : DType::I64;
-  return ops::reduce("sum", ops::kReduceSum, x, dtype, options);
+  return ops::reduce("sum", ops::kReduceSum, x, ops::total_dtype(x.dtype()), options);
 }
 
 Value mean(const Value& x, const ReduceOptions& options) {

@@ -67,6 +67,17 @@ void add_elementwise_cases(std::vector<Case>& cases) {
                             slice(x, {{}, {1, 9, 3}, {1, 5}}), pad(x, {{0, 0}, {1, 2}, {3, 1}}, 5),
                             concat({x, -x}, 2)};
        }},
+      {"running_totals",
+       [](Example& e) {
+         return std::vector{cumulative_sum(e.input({2, 1100})),
+                            cumulative_sum(e.input({9, 140}), 0) * 2,
+                            cumulative_prod(e.input({3, 7}, I32))};
+       }},
+      {"sorting",
+       [](Example& e) {
+         return std::vector{argsort(e.input({3, 77}, I8)),
+                            sort(e.input({45, 2}, F64), {.axis = 0})};
+       }},
       {"odd_length", [](Example& e) { return std::vector{e.input({4099}) + 1}; }},
       {"transposition",
        [](Example& e) {

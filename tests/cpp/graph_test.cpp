@@ -247,6 +247,24 @@ TEST(Promotion, ScalarsKeepTheirDigits) {
   EXPECT_EQ(value_of(full(graph, {}, 0, U64) + ~0ULL).item<std::uint64_t>(), ~0ULL);
 }
 
+TEST(Promotion, WorkOnWeakValuesStaysWeak) {
+  Graph graph;
+  const Value singles = graph.input("singles", {2}, F32);
+  const Value integers = graph.input("integers", {2}, I32);
+  const Value scaled = integers * 0.5;
+  const Value chosen = where(singles > 0, 1.0, 0.0);
+  for (const Value& weak : {scaled, chosen, exp(scaled) + 1, pow(scaled, 3), tan(flip(chosen, {0})),
+                            sqrt(where(singles > 0, 1, 4)), scaled * integers, scaled / chosen}) {
+    EXPECT_EQ(weak.dtype(), F64);
+    EXPECT_EQ((weak * singles).dtype(), F32);
+    EXPECT_EQ(concat({weak, singles}).dtype(), F32);
+    EXPECT_EQ(matmul(singles, weak).dtype(), F32);
+    EXPECT_EQ((astype(weak, F64) * singles).dtype(), F64);
+    EXPECT_FALSE((weak + astype(singles, F64)).is_weak());
+  }
+  EXPECT_EQ((where(singles > 0, 1, 0) + integers).dtype(), I32);
+}
+
 TEST(Operations, SliceAsPythonDoes) {
   const Value x = arange(Graph(), 5);
   const std::vector<std::pair<Slice, std::vector<double>>> cases{

@@ -155,8 +155,7 @@ def test_bad_sessions(graph):
         (lambda x: x[::0], aj.ArgumentError),
         (lambda x: aj.concat([]), aj.ArgumentError),
         (lambda x: aj.take(x, [0], mode="wrap"), aj.ArgumentError),
-        (lambda x: x[x > 0], aj.UnsupportedError),
-        (lambda x: x & x, aj.UnsupportedError),
+        (lambda x: x & x, aj.DTypeError),
     ],
 )
 def test_bad_operations(call, function, error):

@@ -7,9 +7,14 @@ import numpy as np
 import pytest
 
 import adjoin as aj
-from op_table import FLOATS, ROWS
+from array_table import ARRAY_ROWS
+from op_table import FLOATS
+from op_table import ROWS as BASIC_ROWS
+
+ROWS = BASIC_ROWS + ARRAY_ROWS
 
 NOT_OPERATIONS = {"block_until_ready", "device_put", "devices", "from_dlpack", "load_onnx"}
+NOT_OPERATIONS |= {"can_cast", "finfo", "iinfo", "isdtype", "result_type"}
 TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad"}
 DIFFERENTIABLE = [
     row for row in ROWS if aj.float64 in row.dtypes and row.result(aj.float64) in FLOATS
@@ -54,7 +59,7 @@ def test_jitted_over_dtypes(row, device, rng):
 
 @each(ROWS)
 def test_run_at_once(row, device, rng):
-    operands = row.operands(rng, aj.float32)
+    operands = row.operands(rng, aj.float32 if aj.float32 in row.dtypes else row.dtypes[0])
     result = row.function(*aj.device_put(operands, device))
     assert isinstance(result, aj.Array)
     assert_matches_reference(row, operands, result)
@@ -62,7 +67,7 @@ def test_run_at_once(row, device, rng):
 
 @each(ROWS)
 def test_in_an_unoptimised_graph(row, device, rng):
-    operands = row.operands(rng, aj.float64 if aj.float64 in row.dtypes else aj.float32)
+    operands = row.operands(rng, aj.float64 if aj.float64 in row.dtypes else row.dtypes[0])
     graph = aj.Graph()
     inputs = [graph.input(f"x{at}", x.shape, x.dtype) for at, x in enumerate(operands)]
     graph.set_outputs([row.function(*inputs)])

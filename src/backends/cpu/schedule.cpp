@@ -3,6 +3,8 @@
 #include "backends/cpu/schedules/attention.hpp"
 #include "backends/cpu/schedules/product.hpp"
 #include "backends/cpu/schedules/regions.hpp"
+#include "backends/cpu/schedules/vectors.hpp"
+#include "compiler/sequences.hpp"
 #include "nn/composites.hpp"
 #include "ops/primitives.hpp"
 
@@ -11,6 +13,16 @@ namespace {
 
 /// A matrix product with fewer multiplications is better fused with its neighbours.
 constexpr int64_t kFewestProducts = 512;
+
+/// Enough to repay a merge's first search, and to be worth a task.
+constexpr int64_t kWalkedPerTask = 4096;
+
+void schedule_walks(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
+  const compiler::Walks walks = compiler::walks_of(
+      fusion, {.lanes = target.lanes(fusion.operands[0].type.dtype), .records = kWalkedPerTask});
+  parallel_loop(builder, walks.count, divide_up(kWalkedPerTask, walks.length),
+                [&](const Index& walk) { walks.emit(builder, walk); });
+}
 
 }  // namespace
 
@@ -48,6 +60,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     schedule_attention(builder, fusion, target);
   } else if (fusion.anchor == &nn::kAttentionGradient) {
     schedule_attention_gradient(builder, fusion, target);
+  } else if (compiler::is_walked(fusion.anchor)) {
+    schedule_walks(builder, fusion, target);
   } else if (fusion.region.has_row) {
     schedule_rows(builder, fusion.region, target);
   } else if (const std::optional<int> axis = transposed_axis(fusion.region)) {

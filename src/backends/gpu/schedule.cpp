@@ -2,7 +2,9 @@
 
 #include "backends/gpu/attention.hpp"
 #include "backends/gpu/regions.hpp"
+#include "backends/gpu/threads.hpp"
 #include "base/fail.hpp"
+#include "compiler/sequences.hpp"
 #include "nn/composites.hpp"
 
 namespace adjoin::gpu {
@@ -47,6 +49,14 @@ void emit_region(kernel::Builder& builder, const compiler::Region& region, const
   }
 }
 
+/// A thread takes one walk. Short merges keep many threads busy.
+void emit_walks(kernel::Builder& builder, const compiler::Fusion& fusion) {
+  const compiler::Walks walks = compiler::walks_of(fusion, {.records = 8});
+  const kernel::Index task = builder.tasks(divide_up(walks.count, kUsualThreads));
+  const Share share(builder, (task * kUsualThreads) + builder.threads(kUsualThreads), walks.count);
+  builder.when(share.is_real, [&] { walks.emit(builder, share.item); });
+}
+
 }  // namespace
 
 bool claims(const ir::Call& call, const Target& target) {
@@ -60,7 +70,9 @@ compiler::ReductionLimits reduction_limits() {
 
 kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
   kernel::Builder builder(fusion.buffers, index_type(fusion));
-  if (fusion.anchor != nullptr) {
+  if (compiler::is_walked(fusion.anchor)) {
+    emit_walks(builder, fusion);
+  } else if (fusion.anchor != nullptr) {
     ensure(fusion.anchor == &nn::kAttention, "a GPU schedule's anchor is one that it claimed");
     emit_attention(builder, fusion, target);
   } else {

@@ -35,6 +35,7 @@ using Values = std::vector<Value>;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr Tolerance kExact = {};
 constexpr Tolerance kRounded = {.relative = 4};
+constexpr Tolerance kFormula = {.relative = 8};
 /// For formulas and sums, whose terms cancel.
 constexpr Tolerance kSummed = {.relative = 16, .absolute = 64};
 
@@ -99,6 +100,27 @@ OpCase plain(std::string_view name, int arity, Tolerance epsilons = kExact, doub
 OpCase activation(std::string_view name, const std::function<Value(const Value&)>& function) {
   return elementwise(name, 1, [=](const Values& x) { return function(x[0]); },
                      {.relative = 8, .absolute = 8});
+}
+
+/// A function whose operand lies between -1 and 1.
+OpCase within_unit(std::string_view name, Value (*function)(const Value&)) {
+  return elementwise(name, 1, [=](const Values& x) { return function(x[0] * 0.25); }, kFormula);
+}
+
+OpCase running(std::string_view name) {
+  const auto apply = [name](Example& e) {
+    const auto along = [&](const Shape& shape, int64_t axis) {
+      return ir::apply(find_op(name), {e.data(shape, -1.3, 1.3)}, {{"axis", axis}});
+    };
+    return Values{along({1}, 0), along({3, 11}, 1), along({5, 8}, 0), along({2, 0}, 1)};
+  };
+  return {name, apply};
+}
+
+/// Each pass needs the order that the one before it leaves.
+Values merge_cases(Example& e) {
+  if (e.dtype != DType::I64) throw DTypeError("expected i64");
+  return {argsort(e.data({2, 21})), argsort(astype(e.data({5}), DType::I32))};
 }
 
 Values convert_cases(Example& example) {
@@ -222,6 +244,21 @@ std::vector<OpCase> elementwise_cases() {
       plain("cos", 1, kRounded),
       plain("tanh", 1, kRounded),
       plain("erf", 1, kRounded),
+      plain("atan2", 2, kRounded),
+      elementwise(
+          "tan", 1, [](const Values& x) { return tan(x[0] * 0.4); }, kFormula),
+      within_unit("asin", asin),
+      within_unit("acos", acos),
+      within_unit("atanh", atanh),
+      plain("atan", 1, kFormula),
+      plain("sinh", 1, kFormula),
+      plain("cosh", 1, kFormula),
+      plain("asinh", 1, kFormula),
+      plain("acosh", 1, kFormula, 1.1),
+      plain("log2", 1, kFormula, 0.1),
+      plain("log10", 1, kFormula, 0.1),
+      plain("logaddexp", 2, kSummed),
+      plain("hypot", 2),
       plain("floor", 1),
       plain("ceil", 1),
       plain("round", 1),
@@ -303,6 +340,9 @@ std::vector<OpCase> structured_cases() {
       reduction("reduce_sum", kSummed),
       reduction("reduce_max", kExact),
       reduction("reduce_min", kExact),
+      running("cumulative_sum"),
+      running("cumulative_prod"),
+      {"merge_runs", merge_cases},
       {"dot", dot_cases, nullptr, kSummed},
       {"barrier",
        [](Example& e) { return barrier({e.data({}), flip(e.data({19}), {0}), e.data({0})}); }},
