@@ -166,6 +166,22 @@ Case attention_case(std::string name, DType dtype, const Shape& sizes,
           dtype == F32 ? kSingle : kDouble};
 }
 
+/// The gradients of q, k and v. `sizes` is as above, then the heads of k and v.
+std::vector<Value> attention_gradients(
+    Example& e, DType dtype, const Shape& sizes,
+    const std::function<nn::AttentionOptions(Example&)>& options) {
+  const auto operand = [&](int64_t heads, int64_t length, int64_t width) {
+    return e.input({sizes[0], heads, length, width}, dtype, -1, 1);
+  };
+  const std::vector<Value> x = {operand(sizes[1], sizes[2], sizes[4]),
+                                operand(sizes[6], sizes[3], sizes[4]),
+                                operand(sizes[6], sizes[3], sizes[5])};
+  e.graph.set_outputs({nn::attention(x[0], x[1], x[2], options(e))});
+  const Graph gradient = grad(e.graph, {x[0], x[1], x[2]});
+  operand(sizes[1], sizes[2], sizes[5]);
+  return e.graph.call(gradient, e.graph.inputs());
+}
+
 void add_attention_cases(std::vector<Case>& cases) {
   using Options = nn::AttentionOptions;
   const std::vector<Case> more = {
@@ -179,6 +195,20 @@ void add_attention_cases(std::vector<Case>& cases) {
       attention_case("wide", F64, {1, 1, 9, 19, 50, 38},
                      [](Example& e) { return Options{.mask = e.input({9, 19}, Bool)}; }),
       attention_case("too_wide", F64, {1, 1, 2, 3, 700, 2}, [](Example&) { return Options{}; }),
+      {"attention_gradient_grouped",
+       [](Example& e) {
+         return attention_gradients(e, F32, {1, 2, 37, 41, 4, 3, 1}, [](Example& e) {
+           return Options{
+               .mask = e.input({37, 41}, Bool), .bias = e.input({2, 1, 41}), .causal = true};
+         });
+       },
+       kSingle},
+      {"attention_gradient_window",
+       [](Example& e) {
+         return attention_gradients(e, F64, {1, 1, 90, 35, 2, 9, 1},
+                                    [](Example&) { return Options{.window = 4}; });
+       },
+       kDouble},
       attention_case("special_scores", F32, {1, 1, 5, 70, 4, 4},
                      [](Example& e) {
                        // Rows: no key, the last key alone, a NaN, an infinity, all equally low.
@@ -259,6 +289,19 @@ TEST(GpuAttention, IsOneKernelThatStoresNoScores) {
   const exec::Plan plan = compiler::compile(example.graph, gpu, {}).plan;
   EXPECT_EQ(plan.steps.size(), 1);
   EXPECT_EQ(plan.arena_bytes, 0);
+}
+
+TEST(GpuAttention, HasAGradientWhoseMemoryIsLinearInLength) {
+  constexpr int64_t kLength = 4096;
+  constexpr int64_t kWidth = 16;
+  Example example;
+  example.graph.set_outputs(
+      attention_gradients(example, F32, {1, 1, kLength, kLength, kWidth, kWidth, 1},
+                          [](Example&) { return nn::AttentionOptions{.causal = true}; }));
+  SimulatedGpu gpu(kWideGpu);
+  // Three gradients, apart and then joined, and the statistics. Scores would be 256 times q.
+  EXPECT_LE(compiler::compile(example.graph, gpu, {}).plan.arena_bytes,
+            7 * example.inputs[0].size_bytes());
 }
 
 TEST(GpuIndices, FaultOnlyWhenOutOfRange) {

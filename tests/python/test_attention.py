@@ -49,6 +49,7 @@ def operands(rng, dtype, heads, groups, queries, keys, width, value_width):
         ("f4", (3, 1, 70, 23, 3, 41), {"window": 4}),
         ("f4", (2, 1, 1, 7, 1, 1), {}),
         ("f8", (4, 2, 21, 45, 9, 8), {"causal": True, "window": 11, "mask": 0.2}),
+        ("f4", (2, 1, 300, 280, 32, 32), {"causal": True}),
         ("f8", (1, 1, 3, 1, 4, 17), {}),
     ],
 )
@@ -71,18 +72,18 @@ def test_gradients_have_the_same_bits_for_any_thread_count(rng):
         assert_array_equal(alone, shared)
 
 
-def test_the_gradient_on_the_cpu_needs_memory_linear_in_length():
+def test_the_gradient_needs_memory_linear_in_length(device):
     def workspace(length):
         graph = aj.Graph("attend")
         q = graph.input("q", (1, 4, length, 8), aj.float32)
         k, v = (graph.input(name, (1, 2, length, 8), aj.float32) for name in "kv")
         mask = graph.input("mask", (length,), aj.bool)
         graph.set_outputs([aj.sum(aj.nn.attention(q, k, v, mask, causal=True) ** 2)])
-        program = aj.Session("cpu").compile(aj.graph.grad_with_loss(graph, ["q", "k", "v"]))
+        program = aj.Session(device).compile(aj.graph.grad_with_loss(graph, ["q", "k", "v"]))
         return program.statistics().workspace_bytes
 
-    q_bytes = 4 * 8192 * 8 * 4
-    assert workspace(8192) <= 8 * q_bytes
+    score_bytes = 4 * 8192 * 8192 * 4
+    assert workspace(8192) <= min(2.1 * workspace(4096), score_bytes / 100)
 
 
 @pytest.mark.parametrize("sizes", [(2, 1, 0, 3, 2, 2), (2, 1, 3, 0, 2, 2), (2, 2, 3, 3, 2, 0)])

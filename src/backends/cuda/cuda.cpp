@@ -76,6 +76,8 @@ class Backend final : public compiler::Backend {
     return is_library_product(call.operands[0].type(), call.operands[1].type());
   }
 
+  Graph lay_out(const Graph& graph) const override { return gpu::lay_out(graph); }
+
   bool reads_in_place(const ir::OpDef& anchor, std::size_t /*operand*/,
                       const compiler::StridedView& view) const override {
     return &anchor != &ops::kDot || is_library_operand(view);

@@ -1,5 +1,6 @@
 #include "backends/gpu/attention.hpp"
 
+#include <array>
 #include <limits>
 #include <optional>
 #include <vector>
@@ -33,6 +34,8 @@ struct Tiling {
   int thread_keys = 1;
   /// The lanes of a read along the width, or along the keys.
   int lanes = 1;
+  /// How many products give a weight: one for the score, and in a gradient one for its cotangent.
+  int products = 1;
   /// The width in such vectors, with zeros past its end.
   int64_t width_vectors = 1;
   /// A thread's part of a row of the result.
@@ -48,18 +51,30 @@ struct Tiling {
   int64_t weight_pitch() const { return keys() + kMembers; }
 
   int64_t shared_elements() const {
-    return (queries() * (width_pitch() + weight_pitch())) +
-           (keys() * (width_pitch() + value_pitch()));
+    return (queries() * ((products * width_pitch()) + weight_pitch())) +
+           (keys() * ((products * width_pitch()) + value_pitch()));
   }
 };
 
+/// What a tiling depends on.
+struct Problem {
+  /// [batch, heads, queries, the widest product's width]
+  TensorType queries;
+  /// [batch, groups, keys, the result's width]
+  Shape values;
+  int products = 1;
+};
+
 /// The largest block of scores that fits: the larger, the more arithmetic for each read.
-std::optional<Tiling> largest_tiling(const TensorType& queries, const TensorType& values,
-                                     const Target& target) {
-  Tiling tiling{.thread_queries = 4, .thread_keys = 8, .lanes = target.lanes(queries.dtype)};
+std::optional<Tiling> largest_tiling(const Problem& problem, const Target& target) {
+  const auto& [queries, values, products] = problem;
+  Tiling tiling{.thread_queries = 4,
+                .thread_keys = 8 / products,
+                .lanes = target.lanes(queries.dtype),
+                .products = products};
   tiling.width_vectors = divide_up(queries.shape[3], tiling.lanes);
-  tiling.value_lanes = lanes_dividing(values.shape[3], tiling.lanes);
-  tiling.value_vectors = divide_up(values.shape[3] / tiling.value_lanes, kMembers);
+  tiling.value_lanes = lanes_dividing(values[3], tiling.lanes);
+  tiling.value_vectors = divide_up(values[3] / tiling.value_lanes, kMembers);
   while (tiling.shared_elements() > target.shared_bytes / size_bytes(queries.dtype) ||
          tiling.thread_queries * tiling.value_vectors * tiling.value_lanes > kMostAccumulators) {
     if (tiling.thread_keys == 1) return std::nullopt;
@@ -69,11 +84,12 @@ std::optional<Tiling> largest_tiling(const TensorType& queries, const TensorType
 }
 
 /// Shrinks the largest tiling to the problem, and until every processor has a workgroup.
-Tiling choose_tiling(const TensorType& queries, const TensorType& values, const Target& target) {
-  const std::optional<Tiling> largest = largest_tiling(queries, values, target);
+Tiling choose_tiling(const Problem& problem, const Target& target) {
+  const auto& [queries, values, products] = problem;
+  const std::optional<Tiling> largest = largest_tiling(problem, target);
   ensure(largest.has_value(), "claimed attention fits in shared memory");
   Tiling tiling = *largest;
-  while (tiling.thread_keys > 1 && tiling.keys() / 2 >= values.shape[2]) tiling.thread_keys /= 2;
+  while (tiling.thread_keys > 1 && tiling.keys() / 2 >= values[2]) tiling.thread_keys /= 2;
   const int64_t heads = queries.shape[0] * queries.shape[1];
   const int64_t length = queries.shape[2];
   while (tiling.thread_queries > 1 &&
@@ -82,6 +98,24 @@ Tiling choose_tiling(const TensorType& queries, const TensorType& values, const 
     tiling.thread_queries /= 2;
   }
   return tiling;
+}
+
+bool fits(const Problem& problem, const Target& target) {
+  return (problem.queries.dtype == DType::F32 || problem.queries.dtype == DType::F64) &&
+         largest_tiling(problem, target).has_value();
+}
+
+/// The gradients of k and v are sums over queries, so there queries and keys trade places.
+bool is_transposed(GradientPart part) {
+  return part == GradientPart::Keys || part == GradientPart::Values;
+}
+
+Problem gradient_problem(TensorType queries, Shape values, GradientPart part) {
+  const int64_t width = queries.shape[3];
+  queries.shape[3] = std::max(width, values[3]);
+  if (part != GradientPart::Values) values[3] = width;
+  if (is_transposed(part)) std::swap(queries.shape[2], values[2]);
+  return {queries, values, 2};
 }
 
 /// A matrix in shared memory.
@@ -101,52 +135,37 @@ struct Running {
   std::vector<Variable> result;
 };
 
-class AttentionEmitter {
- public:
-  AttentionEmitter(Builder& builder, const compiler::Fusion& fusion, const Target& target)
+/// What attention and its gradient share: a workgroup keeps a tile of queries, and tiles of keys
+/// pass by. If `is_transposed`, "query" means a key here, and "key" a query.
+class TileEmitter {
+ protected:
+  TileEmitter(Builder& builder, const compiler::Fusion& fusion, const Problem& problem,
+              bool is_transposed, const Target& target)
       : builder_(builder),
         fusion_(fusion),
-        dtype_(fusion.operands[0].type.dtype),
-        query_count_(fusion.operands[0].type.shape[2]),
-        key_count_(fusion.operands[1].type.shape[2]),
-        before_(fusion.attributes.integer("before")),
-        after_(fusion.attributes.integer("after")),
-        tiling_(choose_tiling(fusion.operands[0].type, fusion.operands[2].type, target)),
+        dtype_(problem.queries.dtype),
+        query_count_(problem.queries.shape[2]),
+        key_count_(problem.values[2]),
+        before_(fusion.attributes.integer(is_transposed ? "after" : "before")),
+        after_(fusion.attributes.integer(is_transposed ? "before" : "after")),
+        is_transposed_(is_transposed),
+        tiling_(choose_tiling(problem, target)),
         queries_(make_tile(tiling_.queries(), tiling_.width_pitch())),
         keys_(make_tile(tiling_.keys(), tiling_.width_pitch())),
         values_(make_tile(tiling_.keys(), tiling_.value_pitch())),
         weights_(make_tile(tiling_.queries(), tiling_.weight_pitch())) {}
 
-  void emit() {
+  /// Each query starts with `vectors` sums of `lanes` lanes.
+  void start(int64_t vectors, int lanes) {
     find_place();
     for (int i = 0; i < tiling_.thread_queries; ++i) {
-      running_.push_back({Variable(number(kMinusInfinity)), Variable(number(0)),
-                          zeros(tiling_.value_vectors, tiling_.value_lanes)});
+      running_.push_back(
+          {Variable(number(kMinusInfinity)), Variable(number(0)), zeros(vectors, lanes)});
     }
-    const int64_t width = tiling_.width_vectors * tiling_.lanes;
-    fill(queries_, width, fusion_.operands[0], first_query_);
-
-    // Tiles of keys that are outside every query's window are skipped.
-    const Index begin = before_ < query_count_ ? builder_.max(first_query_ - before_, 0) : 0;
-    const Index last =
-        after_ < key_count_
-            ? builder_.min(first_query_ + (tiling_.queries() - 1 + after_), key_count_ - 1)
-            : key_count_ - 1;
-    builder_.loop(begin / tiling_.keys(), (last / tiling_.keys()) + 1, [&](const Index& tile) {
-      const Index first_key = tile * tiling_.keys();
-      fill(keys_, width, fusion_.operands[1], first_key);
-      fill(values_, values_.pitch, fusion_.operands[2], first_key);
-      builder_.barrier();
-      const std::vector<std::vector<Variable>> products = multiply_keys();
-      for (int i = 0; i < tiling_.thread_queries; ++i) weigh(i, first_key, products[i]);
-      builder_.barrier();
-      add_values();
-      builder_.barrier();
-    });
-    for (int i = 0; i < tiling_.thread_queries; ++i) store_result(i);
   }
 
- private:
+  int64_t padded_width() const { return tiling_.width_vectors * tiling_.lanes; }
+
   Tile make_tile(int64_t rows, int64_t pitch) {
     return {builder_.allocate(kernel::Buffer::Space::Shared, dtype_, rows * pitch), rows, pitch};
   }
@@ -167,6 +186,17 @@ class AttentionEmitter {
   Expr load(const StridedView& operand, const Index& row, const Index& column) {
     const int64_t group = fusion_.operands[0].type.shape[1] / operand.type.shape[1];
     return builder_.load(operand.buffer, operand.at({batch_, head_ / group, row, column}));
+  }
+
+  /// Runs `body` with the first key of each tile that is within some query's window.
+  void for_each_tile(const std::function<void(const Index&)>& body) {
+    const Index begin = before_ < query_count_ ? builder_.max(first_query_ - before_, 0) : 0;
+    const Index last =
+        after_ < key_count_
+            ? builder_.min(first_query_ + (tiling_.queries() - 1 + after_), key_count_ - 1)
+            : key_count_ - 1;
+    builder_.loop(begin / tiling_.keys(), (last / tiling_.keys()) + 1,
+                  [&](const Index& tile) { body(tile * tiling_.keys()); });
   }
 
   void find_place() {
@@ -202,17 +232,17 @@ class AttentionEmitter {
   }
 
   /// The product of each of this thread's queries with each of its keys.
-  std::vector<std::vector<Variable>> multiply_keys() {
+  std::vector<std::vector<Variable>> multiply(const Tile& query_tile, const Tile& key_tile) {
     std::vector<std::vector<Variable>> products(tiling_.thread_queries);
     for (std::vector<Variable>& row : products) row = zeros(tiling_.thread_keys, 1);
     builder_.loop(0, tiling_.width_vectors, [&](const Index& vector) {
       const Index column = columns(vector, tiling_.lanes);
       std::vector<Expr> queries(tiling_.thread_queries);
       for (int i = 0; i < tiling_.thread_queries; ++i) {
-        queries[i] = builder_.load(queries_.buffer, queries_.at(query_row(i), column));
+        queries[i] = builder_.load(query_tile.buffer, query_tile.at(query_row(i), column));
       }
       for (int j = 0; j < tiling_.thread_keys; ++j) {
-        const Expr key = builder_.load(keys_.buffer, keys_.at(key_row(j), column));
+        const Expr key = builder_.load(key_tile.buffer, key_tile.at(key_row(j), column));
         for (int i = 0; i < tiling_.thread_queries; ++i) {
           Expr sum = products[i][j].get();
           for (int lane = 0; lane < tiling_.lanes; ++lane) {
@@ -225,33 +255,45 @@ class AttentionEmitter {
     return products;
   }
 
-  /// Minus infinity for a key that is masked, outside the window or past the end.
+  /// Of the bias or the mask.
+  Expr load_pair(int64_t operand, const Share& query, const Share& key) {
+    const StridedView& view = fusion_.operands[operand];
+    return is_transposed_ ? load(view, key.item, query.item) : load(view, query.item, key.item);
+  }
+
+  /// False for a key that is masked, outside the window or past the end.
+  Expr attends(const Share& query, const Share& key) {
+    Expr result = key.is_real;
+    if (fusion_.attributes.integer("has_mask") != 0) {
+      result = result & load_pair(3 + fusion_.attributes.integer("has_bias"), query, key);
+    }
+    if (before_ < query_count_) result = result & (distance(key, query) <= before_);
+    if (after_ < key_count_) result = result & (distance(query, key) <= after_);
+    return result;
+  }
+
   Expr score(const Share& query, const Share& key, Expr product) {
     Expr value = product * fusion_.attributes.real("scale");
-    if (fusion_.attributes.integer("has_bias") != 0) {
-      value = value + load(fusion_.operands[3], query.item, key.item);
-    }
-    Expr attends = key.is_real;
-    if (fusion_.attributes.integer("has_mask") != 0) {
-      attends = attends & load(fusion_.operands.back(), query.item, key.item);
-    }
-    if (before_ < query_count_) attends = attends & (distance(key, query) <= before_);
-    if (after_ < key_count_) attends = attends & (distance(query, key) <= after_);
-    return select(attends, value, kMinusInfinity);
+    if (fusion_.attributes.integer("has_bias") != 0) value = value + load_pair(3, query, key);
+    return select(attends(query, key), value, kMinusInfinity);
+  }
+
+  Share query_share(int i) { return {builder_, first_query_ + query_row(i), query_count_}; }
+  Share key_share(const Index& first_key, int j) {
+    return {builder_, first_key + key_row(j), key_count_};
   }
 
   Expr distance(const Share& from, const Share& to) { return builder_.value(to.item - from.item); }
 
-  /// Turns query `i`'s products into weights in shared memory, and rescales its sums to match.
-  void weigh(int i, const Index& first_key, const std::vector<Variable>& products) {
+  /// Turns query `i`'s products into weights, and rescales its sums to match.
+  std::vector<Expr> weigh(int i, const Index& first_key, const std::vector<Variable>& products) {
     const Running& running = running_[i];
-    const Share query(builder_, first_query_ + query_row(i), query_count_);
+    const Share query = query_share(i);
     const Expr old_peak = running.peak.get();
     Expr peak = old_peak;
     std::vector<Expr> scores;
     for (int j = 0; j < tiling_.thread_keys; ++j) {
-      const Share key(builder_, first_key + key_row(j), key_count_);
-      scores.push_back(score(query, key, products[j].get()));
+      scores.push_back(score(query, key_share(first_key, j), products[j].get()));
       // A NaN stays out of the peak, and reaches the result through its own weight.
       peak = kernel::max(scores.back(), peak);
     }
@@ -262,12 +304,17 @@ class AttentionEmitter {
     const Expr rescale = kernel::exp_of_nonpositive(old_peak - shift);
     for (const Variable& sum : running.result) sum.set(sum.get() * rescale);
     Expr total = number(0);
-    for (int j = 0; j < tiling_.thread_keys; ++j) {
-      const Expr weight = kernel::exp_of_nonpositive(scores[j] - shift);
-      builder_.store(weights_.buffer, weights_.at(query_row(i), key_row(j)), weight);
-      total = total + weight;
+    std::vector<Expr> weights;
+    for (const Expr each : scores) {
+      weights.push_back(kernel::exp_of_nonpositive(each - shift));
+      total = total + weights.back();
     }
     running.total.set(fma(running.total.get(), rescale, total));
+    return weights;
+  }
+
+  void store_weight(int i, int j, Expr weight) {
+    builder_.store(weights_.buffer, weights_.at(query_row(i), key_row(j)), weight);
   }
 
   /// Adds the tile's weighted values to this thread's part of each result.
@@ -292,20 +339,31 @@ class AttentionEmitter {
     });
   }
 
-  void store_result(int i) {
-    const Expr total = combine_in_subgroup(running_[i].total.get(), kMembers,
-                                           [](Expr a, Expr b) { return a + b; });
-    const Expr scale = select(equal(total, 0.0), 0.0, 1.0 / total);
-    const Share query(builder_, first_query_ + query_row(i), query_count_);
-    const int64_t vectors = fusion_.operands[2].type.shape[3] / tiling_.value_lanes;
+  static Expr team_sum(const Variable& part) {
+    return combine_in_subgroup(part.get(), kMembers, [](Expr a, Expr b) { return a + b; });
+  }
+
+  /// What makes the weights of query `i` sum to 1, or 0 if it has none.
+  Expr normalizer(int i) {
+    const Expr total = team_sum(running_[i].total);
+    return select(equal(total, 0.0), 0.0, 1.0 / total);
+  }
+
+  /// Runs the epilogue on an element or a vector of the result.
+  void store(const Share& query, const Index& column, Expr value) {
+    compiler::Point point(fusion_.region, builder_, {batch_, head_, query.item, column});
+    point.define_anchor(value);
+    point.store_all();
+  }
+
+  void store_result(int i, Expr scale) {
+    const Share query = query_share(i);
+    const int64_t vectors = fusion_.region.extents[3] / tiling_.value_lanes;
     for (int64_t part = 0; part < tiling_.value_vectors; ++part) {
       const Share vector(builder_, member_ + (part * kMembers), vectors);
       builder_.when(query.is_real & vector.is_real, [&] {
-        compiler::Point point(
-            fusion_.region, builder_,
-            {batch_, head_, query.item, columns(vector.item, tiling_.value_lanes)});
-        point.define_anchor(running_[i].result[part].get() * scale);
-        point.store_all();
+        store(query, columns(vector.item, tiling_.value_lanes),
+              running_[i].result[part].get() * scale);
       });
     }
   }
@@ -317,6 +375,7 @@ class AttentionEmitter {
   int64_t key_count_;
   int64_t before_;
   int64_t after_;
+  bool is_transposed_;
   Tiling tiling_;
   Tile queries_;
   Tile keys_;
@@ -332,15 +391,160 @@ class AttentionEmitter {
   std::vector<Running> running_;
 };
 
+class AttentionEmitter : TileEmitter {
+ public:
+  AttentionEmitter(Builder& builder, const compiler::Fusion& fusion, const Target& target)
+      : TileEmitter(builder, fusion, {fusion.operands[0].type, fusion.operands[2].type.shape},
+                    false, target) {}
+
+  void emit() {
+    start(tiling_.value_vectors, tiling_.value_lanes);
+    fill(queries_, padded_width(), fusion_.operands[0], first_query_);
+    for_each_tile([&](const Index& first_key) {
+      fill(keys_, padded_width(), fusion_.operands[1], first_key);
+      fill(values_, values_.pitch, fusion_.operands[2], first_key);
+      builder_.barrier();
+      const std::vector<std::vector<Variable>> products = multiply(queries_, keys_);
+      for (int i = 0; i < tiling_.thread_queries; ++i) {
+        const std::vector<Expr> weights = weigh(i, first_key, products[i]);
+        for (int j = 0; j < tiling_.thread_keys; ++j) store_weight(i, j, weights[j]);
+      }
+      builder_.barrier();
+      add_values();
+      builder_.barrier();
+    });
+    for (int i = 0; i < tiling_.thread_queries; ++i) store_result(i, normalizer(i));
+  }
+};
+
+/// Every part finds the scores again. The "slope" of a weight is its cotangent: the product of the
+/// result's cotangent with a row of v.
+class GradientEmitter : TileEmitter {
+ public:
+  GradientEmitter(Builder& builder, const compiler::Fusion& fusion, GradientPart part,
+                  const Target& target)
+      : TileEmitter(builder, fusion,
+                    gradient_problem(fusion.operands[0].type, fusion.operands[2].type.shape, part),
+                    is_transposed(part), target),
+        part_(part),
+        cotangent_(fusion.operands.size() - (part == GradientPart::Statistics ? 1 : 2)),
+        query_factors_(make_tile(tiling_.queries(), tiling_.width_pitch())),
+        key_factors_(make_tile(tiling_.keys(), tiling_.width_pitch())) {}
+
+  void emit() {
+    if (part_ == GradientPart::Statistics) {
+      emit_statistics();
+    } else {
+      emit_gradient();
+    }
+  }
+
+ private:
+  using Products = std::vector<std::vector<Variable>>;
+
+  /// Copies rows of q and of the cotangent, or else of k and v.
+  void fill_side(bool is_queries, const Tile& scoring, const Tile& sloping, const Index& first) {
+    fill(scoring, padded_width(), fusion_.operands[is_queries ? 0 : 1], first);
+    if (part_ == GradientPart::Values) return;
+    fill(sloping, padded_width(), fusion_.operands[is_queries ? cotangent_ : 2], first);
+  }
+
+  void emit_statistics() {
+    start(1, 1);
+    fill_side(true, queries_, query_factors_, first_query_);
+    for_each_tile([&](const Index& first_key) {
+      fill_side(false, keys_, key_factors_, first_key);
+      builder_.barrier();
+      const Products products = multiply(queries_, keys_);
+      const Products slopes = multiply(query_factors_, key_factors_);
+      for (int i = 0; i < tiling_.thread_queries; ++i) {
+        const std::vector<Expr> weights = weigh(i, first_key, products[i]);
+        const Variable& sum = running_[i].result[0];
+        for (int j = 0; j < tiling_.thread_keys; ++j) {
+          const Expr is_kept = attends(query_share(i), key_share(first_key, j));
+          sum.set(fma(weights[j], select(is_kept, slopes[i][j].get(), 0.0), sum.get()));
+        }
+      }
+      builder_.barrier();
+    });
+    for (int i = 0; i < tiling_.thread_queries; ++i) {
+      const Expr peak = running_[i].peak.get();
+      const Expr factor = normalizer(i);
+      const std::array<Expr, kStatistics> statistics = {
+          select(equal(peak, kMinusInfinity), 0.0, peak), factor,
+          team_sum(running_[i].result[0]) * factor};
+      const Share query = query_share(i);
+      builder_.when(query.is_real & builder_.inside(member_, 1), [&] {
+        for (int64_t column = 0; column < kStatistics; ++column)
+          store(query, column, statistics[column]);
+      });
+    }
+  }
+
+  void emit_gradient() {
+    const bool is_values = part_ == GradientPart::Values;
+    const StridedView& summed = fusion_.operands[is_values ? cotangent_ : is_transposed_ ? 0 : 1];
+    start(tiling_.value_vectors, tiling_.value_lanes);
+    fill_side(!is_transposed_, queries_, query_factors_, first_query_);
+    for_each_tile([&](const Index& first_key) {
+      fill_side(is_transposed_, keys_, key_factors_, first_key);
+      fill(values_, values_.pitch, summed, first_key);
+      builder_.barrier();
+      const Products products = multiply(queries_, keys_);
+      const Products slopes = is_values ? Products() : multiply(query_factors_, key_factors_);
+      for (int i = 0; i < tiling_.thread_queries; ++i) {
+        for (int j = 0; j < tiling_.thread_keys; ++j) {
+          const Expr slope = is_values ? Expr() : slopes[i][j].get();
+          store_weight(
+              i, j,
+              coefficient(query_share(i), key_share(first_key, j), products[i][j].get(), slope));
+        }
+      }
+      builder_.barrier();
+      add_values();
+      builder_.barrier();
+    });
+    const Expr scale = number(is_values ? 1 : fusion_.attributes.real("scale"));
+    for (int i = 0; i < tiling_.thread_queries; ++i) store_result(i, scale);
+  }
+
+  /// The pair's weight, or with a slope, the cotangent of its score.
+  Expr coefficient(const Share& query, const Share& key, Expr product, Expr slope) {
+    const auto statistic = [&](int64_t column) {
+      return load(fusion_.operands.back(), is_transposed_ ? key.item : query.item, column);
+    };
+    const Expr weight =
+        kernel::exp_of_nonpositive(score(query, key, product) - statistic(0)) * statistic(1);
+    return select(attends(query, key), slope ? weight * (slope - statistic(2)) : weight, 0.0);
+  }
+
+  GradientPart part_;
+  /// Its place among the operands.
+  std::size_t cotangent_;
+  /// The two factors of the slopes.
+  Tile query_factors_;
+  Tile key_factors_;
+};
+
 }  // namespace
 
 bool attention_fits(const TensorType& queries, const TensorType& values, const Target& target) {
-  return (queries.dtype == DType::F32 || queries.dtype == DType::F64) &&
-         largest_tiling(queries, values, target).has_value();
+  return fits({queries, values.shape}, target);
+}
+
+bool attention_gradient_fits(const TensorType& queries, const TensorType& values,
+                             const Target& target) {
+  return fits(gradient_problem(queries, values.shape, GradientPart::Queries), target) &&
+         fits(gradient_problem(queries, values.shape, GradientPart::Values), target);
 }
 
 void emit_attention(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
   AttentionEmitter(builder, fusion, target).emit();
+}
+
+void emit_gradient_part(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
+  const auto part = static_cast<GradientPart>(fusion.attributes.integer("part"));
+  GradientEmitter(builder, fusion, part, target).emit();
 }
 
 }  // namespace adjoin::gpu

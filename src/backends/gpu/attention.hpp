@@ -1,4 +1,4 @@
-// The GPU schedule of nn::kAttention.
+// The GPU schedules of nn::kAttention and its gradient.
 #pragma once
 
 #include "backends/gpu/target.hpp"
@@ -13,5 +13,20 @@ bool attention_fits(const TensorType& queries, const TensorType& values, const T
 /// A workgroup takes a tile of one head's queries and walks the keys a tile at a time. It keeps a
 /// running maximum and sum for each query, so no more than a tile of scores ever exists.
 void emit_attention(kernel::Builder& builder, const compiler::Fusion& fusion, const Target& target);
+
+/// The gradient takes a kernel for each part, since workgroups cannot add to each other's sums.
+/// All but the first have the first's result as a further operand, and give a result for each head
+/// of q.
+enum class GradientPart : std::uint8_t { Statistics, Queries, Keys, Values };
+
+/// For each query: its greatest score, what normalises its weights, and their cotangents' mean.
+inline constexpr int64_t kStatistics = 3;
+
+bool attention_gradient_fits(const TensorType& queries, const TensorType& values,
+                             const Target& target);
+
+/// The anchor has the operands and attributes of nn::kAttentionGradient, and the attribute `part`.
+void emit_gradient_part(kernel::Builder& builder, const compiler::Fusion& fusion,
+                        const Target& target);
 
 }  // namespace adjoin::gpu

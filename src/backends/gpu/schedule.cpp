@@ -1,10 +1,12 @@
 #include "backends/gpu/schedule.hpp"
 
+#include "adjoin/ops.hpp"
 #include "backends/gpu/attention.hpp"
 #include "backends/gpu/regions.hpp"
 #include "backends/gpu/threads.hpp"
 #include "base/fail.hpp"
 #include "compiler/sequences.hpp"
+#include "ir/rewrite.hpp"
 #include "nn/composites.hpp"
 
 namespace adjoin::gpu {
@@ -57,11 +59,64 @@ void emit_walks(kernel::Builder& builder, const compiler::Fusion& fusion) {
   builder.when(share.is_real, [&] { walks.emit(builder, share.item); });
 }
 
+std::vector<TensorType> infer_gradient_part(const ir::OpDef& /*op*/,
+                                            std::span<const TensorType> operands,
+                                            const ir::Attributes& attributes) {
+  const int64_t part = attributes.integer("part");
+  const bool is_statistics = static_cast<GradientPart>(part) == GradientPart::Statistics;
+  TensorType result = operands[is_statistics ? 0 : part - 1];
+  result.shape[1] = operands[0].shape[1];
+  if (is_statistics) result.shape[3] = kStatistics;
+  return {result};
+}
+
+constexpr ir::OpDef kGradientPart{.name = "attention_gradient_part",
+                                  .infer = infer_gradient_part,
+                                  .precision_class = ir::PrecisionClass::Product};
+
+Value gradient_in_parts(const ir::Call& call) {
+  std::vector<Value> operands(call.operands.begin(), call.operands.end());
+  const auto apply = [&](GradientPart part) {
+    const ir::Attributes& given = call.attributes;
+    return ir::apply(kGradientPart, operands,
+                     {{"scale", given.real("scale")},
+                      {"before", given.integer("before")},
+                      {"after", given.integer("after")},
+                      {"has_bias", given.integer("has_bias")},
+                      {"has_mask", given.integer("has_mask")},
+                      {"part", static_cast<int64_t>(part)}});
+  };
+  operands.push_back(apply(GradientPart::Statistics));
+  std::vector<Value> shares;
+  for (const GradientPart part :
+       {GradientPart::Queries, GradientPart::Keys, GradientPart::Values}) {
+    shares.push_back(reshape(apply(part), {operands[0].extent(0), operands[0].extent(1), -1}));
+  }
+  return concat(shares, 2);
+}
+
+/// The parts do nearly twice the products of the decomposition, and so are kept for scores that
+/// would take much more memory than the operands do.
+bool has_many_scores(const Value& q, const Value& v) {
+  return q.extent(2) * v.extent(2) > 2 * (q.extent(2) + v.extent(2)) * (q.extent(3) + v.extent(3));
+}
+
 }  // namespace
 
 bool claims(const ir::Call& call, const Target& target) {
+  if (&call.op == &nn::kAttentionGradient) {
+    return has_many_scores(call.operands[0], call.operands[2]) &&
+           attention_gradient_fits(call.operands[0].type(), call.operands[2].type(), target);
+  }
   return &call.op == &nn::kAttention &&
          attention_fits(call.operands[0].type(), call.operands[2].type(), target);
+}
+
+Graph lay_out(const Graph& graph) {
+  return ir::rewrite(graph, [](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
+    if (&call.op != &nn::kAttentionGradient) return std::nullopt;
+    return {{gradient_in_parts(call)}};
+  });
 }
 
 compiler::ReductionLimits reduction_limits() {
@@ -72,6 +127,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
   kernel::Builder builder(fusion.buffers, index_type(fusion));
   if (compiler::is_walked(fusion.anchor)) {
     emit_walks(builder, fusion);
+  } else if (fusion.anchor == &kGradientPart) {
+    emit_gradient_part(builder, fusion, target);
   } else if (fusion.anchor != nullptr) {
     ensure(fusion.anchor == &nn::kAttention, "a GPU schedule's anchor is one that it claimed");
     emit_attention(builder, fusion, target);

@@ -10,6 +10,9 @@ namespace adjoin::gpu {
 /// fuses an epilogue.
 bool claims(const ir::Call& call, const Target& target);
 
+/// Cuts each claimed gradient of attention into the parts that have kernels.
+Graph lay_out(const Graph& graph);
+
 compiler::ReductionLimits reduction_limits();
 
 /// The kernel uses no atomics, and its order of operations depends on the fusion and the target

@@ -336,6 +336,8 @@ std::shared_ptr<exec::Runtime> SimulatedGpu::runtime() const {
 
 bool SimulatedGpu::claims(const ir::Call& call) const { return gpu::claims(call, target_); }
 
+Graph SimulatedGpu::lay_out(const Graph& graph) const { return gpu::lay_out(graph); }
+
 compiler::ReductionLimits SimulatedGpu::reduction_limits() const { return gpu::reduction_limits(); }
 
 std::vector<std::shared_ptr<const exec::Executable>> SimulatedGpu::compile(

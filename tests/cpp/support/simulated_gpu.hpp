@@ -24,6 +24,7 @@ class SimulatedGpu final : public compiler::Backend {
 
   std::shared_ptr<exec::Runtime> runtime() const override;
   bool claims(const ir::Call& call) const override;
+  Graph lay_out(const Graph& graph) const override;
   bool reads_in_place(const ir::OpDef& /*anchor*/, std::size_t /*operand*/,
                       const compiler::StridedView& /*view*/) const override {
     return true;
