@@ -12,6 +12,7 @@ from collections.abc import Callable
 from adjoin import _core
 from adjoin._apply import Operation, apply, as_tensor
 from adjoin._arguments import Integers, integer, integers
+from adjoin._creation import arange
 from adjoin._dtypes import DType, DTypeLike, as_dtype
 from adjoin._errors import ArgumentError
 from adjoin._tensor import ArrayLike, Tensor
@@ -19,9 +20,11 @@ from adjoin._tensor import ArrayLike, Tensor
 __all__ = [
     "bernoulli",
     "bits",
+    "categorical",
     "fold_in",
     "key",
     "normal",
+    "permutation",
     "randint",
     "split",
     "uniform",
@@ -95,3 +98,15 @@ def randint(
         for extreme in (minval, maxval - 1):
             _core.filled((), extreme, target)  # Refuses a number that the dtype cannot hold.
     return _draw(_core.random_randint, key, minval, maxval, options=(integers(shape), target))
+
+
+def categorical(key: ArrayLike, logits: ArrayLike, axis: int = -1) -> Tensor:
+    """For each row along `axis`, an i64 position drawn with the probabilities softmax(logits)."""
+    return _draw(_core.random_categorical, key, logits, options=(integer(axis),))
+
+
+def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0) -> Tensor:
+    """`x`, shuffled along `axis`. An integer stands for `arange(x)`."""
+    if as_tensor(x).ndim == 0:
+        x = arange(integer(x))
+    return _draw(_core.random_permutation, key, x, options=(integer(axis),))

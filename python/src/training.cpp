@@ -92,6 +92,8 @@ void bind_random(nb::module_& module) {
                                   const Shape& shape, std::string_view dtype) {
     return random::randint(key, shape, as_operand(low), as_operand(high), parse_dtype(dtype));
   });
+  module.def("random_categorical", random::categorical);
+  module.def("random_permutation", random::permutation);
 }
 
 /// The package evaluates schedules itself, and passes the rate of the step being traced.

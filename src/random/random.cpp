@@ -213,4 +213,22 @@ Value randint(const Value& key, const Shape& shape, const Operand& low, const Op
   return astype(start + astype(carry, DType::I64), dtype);
 }
 
+Value categorical(const Value& key, const Value& logits, int64_t axis) {
+  axis = ops::resolve_axis("categorical", logits, axis, logits.rank());
+  const DType dtype = logits.dtype() == DType::F64 ? DType::F64 : DType::F32;
+  // Gumbel noise. Half a step keeps the fraction away from 0, and so the noise finite.
+  const Value x =
+      unit("categorical", key, logits.shape(), dtype) + std::ldexp(0.5, -fraction_bits(dtype));
+  const Value scores = astype(logits, dtype);
+  // Large logits would round the noise away.
+  const Value peak = max(scores, {.axes = Axes{axis}, .keepdims = true});
+  return argmax(where(equal(scores, peak), 0, scores - peak) - log(-log(x)), {.axes = Axes{axis}});
+}
+
+Value permutation(const Value& key, const Value& x, int64_t axis) {
+  axis = ops::resolve_axis("permutation", x, axis, x.rank());
+  return take(x, argsort(joined(draw("permutation", key, {x.extent(axis)}))), axis,
+              IndexMode::Clamp);
+}
+
 }  // namespace adjoin::random

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import adjoin as aj
@@ -102,3 +102,18 @@ def test_misuse_of_random_numbers_is_named():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_categorical_follows_the_softmax(device):
+    logits = np.float32([0, -np.inf, 1, 2]) + np.float32(2**22)
+    counts = np.bincount(draw(device, random.categorical, np.tile(logits, (COUNT, 1)).T, 0))
+    assert counts[1] == 0
+    chances = np.exp([0, 1, 2]) / np.exp([0, 1, 2]).sum()
+    assert stats.chisquare(counts[[0, 2, 3]], COUNT * chances).pvalue > LEAST_P
+
+
+def test_every_permutation_is_equally_likely(device):
+    shuffle = aj.jit(lambda seed: random.permutation(random.key(seed), 3), device=device)
+    orders, counts = np.unique([shuffle(seed) for seed in range(600)], axis=0, return_counts=True)
+    assert_allclose(np.sort(orders), np.tile(np.arange(3), (6, 1)))
+    assert stats.chisquare(counts).pvalue > LEAST_P
