@@ -33,6 +33,7 @@ from adjoin._creation import (
 )
 from adjoin._derivatives import grad, hvp, jvp, value_and_grad
 from adjoin._devices import Device, DeviceInfo, devices
+from adjoin._dtype_functions import NamespaceInfo as _NamespaceInfo
 from adjoin._dtype_functions import can_cast, finfo, iinfo, isdtype, result_type
 from adjoin._dtypes import DType, Precision
 from adjoin._elementwise import (
@@ -177,6 +178,7 @@ from adjoin._tensor import Array, Tensor, Value
 
 __version__ = _core.version
 __array_api_version__ = "2024.12"
+__array_namespace_info__ = _NamespaceInfo
 
 newaxis = None
 

@@ -6,7 +6,8 @@ import functools
 from typing import Any, NamedTuple
 
 from adjoin import _core
-from adjoin._dtypes import EXACT, DType, DTypeLike, Kind, as_dtype, kind_of
+from adjoin._devices import Device, devices
+from adjoin._dtypes import DEFAULT, EXACT, DType, DTypeLike, Kind, as_dtype, kind_of
 from adjoin._errors import ArgumentError, DTypeError
 from adjoin._tensor import Tensor
 
@@ -95,3 +96,25 @@ def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
     if kind not in _KINDS:
         raise ArgumentError(f"isdtype: expected a kind ({', '.join(_KINDS)}), got {kind!r}")
     return as_dtype(dtype).value.startswith(_KINDS[kind])
+
+
+class NamespaceInfo:
+    """What the array API standard lets a library ask of this one. Devices share their dtypes."""
+
+    def capabilities(self) -> dict[str, bool | None]:
+        """Shapes may depend on elements outside `jit`."""
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": None}
+
+    def default_device(self) -> Device:
+        return Device.cpu()
+
+    def devices(self) -> list[Device]:
+        return [Device(present) for present in devices()]
+
+    def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
+        return {"real floating": DEFAULT[float], "integral": DEFAULT[int], "indexing": DType.int64}
+
+    def dtypes(
+        self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None
+    ) -> dict[str, DType]:
+        return {str(dtype): dtype for dtype in DType if kind is None or isdtype(dtype, kind)}

@@ -67,7 +67,7 @@ Value keys_of(const Value& x) {
 /// The stable ascending order of `keys` along their last axis.
 Value order_of(const Value& keys) {
   const int64_t length = keys.extent(-1);
-  const Value positions = broadcast_to(arange(keys.graph(), length), keys.shape());
+  Value positions = broadcast_to(arange(keys.graph(), length), keys.shape());
   if (length <= 1) return positions;
   // Where a key and its position fit in one word, the passes move half the bytes.
   const bool is_packed = keys.dtype() == DType::I32 && length <= kHalfWordValues;
@@ -178,7 +178,7 @@ Unique unique_all(const Value& x, int64_t size) {
   const Value sorted = ops::pick(flat, order);
   const Value differs = not_equal(sorted[Slice{.start = 1}], sorted[Slice{.stop = -1}]);
   const Value ranks = cumulative_sum(differs, 0, /*includes_initial=*/true);
-  const Value starts = searchsorted(ranks, arange(x.graph(), size + 1));
+  const Value starts = searchsorted(ranks, arange(x.graph(), element_count({size}) + 1));
   const Value indices = ops::pick(order, starts[Slice{.stop = -1}] % length);
   const Value inverse = scatter_add(zeros_like(ranks), {order}, ranks, {.mode = IndexMode::Clamp});
   return {ops::pick(flat, indices), indices, diff(starts), reshape(inverse, x.shape())};

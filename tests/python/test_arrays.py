@@ -226,6 +226,9 @@ def test_dtype_functions():
     assert aj.can_cast(aj.uint8, aj.int16)
     assert not aj.can_cast(aj.int8, aj.uint64)
     assert aj.zeros(1).__array_namespace__() is aj
+    info = aj.__array_namespace_info__()
+    assert info.default_device() in info.devices()
+    assert tuple(info.dtypes(kind="unsigned integer").values()) == UNSIGNED
 
 
 @pytest.mark.parametrize(
