@@ -139,7 +139,8 @@ class Generator {
     if (kind < 10) return unary(x);
     if (kind < 30) return binary(x);
     if (kind < 34) return stencil(x);
-    if (kind < 52) return view(x);
+    if (kind < 47) return view(x);
+    if (kind < 52) return reshaped_view(x);
     if (kind < 65) return assembly(x);
     if (kind < 78) return reduction(x);
     if (kind < 80) return long_reduction();
@@ -195,6 +196,14 @@ class Generator {
       case 4: return stretched(x);
       default: return sliced(x);
     }
+  }
+
+  /// A reshape of a view, whose indices need quotients and remainders.
+  Value reshaped_view(const Value& x) {
+    const Value y = random_.chance(0.6) ? view(x) : assembly(x);
+    if (y.size() == 0 || y.size() > most_elements_) return y;
+    const Value reshaped = reshape(y, factors(y.size()));
+    return random_.chance(0.5) ? reduction(reshaped) : reshaped;
   }
 
   Shape factors(int64_t size) {
