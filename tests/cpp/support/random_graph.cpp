@@ -200,7 +200,7 @@ class Generator {
 
   /// A reshape of a view, whose indices need quotients and remainders.
   Value reshaped_view(const Value& x) {
-    const Value y = random_.chance(0.6) ? view(x) : assembly(x);
+    Value y = random_.chance(0.6) ? view(x) : assembly(x);
     if (y.size() == 0 || y.size() > most_elements_) return y;
     const Value reshaped = reshape(y, factors(y.size()));
     return random_.chance(0.5) ? reduction(reshaped) : reshaped;
