@@ -21,6 +21,18 @@ namespace {
   fail<FileError>("cannot {} '{}': {}", action, path, std::generic_category().message(errno));
 }
 
+/// The system would read such a path only up to the null, and so take another file.
+void refuse_null(std::string_view action, const std::string& path) {
+  if (path.find('\0') == std::string::npos) return;
+  fail<FileError>("cannot {} {:?}: a path cannot hold a null character", action, path);
+}
+
+/// Without O_NONBLOCK, opening a named pipe would wait for a writer before it could be refused.
+Descriptor open_for_reading(const std::string& path) {
+  refuse_null("open", path);
+  return Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+}
+
 bool write_all(const Descriptor& file, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = ::write(file.number(), bytes.data(), bytes.size());
@@ -54,10 +66,8 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
 }
 
-// Without O_NONBLOCK, opening a named pipe would wait for a writer before it could be refused.
 InputFile::InputFile(std::string path)
-    : path_(std::move(path)),
-      descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    : path_(std::move(path)), descriptor_(open_for_reading(path_)) {
   struct stat status{};
   if (descriptor_.number() < 0 || ::fstat(descriptor_.number(), &status) != 0) {
     fail_with_errno("open", path_);
@@ -77,6 +87,7 @@ void InputFile::read(std::int64_t offset, std::int64_t bytes, void* destination)
 }
 
 void replace_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+  refuse_null("write", path);
   const std::string target = resolve_links(path);
   struct stat old{};
   const bool exists = ::lstat(target.c_str(), &old) == 0;

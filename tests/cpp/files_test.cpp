@@ -144,6 +144,13 @@ TEST_F(Files, AFailedSaveLeavesTheOldFile) {
   EXPECT_EQ(files().size(), 1);
 }
 
+TEST_F(Files, APathWithANullIsNotCutShort) {
+  save_npy(path("a.npy"), array_of({1}, {7}));
+  EXPECT_THROW(load_npy(path("a.npy\0.txt"s)), FileError);
+  EXPECT_THROW(save_npy(path("a.npy\0.txt"s), Array()), FileError);
+  EXPECT_TRUE(has_values(load_npy(path("a.npy")), {7}));
+}
+
 TEST_F(Files, SavingKeepsLinksPermissionsAndPipes) {
   replace_file(path("a.npy"), {"old"});
   fs::permissions(path("a.npy"), fs::perms::owner_read | fs::perms::owner_write);
