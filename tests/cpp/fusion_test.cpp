@@ -172,6 +172,15 @@ TEST(Fusion, AProductTakesItsEpilogueAndPacksItsWeightOnce) {
   EXPECT_EQ(Session().compile(graph).statistics().parameter_steps, 1);
 }
 
+TEST(Fusion, AllPairsOfAParameterAreNeverStored) {
+  Graph graph;
+  const Value points = exp(graph.param("points", {1500}));
+  const Value kernel = exp(-square(expand_dims(points, 1) - points));
+  graph.set_outputs({sum(kernel * graph.input("charges", {1500}), {.axes = Axes{1}})});
+  expect_one_step_and_no_workspace(graph);
+  EXPECT_NO_THROW(Session(Device::cpu(), {.memory_limit = 1 << 16}).compile(graph));
+}
+
 TEST(Fusion, AttentionReadsHeadsInPlaceAndStoresNoScores) {
   Graph graph;
   const Value heads = permute_dims(graph.input("x", {2, 301, 3, 20}), {0, 2, 1, 3});

@@ -38,6 +38,29 @@ std::vector<Dependence> dependences(const Graph& graph) {
   return result;
 }
 
+/// For each node, whether it is cheaper to compute where it is used than to hold: a view, or large
+/// elementwise work on broadcasts of much smaller tensors, such as all pairs of some points.
+std::vector<bool> left_in_run(const Graph& graph) {
+  constexpr int64_t kMostGrowth = 1 << 20;
+  std::vector<bool> is_left;
+  // The elements of the largest tensor that each node is a view of, or elementwise work on.
+  std::vector<int64_t> sources;
+  for (NodeId id = 0; id < ir::node_count(graph); ++id) {
+    const ir::Node& node = ir::node_at(graph, id);
+    int64_t size = 0;
+    for (const TensorType& type : node.results) size = std::max(size, element_count(type.shape));
+    const bool is_view = node.op->family == ir::Family::View;
+    const bool is_mapped = is_view || node.op->family == ir::Family::Elementwise;
+    int64_t source = is_mapped ? 0 : size;
+    if (is_mapped) {
+      for (const ir::Ref operand : node.operands) source = std::max(source, sources[operand.node]);
+    }
+    sources.push_back(std::min(source, size));
+    is_left.push_back(is_view || size - source > kMostGrowth);
+  }
+  return is_left;
+}
+
 /// Copies nodes of a graph, in their order, into a stage.
 class StageBuilder {
  public:
@@ -140,6 +163,7 @@ Stage preparation_of(const Graph& graph, const std::vector<NodeId>& roots) {
 
 Stages hoist(const Graph& graph) {
   const std::vector<Dependence> dependence = dependences(graph);
+  const std::vector<bool> is_left = left_in_run(graph);
   std::vector<ir::Ref> outputs;
   std::vector<bool> in_run(dependence.size());
   for (const Value& output : graph.outputs()) {
@@ -150,8 +174,7 @@ Stages hoist(const Graph& graph) {
     const ir::Node& node = ir::node_at(graph, id);
     if (node.op == &ir::kInput || node.op->has_effect) in_run[id] = true;
     if (!in_run[id]) continue;
-    if (dependence[id] == Dependence::Weights && !is_given(node) &&
-        node.op->family != ir::Family::View) {
+    if (dependence[id] == Dependence::Weights && !is_given(node) && !is_left[id]) {
       hoisted.push_back(id);
     } else {
       for (const ir::Ref operand : node.operands) in_run[operand.node] = true;

@@ -22,7 +22,8 @@ struct Stages {
   std::vector<Stage> preparations;
 };
 
-/// Views stay in the run, where they are free. So does work on scalars and ranges alone.
+/// Views stay in the run, where they are free. So does work on scalars and ranges alone, and
+/// elementwise work whose result would take far more memory than its sources.
 Stages hoist(const Graph& graph);
 
 /// The stages of a graph from which nothing is hoisted.
