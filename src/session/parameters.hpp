@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "compiler/compile.hpp"
+#include "exec/fork_safe_mutex.hpp"
 #include "exec/runtime.hpp"
 
 namespace adjoin::session {
@@ -55,8 +56,8 @@ class Parameters {
 
   /// Held for the whole of a change.
   std::mutex change_mutex_;
-  /// Held only to copy or swap the pointer.
-  mutable std::mutex snapshot_mutex_;
+  /// Held only to copy or swap the pointer, so all programs can share it.
+  std::mutex& snapshot_mutex_ = exec::fork_safe_mutex<Parameters>();
   std::shared_ptr<const Snapshot> snapshot_;
 };
 

@@ -434,5 +434,26 @@ TEST(Sessions, RunAndCompileAfterFork) {
   EXPECT_EQ(status, 0);
 }
 
+TEST(Sessions, RunAfterForkWhileAnotherThreadRuns) {
+  Graph graph;
+  graph.set_outputs({graph.input("x", {3}) * 2});
+  const Program program = Session().compile(graph);
+  const auto runs = [&] { return has_values(program.run({{"x", three(1, 2, 3)}})[0], {2, 4, 6}); };
+  ASSERT_TRUE(runs());
+  const std::jthread runner([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) program.run({{"x", three(0, 0, 0)}});
+  });
+  for (int round = 0; round < 200; ++round) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(60);
+      _exit(runs() ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    ASSERT_EQ(status, 0);
+  }
+}
+
 }  // namespace
 }  // namespace adjoin
