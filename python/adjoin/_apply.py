@@ -40,8 +40,6 @@ def apply(operation: Operation, *operands: ArrayLike) -> Tensor:
     given = [as_tensor(item) if isinstance(item, list | tuple) else item for item in operands]
     if (trace := active_trace(given)) is not None:
         return _stage(trace, operation, given)
-    if not operation.floats:
-        _check_integers_fit(given[operation.apart :])
     result: Tensor = _run_at_once(operation, *given)
     return result
 
@@ -103,30 +101,19 @@ def _settle_weak(operands: list[Any], floats: bool) -> tuple[list[Any], bool]:
     weak = max(weak_kinds) > kind_of(dtype)
     if weak:
         dtype = _WIDEST[max(weak_kinds)]
+        # A Python integer from 2**63 up is held as uint64.
+        if dtype is DType.int64 and any(value.dtype is DType.uint64 for value in values):
+            dtype = DType.uint64
     if floats and kind_of(dtype) is not Kind.FLOAT:
         dtype = DType.float64 if dtype.size_bytes == 8 else DType.float32
 
     def convert(operand: Any) -> Any:
         if isinstance(operand, Value) and (operand._weak or weak or floats):
+            operand._require_fit(dtype)
             return Value(_core.astype(operand._node, dtype.value))
         return operand
 
     return [convert(operand) for operand in operands], weak
-
-
-def _check_integers_fit(operands: Sequence[Any]) -> None:
-    """Refuses an integer that its operand's dtype cannot hold, as a traced operation does.
-
-    An operation that runs at once takes its scalars as inputs, where they would wrap.
-    """
-    numbers = [operand for operand in operands if type(operand) is int]
-    if not numbers or any(type(operand) is float for operand in operands):
-        return
-    arrays = [_core.view(item) for item in operands if item is not None and type(item) is not int]
-    dtype = functools.reduce(_core.promote, map(_core.dtype, arrays), DType.bool_.value)
-    if kind_of(DType(dtype)) is Kind.INTEGER:
-        for number in numbers:
-            _core.filled((), number, dtype)
 
 
 _run_at_once = compile_on_demand(apply, static_positions=(0,), capacity=_EAGER_CACHE_SIZE)

@@ -37,6 +37,7 @@ def asarray(
         wanted = DEFAULT[float]
     stays_weak = tensor._weak and tensor is obj and dtype is None
     if isinstance(tensor, Value):
+        tensor._require_fit(wanted)
         return tensor if stays_weak else astype(tensor, wanted)
 
     place = tensor.device if device is None else Device(device)

@@ -18,8 +18,8 @@ from adjoin._trace import Capture, Trace, active_trace, name_of
 
 _CACHE_SIZE = 128
 
-#: A program, the structure of its result, and which of its outputs are weak.
-Compiled: TypeAlias = tuple[_core.Program, _core.Structure, list[bool]]
+#: A program, the structure of its result, which of its outputs are weak, and `Trace.narrowings`.
+Compiled: TypeAlias = tuple[_core.Program, _core.Structure, list[bool], list[tuple[int, str]]]
 
 
 class Jitted(Protocol):
@@ -114,7 +114,8 @@ def compile_on_demand(
         traced, result, outputs = _trace_call(function, structure, arrays)
         session = target.session([*arrays, *traced.captured.values()])
         program = session.compile(Graph._wrap(traced.graph, traced.captured))
-        return program._program, result, [output._weak for output in outputs]
+        weak = [output._weak for output in outputs]
+        return program._program, result, weak, sorted(traced.narrowings)
 
     def stage_call(structure: _core.Structure, leaves: list[Any]) -> Any:
         outer = active_trace(leaves)

@@ -63,6 +63,8 @@ def pad(x: ArrayLike, /, pad_width: Any, *, constant_values: ArrayLike = 0) -> T
     rank = x.ndim
     if type(constant_values) is int:
         constant_values = _core.filled((), constant_values, x.dtype.value)
+    elif isinstance(constant_values, Value):
+        constant_values._require_fit(x.dtype)
     try:
         widths = tuple(map(integers, np.broadcast_to(pad_width, (rank, 2))))
     except ValueError:

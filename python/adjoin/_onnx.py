@@ -10,7 +10,7 @@ from adjoin import _core
 from adjoin._arguments import Integers, integers
 from adjoin._devices import Device
 from adjoin._dtypes import DType, Precision
-from adjoin._errors import BindingError, FileError
+from adjoin._errors import BindingError
 from adjoin._graph import Graph
 from adjoin._jit import Compiled, Target, compile_on_demand
 from adjoin._session import declared
@@ -51,7 +51,7 @@ class _Compiler:
             self._on_device[device] = {name: w.to_device(device) for name, w in self.params.items()}
         program = session.compile(Graph._wrap(self._graph(arrays), self._on_device[device]))
         result = _core.flatten(dict.fromkeys(self.output_names, 0))[1]
-        return program._program, result, [False] * len(self.output_names)
+        return program._program, result, [False] * len(self.output_names), []
 
     def stage(self, _: _core.Structure, inputs: list[ArrayLike]) -> dict[str, Value]:
         return self.call(list(self.params.values()), inputs)
@@ -150,9 +150,7 @@ def load_onnx(
     target = Target.checked(device, precision, threads)
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_core.load_onnx_bytes(bytes(source)), target)
-    if b"\0" in (path := os.fsencode(source)):
-        raise FileError(f"cannot open {source!r}: a path cannot hold a null character")
-    return Model(_core.load_onnx_file(path), target)
+    return Model(_core.load_onnx_file(os.fsencode(source)), target)
 
 
 def _check_names(kind: str, expected: Collection[str], given: Collection[str]) -> None:

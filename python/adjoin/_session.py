@@ -135,9 +135,15 @@ class Session:
     ) -> None:
         self._device = Device(device)
         self._precision = as_precision(precision)
-        self._session = _core.open_session(
-            str(self._device), self._precision.value, threads, memory_limit
-        )
+        try:
+            self._session = _core.open_session(
+                str(self._device), self._precision.value, threads, memory_limit
+            )
+        except TypeError:
+            raise ArgumentError(
+                "Session: expected a number of threads and a memory_limit in bytes, as integers, "
+                f"got {threads!r} and {memory_limit!r}"
+            ) from None
 
     @property
     def device(self) -> Device:

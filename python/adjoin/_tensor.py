@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 # Operators call the package's functions, which are defined on top of this module.
@@ -296,6 +296,12 @@ class Array(_core.Storage, Tensor):
         elements = self._bits().view(self.dtype.dtype)
         return elements if dtype is None and not copy else np.array(elements, dtype)
 
+    def __jax_array__(self) -> Any:
+        # JAX would otherwise take `dtype` for NumPy's.
+        import jax.numpy as jnp
+
+        return jnp.asarray(self.__array__())
+
     def __dlpack__(
         self,
         *,
@@ -335,11 +341,18 @@ class Array(_core.Storage, Tensor):
 class Value(Tensor):
     """A tensor that a graph computes. It has a shape and a dtype, but no elements yet."""
 
-    __slots__ = ("_is_weak", "_node")
+    __slots__ = ("_check_range", "_is_weak", "_node")
 
-    def __init__(self, node: _core.Value, weak: bool = False) -> None:
+    def __init__(
+        self,
+        node: _core.Value,
+        weak: bool = False,
+        check_range: Callable[[str], None] | None = None,
+    ) -> None:
+        """`check_range` takes a dtype, and is for values that are given rather than computed."""
         self._node = node
         self._is_weak = weak
+        self._check_range = check_range if weak else None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -357,6 +370,12 @@ class Value(Tensor):
     def name(self) -> str:
         """The name of an input or a parameter; empty for any other value."""
         return self._node.name
+
+    def _require_fit(self, dtype: DType) -> None:
+        """Refuses Python integers that would wrap in `dtype`: now, or in the call that has them."""
+        is_narrowing = dtype is not self.dtype and kind_of(dtype) is Kind.INTEGER
+        if self._check_range and is_narrowing and kind_of(self.dtype) is Kind.INTEGER:
+            self._check_range(dtype.value)
 
     def _refuse(self, use: str, advice: str) -> NoReturn:
         raise TracerError(

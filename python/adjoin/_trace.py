@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -31,6 +32,10 @@ class Trace:
         self.graph = graph
         #: The values of the captured inputs or parameters, by name.
         self.captured: dict[str, Array] = {}
+        #: The positions of inputs that are weak integers, each with a dtype that it takes. Every
+        #: call checks that they fit.
+        self.narrowings: set[tuple[int, str]] = set()
+        self._input_count = 0
         self._capture = capture
         self._root = root
         self._names: set[str] = set()
@@ -52,7 +57,9 @@ class Trace:
     def input(self, name: str, like: Array | Value) -> Value:
         """A new input, with a suffix if `name` is taken."""
         node = self.graph.input(self._claim(name), like.shape, like.dtype.value)
-        return Value(node, like._weak)
+        narrowings, position = self.narrowings, self._input_count
+        self._input_count += 1
+        return Value(node, like._weak, lambda dtype: narrowings.add((position, dtype)))
 
     def set_outputs(self, values: Sequence[Value]) -> None:
         """A function that returns no arrays gets an output all the same: graphs need one."""
@@ -67,7 +74,7 @@ class Trace:
             return operand
         if type(operand) in EXACT:
             array = _core.view(operand)
-            return Value(self.graph.constant(array), array._weak)
+            return _known(self.graph.constant(array), array)
         return (self._root or self)._lift_array(operand)
 
     def _lift_array(self, operand: ArrayLike) -> Value:
@@ -80,7 +87,7 @@ class Trace:
                 return value
         if _core.is_borrowed(array):
             array = _core.with_weak(_core.host_copy(array), array._weak).to_device(array.device)
-        value = Value(self._add_leaf(array), array._weak)
+        value = _known(self._add_leaf(array), array)
         self._seen[id(operand)] = (operand, array, value)
         return value
 
@@ -100,6 +107,11 @@ class Trace:
             unique = f"{name}_{suffix}"
         self._names.add(unique)
         return unique
+
+
+def _known(node: _core.Value, array: Array) -> Value:
+    """The value of `node`, whose elements are those of `array`."""
+    return Value(node, array._weak, functools.partial(_core.require_fit, array))
 
 
 def active_trace(operands: Iterable[Any] = ()) -> Trace | None:

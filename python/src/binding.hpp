@@ -44,6 +44,9 @@ std::pair<Array, bool /*weak*/> to_array(nb::handle object);
 /// Reads a Python bool, int or float.
 Scalar to_scalar(nb::handle number);
 
+/// Throws DTypeError unless `dtype` holds each of `integers`, which are i64 or u64.
+void require_fit(const Array& integers, DType dtype);
+
 /// Elements that another library owns, laid out with any strides.
 struct ForeignTensor {
   TensorType type;

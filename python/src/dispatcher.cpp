@@ -1,5 +1,6 @@
 // The callable that `jit` returns. A call whose signature is cached runs no Python code: it
 // flattens the arguments, finds the program, runs it without the GIL and wraps the results.
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 #include <structmember.h>
 
@@ -45,6 +46,8 @@ struct Compiled {
   Program program;
   Structure result;
   std::vector<bool> weak_outputs;
+  /// The inputs that are weak integers, each with a dtype that the program converts it to.
+  std::vector<std::pair<std::size_t, DType>> narrowings;
   std::uint64_t last_use = 0;
 };
 
@@ -134,7 +137,7 @@ bool is_tracing() {
 }
 
 struct Dispatcher {
-  /// (structure, arrays) -> (program, the result's structure, which outputs are weak)
+  /// (structure, arrays) -> (program, the result's structure, which outputs are weak, narrowings)
   nb::object compile;
   /// (structure, leaves) -> the result, as part of a graph that is being built
   nb::object stage;
@@ -160,6 +163,7 @@ struct Dispatcher {
     }
     std::shared_ptr<const Compiled> compiled = cache.find(call->signature);
     if (!compiled) compiled = compile_once(*call);
+    for (const auto& [input, dtype] : compiled->narrowings) require_fit(call->inputs[input], dtype);
 
     std::vector<Array> outputs;
     {
@@ -220,6 +224,10 @@ struct Dispatcher {
     auto compiled = std::make_shared<Compiled>(
         Compiled{call.signature, nb::cast<Program>(answer[0]), nb::cast<Structure>(answer[1]),
                  nb::cast<std::vector<bool>>(answer[2])});
+    for (const nb::handle narrowing : answer[3]) {
+      compiled->narrowings.emplace_back(nb::cast<std::size_t>(narrowing[0]),
+                                        parse_dtype(nb::cast<std::string_view>(narrowing[1])));
+    }
     cache.insert(compiled);
     return compiled;
   }

@@ -243,6 +243,21 @@ Scalar to_scalar(nb::handle number) {
                    nb::repr(number).c_str());
 }
 
+void require_fit(const Array& integers, DType dtype) {
+  if (integers.size() == 0) return;
+  const auto convert_extremes = [&](auto elements) {
+    const auto [least, greatest] = std::ranges::minmax(elements);
+    Array::full({}, least, dtype);
+    if (greatest != least) Array::full({}, greatest, dtype);
+  };
+  const Array host = device_put(integers, Device::cpu());
+  if (host.dtype() == DType::U64) {
+    convert_extremes(host.span<std::uint64_t>());
+  } else {
+    convert_extremes(host.span<std::int64_t>());
+  }
+}
+
 Array to_array(ForeignTensor tensor) {
   const bool empty = element_count(tensor.type.shape) == 0;
   const bool aligned =
@@ -262,7 +277,7 @@ std::pair<Array, bool> to_array(nb::handle object) {
   // NumPy's float64 is a subclass of float, but not weak.
   if (PyFloat_CheckExact(object.ptr()) || PyLong_Check(object.ptr())) {
     Array array = from_scalar(to_scalar(object));
-    const bool weak = array.dtype() == DType::F64 || array.dtype() == DType::I64;
+    const bool weak = array.dtype() != DType::Bool;
     return {std::move(array), weak};
   }
   if (std::optional<Array> array = from_buffer(object)) return {std::move(*array), false};
@@ -300,6 +315,9 @@ void bind_storage(nb::module_& module) {
   module.def("dtype", [](const Array& array) { return to_string(array.dtype()); });
   module.def("device", [](const Array& array) { return to_string(array.device()); });
   module.def("bitcast", bitcast);
+  module.def("require_fit", [](const Array& integers, std::string_view dtype) {
+    require_fit(integers, parse_dtype(dtype));
+  });
   module.def("filled", [](Shape shape, nb::handle value, std::string_view dtype) {
     return Array::full(std::move(shape), to_scalar(value), parse_dtype(dtype));
   });

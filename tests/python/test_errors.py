@@ -144,6 +144,8 @@ def test_bad_sessions(graph):
         (lambda x: x.astype("complex64"), aj.DTypeError),
         (lambda x: x.astype(aj.uint8) + 300, aj.DTypeError),
         (lambda x: aj.pad(x.astype(aj.uint8), 1, constant_values=300), aj.DTypeError),
+        (lambda x: aj.add(x.astype(aj.int8), [1, -200, 1]), aj.DTypeError),
+        (lambda x: x.astype(aj.int64) + 2**63, aj.DTypeError),
         (lambda x: x + 2**70, aj.DTypeError),
         (lambda x: x + None, aj.DTypeError),
         (lambda x: x + "1", aj.DTypeError),
@@ -163,6 +165,49 @@ def test_bad_operations(call, function, error):
     with pytest.raises(error):
         call(function)(aj.ones(3))
     assert (aj.ones(3) + 1).tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        aj.add,
+        lambda x, n: aj.where(x > 0, x + n, n),
+        lambda x, n: x + aj.full_like(x, n),
+        lambda x, n: x + aj.pad(x, 1, constant_values=n)[0],
+    ],
+)
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda f: f,
+        aj.jit,
+        lambda f: aj.jit(lambda x, n: aj.jit(f)(x, n)),
+        lambda f: aj.jit(lambda x, n: aj.jit(f)(x, n), static_argnums=1),
+    ],
+    ids=["eager", "argument", "nested", "static"],
+)
+def test_an_integer_never_wraps_to_fit_an_array(function, wrap):
+    call, x = wrap(function), aj.ones(1, aj.uint8)
+    assert call(x, 254).tolist() == [255]
+    for number in (256, -1):
+        with pytest.raises(aj.DTypeError, match=str(number)):
+            call(x, number)
+    assert call(x, 0).tolist() == [1]
+
+
+@pytest.mark.parametrize("call", [lambda function: function, aj.jit], ids=["at once", "jitted"])
+def test_integers_past_int64_keep_their_value(call):
+    assert call(aj.add)(aj.ones(1, aj.uint64), 2**63).tolist() == [2**63 + 1]
+    assert call(aj.add)(2**63, 1).item() == 2**63 + 1
+    assert call(aj.multiply)(aj.ones(1), 2**63).tolist() == [2.0**63]
+
+
+@pytest.mark.parametrize(
+    "options", [{"threads": 2.5}, {"threads": 10**12}, {"memory_limit": 1e9}, {"threads": -1}]
+)
+def test_bad_session_options(options):
+    with pytest.raises(aj.ArgumentError, match=next(iter(options))):
+        aj.Session(**options)
 
 
 def test_an_index_out_of_range_at_run_time(device):

@@ -161,6 +161,13 @@ def test_torch_tensors_are_shared(device):
     assert torch.equal(output, -tensor)
 
 
+@pytest.mark.parametrize("dtype", [aj.bool, aj.int32, aj.bfloat16, aj.float32])
+def test_jax_reads_arrays(dtype, device):
+    jnp = pytest.importorskip("jax.numpy", reason="JAX comes with the bench extra only")
+    theirs = jnp.asarray(aj.asarray([[0, 1, 1]], dtype, device=device))
+    assert (theirs.dtype.name, theirs.tolist()) == (str(dtype), [[0, 1, 1]])
+
+
 def test_importing_loads_nothing_heavy():
     script = "import sys, adjoin; print(sorted({'numpy', 'inspect'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
