@@ -18,8 +18,8 @@ from adjoin._trace import Capture, Trace, active_trace, name_of
 
 _CACHE_SIZE = 128
 
-#: A program, the structure of its result, and which of its outputs are weak.
-Compiled: TypeAlias = tuple[_core.Program, _core.Structure, list[bool]]
+#: A program, the structure of its result, which of its outputs are weak, and `Trace.narrowings`.
+Compiled: TypeAlias = tuple[_core.Program, _core.Structure, list[bool], list[tuple[int, str]]]
 #: Some of a function's arguments: their positions, and their names.
 Selection: TypeAlias = tuple[Sequence[int], Sequence[str]]
 
@@ -134,7 +134,8 @@ def compile_on_demand(
         graph = Graph._wrap(traced.graph, traced.captured)
         inputs = graph.inputs() if donors else []
         program = session.compile(graph, donate=[inputs[at] for at in donors])
-        return program._program, result, [output._weak for output in outputs]
+        weak = [output._weak for output in outputs]
+        return program._program, result, weak, sorted(traced.narrowings)
 
     def stage_call(structure: _core.Structure, leaves: list[Any]) -> Any:
         outer = active_trace(leaves)
