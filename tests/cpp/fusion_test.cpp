@@ -181,6 +181,15 @@ TEST(Fusion, AllPairsOfAParameterAreNeverStored) {
   EXPECT_NO_THROW(Session(Device::cpu(), {.memory_limit = 1 << 16}).compile(graph));
 }
 
+TEST(Fusion, ADeepProductKeepsItsDigits) {
+  constexpr int64_t kDepth = 1'000'003;
+  Graph graph;
+  graph.set_outputs({matmul(graph.input("a", {2, kDepth}), graph.input("b", {kDepth, 3}))});
+  const std::vector arguments = {Array::full({2, kDepth}, 0.3), Array::full({kDepth, 3}, 1)};
+  EXPECT_TRUE(test::all_close(test::run_in(Session(), graph, arguments).front(),
+                              Array::full({2, 3}, 0.3 * kDepth), {.relative = 5e-5}));
+}
+
 TEST(Fusion, AttentionReadsHeadsInPlaceAndStoresNoScores) {
   Graph graph;
   const Value heads = permute_dims(graph.input("x", {2, 301, 3, 20}), {0, 2, 1, 3});

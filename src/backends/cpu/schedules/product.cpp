@@ -14,6 +14,8 @@ constexpr int64_t kEnoughTasks = 16;
 constexpr int64_t kFewestProductsPerTask = 1 << 17;
 constexpr int64_t kMostTilesPerBand = 24;
 constexpr int64_t kMostPanelsPerBlock = 4;
+/// A deeper product is summed in runs of this length, since one running sum would lose its digits.
+constexpr int64_t kLongestRun = 2048;
 
 /// A task multiplies a band of row tiles by a block of panels. The block stays in the second-level
 /// cache while the band passes, and meanwhile the next task's block is fetched.
@@ -102,23 +104,35 @@ class Product {
     const int64_t share = divide_up(lanes_, tiles_.count() / bands_);
     const int64_t line = kCacheLineBytes / size_bytes(dtype());
     const Index ahead = start + (block_panels_ * depth_ * lanes_) + (visit * depth_ * share);
-    const TileOperands operands{
-        [&](int row, const Index& depth) {
-          return builder_.load(left_.buffer, left_.at(within(batch, {first_row + row, depth})));
-        },
-        [&](const Index& depth) {
-          return builder_.load(right_.buffer, start + (depth * lanes_) + builder_.lanes(lanes_));
-        },
-        [&](const Index& depth) {
-          for (int64_t offset = 0; offset < kTileUnroll * share; offset += line) {
-            builder_.prefetch(right_.buffer, ahead + (depth * share) + offset);
-          }
-        }};
     const std::vector<Expr> zeros(height, builder_.constant({dtype(), lanes_}, 0));
-    const std::vector<Expr> sums = multiply_tile(builder_, zeros, depth_, operands);
-    for (int row = 0; row < height; ++row) {
-      builder_.store(strip_, strip_slot(row, panel, lanes_), sums[row]);
-    }
+    const auto slot = [&](int row) { return strip_slot(row, panel, lanes_); };
+    const int64_t runs = divide_up(depth_, kLongestRun);
+    for (int row = 0; row < height && runs > 1; ++row)
+      builder_.store(strip_, slot(row), zeros[row]);
+
+    builder_.loop(0, runs, [&](const Index& run) {
+      const Index first = run * kLongestRun;
+      const TileOperands operands{
+          [&](int row, const Index& depth) {
+            return builder_.load(left_.buffer,
+                                 left_.at(within(batch, {first_row + row, first + depth})));
+          },
+          [&](const Index& depth) {
+            return builder_.load(right_.buffer,
+                                 start + ((first + depth) * lanes_) + builder_.lanes(lanes_));
+          },
+          [&](const Index& depth) {
+            for (int64_t offset = 0; offset < kTileUnroll * share; offset += line) {
+              builder_.prefetch(right_.buffer, ahead + ((first + depth) * share) + offset);
+            }
+          }};
+      const std::vector<Expr> sums =
+          multiply_tile(builder_, zeros, builder_.min(depth_ - first, kLongestRun), operands);
+      for (int row = 0; row < height; ++row) {
+        builder_.store(strip_, slot(row),
+                       runs > 1 ? builder_.load(strip_, slot(row)) + sums[row] : sums[row]);
+      }
+    });
   }
 
   /// Runs the epilogue on the strip. As a loop, it is emitted once rather than for each register.
