@@ -45,7 +45,7 @@ class _Compiler:
         # Programs on one device share one copy of the weights.
         self._on_device: dict[Device, dict[str, Array]] = {}
 
-    def compile(self, _: _core.Structure, arrays: list[Array]) -> Compiled:
+    def compile(self, _: _core.Structure, arrays: list[Array], _donors: list[int]) -> Compiled:
         session = self.target.session(arrays)
         if (device := session.device) not in self._on_device:
             self._on_device[device] = {name: w.to_device(device) for name, w in self.params.items()}
@@ -80,7 +80,8 @@ class Model:
     def __init__(self, model: _core.Model, target: Target) -> None:
         compiler = self._compiler = _Compiler(model, target)
         self._inputs = {port.name: port for port in _ports(model.inputs())}
-        self._call = _core.make_function(compiler.compile, compiler.stage, (), (), _CACHE_SIZE)
+        none = ((), ())
+        self._call = _core.make_function(compiler.compile, compiler.stage, none, none, _CACHE_SIZE)
         self._apply = compile_on_demand(compiler.call, target, capacity=_CACHE_SIZE)
 
     @property
