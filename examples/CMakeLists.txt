@@ -1,2 +1,5 @@
 add_executable(fit_line fit_line.cpp)
 target_link_libraries(fit_line PRIVATE adjoin::adjoin)
+
+add_executable(custom_op custom_op.cpp)
+target_link_libraries(custom_op PRIVATE adjoin::adjoin)

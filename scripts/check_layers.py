@@ -21,11 +21,12 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "optim": ("ops",),
     "random": ("ops",),
     "compiler": ("nn", "kernel", "exec"),
+    "extension": ("compiler",),
     "backends/cpu": ("compiler",),
     "backends/gpu": ("compiler",),
     "backends/cuda": ("backends/gpu",),
     "session": ("backends/cpu", "backends/cuda"),
-    "formats": ("session", "optim"),
+    "formats": ("session", "extension", "optim"),
 }
 
 # The folder that implements each public header. To include the header is to use that folder.
@@ -50,8 +51,8 @@ PUBLIC_HEADERS = {
     "compile_options": "compiler",
     "session": "session",
     "profile": "session",
-    "debug": "session",
-    "extension": "session",
+    "debug": "extension",
+    "extension": "extension",
     "npy": "formats",
     "onnx": "formats",
     "adjoin": "formats",

@@ -17,7 +17,7 @@ namespace adjoin {
 /// dropped, or made once for all runs. It has no derivative, and `vmap` calls it for each element.
 ADJOIN_API std::vector<Value> pure_callback(
     std::function<std::vector<Array>(std::span<const Array>)> function,
-    std::vector<TensorType> results, const std::vector<Value>& operands);
+    const std::vector<TensorType>& results, const std::vector<Value>& operands);
 
 /// The nodes that the outputs and effects depend on, in the DOT language of Graphviz.
 ADJOIN_API std::string to_graphviz(const Graph& graph);

@@ -96,6 +96,7 @@ from adjoin._errors import (
     TracerError,
     UnsupportedError,
 )
+from adjoin._extension import CustomOp, DeviceBuffer, ShapeDtypeStruct, pure_callback
 from adjoin._functions import (
     acos,
     acosh,
@@ -200,9 +201,11 @@ __all__ = [
     "ArgumentError",
     "Array",
     "BindingError",
+    "CustomOp",
     "DType",
     "DTypeError",
     "Device",
+    "DeviceBuffer",
     "DeviceError",
     "DeviceInfo",
     "Error",
@@ -224,6 +227,7 @@ __all__ = [
     "Program",
     "ProgramStatistics",
     "Session",
+    "ShapeDtypeStruct",
     "ShapeError",
     "StepProfile",
     "Tensor",
@@ -354,6 +358,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "pure_callback",
     "random",
     "reciprocal",
     "remainder",

@@ -100,6 +100,10 @@ class Graph:
         """Infers every node's types again and checks the structure. Raises if either is wrong."""
         self._graph.verify()
 
+    def to_graphviz(self) -> str:
+        """The nodes that the outputs and effects depend on, in the DOT language of Graphviz."""
+        return _core.to_graphviz(self._graph)
+
     def _nodes_of(self, operands: Sequence[ArrayLike]) -> list[_core.Value]:
         trace = Trace(self._graph, Capture.CONSTANT)
         return [trace.lift(operand)._node for operand in operands]

@@ -82,6 +82,7 @@ def jit(
     static_argnames: str | Iterable[str] = (),
     donate_argnums: Integers = (),
     donate_argnames: str | Iterable[str] = (),
+    check_finite: bool = False,
 ) -> Jitted:
     """Compiles `function` when it is first called with each signature.
 
@@ -91,6 +92,8 @@ def jit(
     parameters. Without `device`, a call runs where its arrays are.
 
     Results may take the memory of donated arguments, whose arrays cannot be used afterwards.
+    `check_finite` raises FloatingPointError, with the file and line, at the first operation that
+    produces NaN or infinity. It is slow.
     """
     if not callable(function):
         raise ArgumentError(f"jit: expected a function, got {type(function).__name__}")
@@ -99,7 +102,9 @@ def jit(
     if both := {*positions, *names} & {*donated[0], *donated[1]}:
         raise ArgumentError(f"jit: argument {max(both, key=str)!r} is both static and donated")
     target = Target.checked(device, precision, threads)
-    jitted = compile_on_demand(function, target, positions, names, donated=donated)
+    jitted = compile_on_demand(
+        function, target, positions, names, donated=donated, check_finite=check_finite
+    )
     functools.update_wrapper(jitted, function, updated=())
     return cast(Jitted, jitted)
 
@@ -123,17 +128,20 @@ def compile_on_demand(
     static_names: Sequence[str] = (),
     capacity: int = _CACHE_SIZE,
     donated: Selection = ((), ()),
+    check_finite: bool = False,
 ) -> _core.Function:
     """The extension calls `compile_call` for a new signature, and `stage_call` within a trace."""
 
     def compile_call(
         structure: _core.Structure, arrays: list[Array], donors: list[int]
     ) -> Compiled:
-        traced, result, outputs = _trace_call(function, structure, arrays)
+        traced, result, outputs = _trace_call(function, structure, arrays, is_labelled=check_finite)
         session = target.session([*arrays, *traced.captured.values()])
         graph = Graph._wrap(traced.graph, traced.captured)
         inputs = graph.inputs() if donors else []
-        program = session.compile(graph, donate=[inputs[at] for at in donors])
+        program = session.compile(
+            graph, donate=[inputs[at] for at in donors], check_finite=check_finite
+        )
         weak = [output._weak for output in outputs]
         return program._program, result, weak, sorted(traced.narrowings)
 
@@ -165,10 +173,14 @@ def stage_or_run(build: Callable[[Trace], Any], operands: Any) -> Any:
 
 
 def _trace_call(
-    function: Callable[..., Any], structure: _core.Structure, examples: Sequence[Array | Value]
+    function: Callable[..., Any],
+    structure: _core.Structure,
+    examples: Sequence[Array | Value],
+    is_labelled: bool = False,
 ) -> tuple[Trace, _core.Structure, list[Value]]:
     """`structure` is that of the pair (positional arguments, keyword arguments)."""
     traced = Trace(_core.Graph(name_of(function)), Capture.PARAMETER)
+    traced.is_labelled = is_labelled
     names = _input_names(function, structure)
     inputs = [traced.input(name, example) for name, example in zip(names, examples, strict=True)]
     args, kwargs = structure.build(inputs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -36,6 +37,8 @@ class Trace:
         #: call checks that they fit.
         self.narrowings: set[tuple[int, str]] = set()
         self._input_count = 0
+        #: Whether each operation is labelled with the user's file and line.
+        self.is_labelled: bool = root is not None and root.is_labelled
         self._capture = capture
         self._root = root
         self._names: set[str] = set()
@@ -117,11 +120,21 @@ def _known(node: _core.Value, array: Array) -> Value:
 def active_trace(operands: Iterable[Any] = ()) -> Trace | None:
     """The trace in progress, else one for the graph of a value among `operands`, else None."""
     if (trace := _core.current_trace.get()) is not None:
+        if trace.is_labelled:
+            trace.graph.set_source(_calling_line())
         return trace
     for operand in operands:
         if isinstance(operand, Value):
             return Trace(operand._node.graph(), Capture.CONSTANT)
     return None
+
+
+def _calling_line() -> str:
+    """The file and line of the innermost call from outside this package."""
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}".encode(errors="backslashreplace").decode()
 
 
 def name_of(function: object) -> str:

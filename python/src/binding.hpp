@@ -23,6 +23,7 @@ void bind_dlpack(nb::module_& module);
 void bind_arrays(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
+void bind_extension(nb::module_& module);
 void bind_training(nb::module_& module);
 
 /// An instance of `Storage`, the base of `adjoin.Array`.

@@ -231,6 +231,7 @@ void bind(nb::module_& module) {
   bind_model(module);
   bind_training(module);
   bind_dispatcher(module);
+  bind_extension(module);
 }
 
 }  // namespace adjoin::python

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "compiler/passes/check_finite.hpp"
 #include "compiler/passes/donate.hpp"
 #include "compiler/passes/expand.hpp"
 #include "compiler/passes/fuse.hpp"
@@ -127,7 +128,8 @@ exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& 
 Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& options) {
   require_complete(graph);
   const std::vector<bool> is_donated = donated_inputs(graph, options.donate);
-  const Stages stages = stages_of(graph, backend, options);
+  const Stages stages =
+      stages_of(options.check_finite ? with_finite_checks(graph) : graph, backend, options);
   std::vector<StepList> lists = {steps_of(stages.run.graph, backend, options)};
   std::vector<exec::Donation> donations = donate(lists.front(), graph.inputs(), is_donated);
   for (const Stage& stage : stages.preparations) {

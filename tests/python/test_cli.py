@@ -289,6 +289,17 @@ def test_the_cpp_example_finds_the_least_squares_line(device):
     np.testing.assert_allclose(np.float64(found), expected, atol=1e-5)
 
 
+def test_the_custom_operation_has_the_derivatives_of_its_matrix(device):
+    output = execute(BUILD / "examples" / "custom_op", device).stdout
+    matrix = np.tril(0.5 ** np.subtract.outer(np.arange(4), np.arange(4)))
+    x = np.array([[1, 2, 3, 4], [0, -1, 0, 2]])
+    hessian = 2 * matrix.T @ matrix
+    expected = np.sum((x @ matrix.T) ** 2, 1), x @ hessian, [hessian @ [1, 0, 0, -1]] * 2
+    for line, values in zip(output.splitlines(), expected, strict=False):
+        np.testing.assert_allclose(np.float64(line.split()[1:]), np.ravel(values), rtol=1e-5)
+    assert ("[cpu custom kernel] decaying_sum" in output) == (device == "cpu")
+
+
 def test_the_demo_differentiates_and_ranks():
     sentences = ["Interest rates rose again.", "A kitten naps on the sofa.", "It may snow."]
     demo = ROOT / "examples" / "demo.py"

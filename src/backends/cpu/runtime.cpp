@@ -92,9 +92,10 @@ class Context final : public exec::Context {
       if (const CompiledKernel* const kernel = kernel_of(step)) {
         const exec::IndexFault fault = launch(*kernel, buffers);
         if (fault.occurred != 0) return fault;
+      } else if (const auto& call = std::get<exec::HostCall>(step.action); call.kernel) {
+        call.kernel({buffers, step.buffers.size()}, {Device::cpu(), &pool_});
       } else {
-        exec::call_on_host(runtime_, std::get<exec::HostCall>(step.action),
-                           {buffers, step.buffers.size()});
+        exec::call_on_host(runtime_, call, {buffers, step.buffers.size()});
       }
       buffers += step.buffers.size();
       if (ends.empty()) continue;

@@ -193,7 +193,11 @@ class Context final : public exec::Context {
         continue;
       }
       const exec::Step& step = plan_.steps[i++];
-      if (const auto* call = std::get_if<exec::HostCall>(&step.action)) {
+      const auto* const call = std::get_if<exec::HostCall>(&step.action);
+      if (call != nullptr && call->kernel) {
+        call->kernel(resolve(step).first(step.buffers.size()),
+                     {runtime_.device(), nullptr, stream_.get()});
+      } else if (call != nullptr) {
         wait();
         if (fault().occurred != 0) return;
         exec::call_on_host(runtime_, *call, resolve(step).first(step.buffers.size()));

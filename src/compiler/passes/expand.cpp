@@ -4,6 +4,8 @@
 
 #include "adjoin/ops.hpp"
 #include "base/dtype_info.hpp"
+#include "base/fail.hpp"
+#include "compiler/external.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/primitives.hpp"
 
@@ -72,6 +74,13 @@ Value as_runs(const ir::Call& reduction, const TensorType& result) {
   return reshape(x, result.shape);
 }
 
+ir::Replacement unless_it_runs(const Graph& target, const ir::Call& external, Device device) {
+  if (as_external(external.op).runs_on(external.op, device.kind)) return std::nullopt;
+  if (external.op.decompose != nullptr) return ir::decompose(external);
+  fail<UnsupportedError>("cannot run {} on {}: it has no kernel there, and no decomposition{}",
+                         external.op.name, to_string(device), ir::source_note(target));
+}
+
 /// One step toward what `expand` promises, or nothing if the node keeps the promise already.
 ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& results,
                       const Backend& backend) {
@@ -84,6 +93,7 @@ ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& re
   if (results.size() == 1 && is_empty_type(results[0])) {
     return Values{Graph(target).constant(Array::empty(results[0].shape, results[0].dtype))};
   }
+  if (op.is_external) return unless_it_runs(target, call, backend.runtime()->device());
   if (std::ranges::any_of(call.operands, is_empty)) {
     if (is_composite) return ir::decompose(call);
     return Values{without_empty_operands(target, call, results[0])};

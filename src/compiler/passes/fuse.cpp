@@ -90,7 +90,8 @@ class Fuser {
     Uses& uses = uses_[id];
     if (is_given(node)) {
       placements_[id].kind = Placement::Kind::Memory;
-    } else if (node.op == &ops::kCallback) {
+    } else if (node.op == &ops::kCallback || node.op->is_external) {
+      placements_[id].kind = Placement::Kind::Memory;
       const int group = open(Group::Kind::Callback, id, {});
       for (const ir::Ref operand : node.operands) require_memory(operand, group);
     } else if (uses.needs_memory || !uses.demands.empty()) {

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "compiler/cones.hpp"
+#include "compiler/external.hpp"
 #include "compiler/reads.hpp"
 #include "ops/primitives.hpp"
 
@@ -25,7 +26,7 @@ class Homes {
       : graph_(graph),
         list_(list),
         owners_(grouping.placements.size()),
-        storages_(grouping.placements.size(), -1) {
+        storages_(grouping.placements.size()) {
     for (NodeId id = 0; id < owners_.size(); ++id) {
       if (grouping.placements[id].kind != Placement::Kind::Alias) continue;
       for (const ir::Ref operand : ir::node_at(graph, id).operands) {
@@ -35,18 +36,21 @@ class Homes {
   }
 
   int storage_of(ir::Ref value) {
-    const NodeId owner = owner_of(value);
-    if (storages_[owner] < 0) storages_[owner] = list_.add(storage_for(ir::node_at(graph_, owner)));
-    return storages_[owner];
+    const ir::Ref owner = owner_of(value);
+    const ir::Node& node = ir::node_at(graph_, owner.node);
+    std::vector<int>& storages = storages_[owner.node];
+    while (storages.size() <= owner.result) {
+      storages.push_back(list_.add(storage_for(node, node.results[storages.size()])));
+    }
+    return storages[owner.result];
   }
 
  private:
-  NodeId owner_of(ir::Ref value) const {
-    return owners_[value.node].empty() ? value.node : owners_[value.node][value.result];
+  ir::Ref owner_of(ir::Ref value) const {
+    return owners_[value.node].empty() ? value : owners_[value.node][value.result];
   }
 
-  Storage storage_for(const ir::Node& node) {
-    const TensorType& type = node.results.front();
+  Storage storage_for(const ir::Node& node, const TensorType& type) {
     if (!is_given(node)) return {Storage::Kind::Temporary, 0, type};
     if (node.op == &ir::kConstant) {
       list_.constants.push_back(node.attributes.array("value"));
@@ -58,14 +62,22 @@ class Homes {
 
   const Graph& graph_;
   StepList& list_;
-  /// For an alias, the node that owns each result's storage.
-  std::vector<std::vector<NodeId>> owners_;
-  std::vector<int> storages_;
+  /// For an alias, the value that owns each result's storage.
+  std::vector<std::vector<ir::Ref>> owners_;
+  std::vector<std::vector<int>> storages_;
 };
 
 const ir::OpDef& combiner_of(const ir::OpDef& reduction) {
   if (&reduction == &ops::kReduceSum) return ops::kAdd;
   return &reduction == &ops::kReduceMax ? ops::kMaximum : ops::kMinimum;
+}
+
+/// The end of the description of a step that writes `count` values: the first, and its label.
+std::string outcome_of(const ir::Node& root, std::size_t count) {
+  std::string text = " -> " + to_string(root.results.front());
+  if (count > 1) text += fmt::format(" and {} more", count - 1);
+  if (root.tags.source) text += fmt::format(" ({:?})", *root.tags.source);
+  return text;
 }
 
 /// Builds one group's fusion, whose buffers are numbers of storages.
@@ -111,10 +123,7 @@ class GroupLowering {
     if (!computes(group_.root)) names.push_back(root.op->name);
     std::string text;
     for (const std::string_view name : names) text.append(text.empty() ? "" : ", ").append(name);
-    text += " -> " + to_string(root.results.front());
-    if (group_.writes.size() > 1) text += fmt::format(" and {} more", group_.writes.size() - 1);
-    if (root.tags.source) text += fmt::format(" ({:?})", *root.tags.source);
-    return text;
+    return text + outcome_of(root, group_.writes.size());
   }
 
  private:
@@ -143,8 +152,9 @@ class GroupLowering {
   }
 
   int term_for(ir::Ref value, const Position& position) {
-    // A barrier's results are loads, which need no sharing.
-    if (ir::node_at(graph_, value.node).op == &ops::kBarrier) return load(value, position);
+    // Results of a barrier, and those of any node that has several, are loads and need no sharing.
+    const ir::Node& node = ir::node_at(graph_, value.node);
+    if (node.op == &ops::kBarrier || node.results.size() > 1) return load(value, position);
     for (const auto& [known, term] : terms_[value.node]) {
       if (known == position) return term;
     }
@@ -270,14 +280,25 @@ class GroupLowering {
   std::map<NodeId, std::vector<std::pair<Position, int>>> terms_;
 };
 
-Step callback_step(const Graph& graph, const ir::Node& node, Homes& homes) {
-  exec::HostCall call{node.attributes.function("function"), {}};
-  std::vector<int> storages;
-  for (const ir::Ref operand : node.operands) {
-    call.types.push_back(ir::type_of(graph, operand));
-    storages.push_back(homes.storage_of(operand));
+/// A step that runs the user's code on the node's operands and results.
+Step callback_step(const Graph& graph, NodeId id, Homes& homes) {
+  const ir::Node& node = ir::node_at(graph, id);
+  std::vector<ir::Ref> buffers = node.operands;
+  for (std::uint32_t result = 0; result < node.results.size(); ++result) {
+    buffers.push_back({id, result});
   }
-  return {std::move(call), std::move(storages), "callback"};
+  std::vector<TensorType> types;
+  std::vector<int> storages;
+  for (const ir::Ref buffer : buffers) {
+    types.push_back(ir::type_of(graph, buffer));
+    storages.push_back(homes.storage_of(buffer));
+  }
+  if (!node.op->is_external) {
+    return {exec::HostCall{node.attributes.function("function"), std::move(types)},
+            std::move(storages), "callback"};
+  }
+  return {as_external(*node.op).host_call(node, types), std::move(storages),
+          std::string(node.op->name) + outcome_of(node, node.results.size())};
 }
 
 void write_outputs(const Graph& graph, Homes& homes, StepList& list) {
@@ -309,7 +330,7 @@ StepList lower(const Graph& graph, const Grouping& grouping) {
   for (int number = static_cast<int>(grouping.groups.size()) - 1; number >= 0; --number) {
     const Group& group = grouping.groups[number];
     if (group.kind == Group::Kind::Callback) {
-      list.steps.push_back(callback_step(graph, ir::node_at(graph, group.root), homes));
+      list.steps.push_back(callback_step(graph, group.root, homes));
     } else {
       GroupLowering lowering(graph, grouping, number, homes);
       Fusion fusion = lowering.fusion();
