@@ -31,6 +31,9 @@ from adjoin._creation import (
     zeros,
     zeros_like,
 )
+from adjoin._batching import vmap
+from adjoin._custom import checkpoint, custom_jvp, custom_vjp
+from adjoin._jacobians import hessian, jacfwd, jacrev, linearize, vjp
 from adjoin._derivatives import grad, hvp, jvp, value_and_grad
 from adjoin._devices import Device, DeviceInfo, devices
 from adjoin._dtype_functions import NamespaceInfo as _NamespaceInfo
@@ -319,6 +322,15 @@ __all__ = [
     "isnan",
     "jit",
     "jvp",
+    "vmap",
+    "checkpoint",
+    "custom_jvp",
+    "custom_vjp",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "linearize",
+    "vjp",
     "less",
     "less_equal",
     "linspace",

@@ -72,6 +72,23 @@ grad: Transform
 grad_with_loss: Transform
 hvp: Transform
 
+# Transforms of functions from a list of values to a list of values
+
+Flat: TypeAlias = Callable[[list[Value]], list[Value]]
+_Axes: TypeAlias = Sequence[int | None]
+_Linearize: TypeAlias = Callable[[Flat, list[Value], int], tuple[list[Value], list[Value], Graph]]
+_Jacobians: TypeAlias = Callable[[Flat, list[Value], int], list[Value]]
+
+linearize: _Linearize
+vjp: _Linearize
+jacfwd: _Jacobians
+jacrev: _Jacobians
+
+def vmap_graph(graph: Graph, inputs: Sequence[Value | str], size: int, /) -> Graph: ...
+def vmap(function: Flat, in_axes: _Axes, out_axes: _Axes, size: int, /) -> Flat: ...
+def checkpoint(function: Flat, /) -> Flat: ...
+def custom_jvp(function: Flat, rule: Flat, /) -> Flat: ...
+def custom_vjp(function: Flat, forward: Flat, backward: Flat, /) -> Flat: ...
 def promote(a: str, b: str, /) -> str: ...
 
 # Operations

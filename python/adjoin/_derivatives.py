@@ -14,6 +14,7 @@ from adjoin import _core
 from adjoin._arguments import Integers, integers
 from adjoin._dtypes import Kind, kind_of
 from adjoin._errors import ArgumentError, DTypeError, ShapeError
+from adjoin._flat import pair, positions_of, replaced
 from adjoin._jit import stage_or_run
 from adjoin._tensor import Value
 from adjoin._trace import Trace, name_of
@@ -44,9 +45,7 @@ class _Subgraph:
     def split_aux(self, has_aux: bool) -> tuple[Any, Any]:
         if not has_aux:
             return self.result, None
-        if not isinstance(self.result, tuple | list) or len(self.result) != 2:
-            raise ArgumentError(f"{self._transform}: with has_aux, the function must return a pair")
-        return self.result[0], self.result[1]
+        return pair(self._transform, self.result, "with has_aux, the function")
 
     def loss(self, result: Any) -> Value:
         if result is None or isinstance(result, tuple | list | dict):
@@ -110,16 +109,10 @@ def value_and_grad(
 
     @functools.wraps(function, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        positions = [at % len(args) for at in chosen if -len(args) <= at < len(args)]
-        if len(set(positions)) != len(chosen):
-            raise ArgumentError(
-                f"grad: expected distinct argnums within the {len(args)} positional arguments, "
-                f"got {argnums}"
-            )
+        positions = positions_of("grad", chosen, len(args))
 
         def of_chosen(point: Sequence[Any]) -> Any:
-            replaced = dict(zip(positions, point, strict=True))
-            return function(*(replaced.get(at, arg) for at, arg in enumerate(args)), **kwargs)
+            return function(*replaced(args, positions, point), **kwargs)
 
         def build(outer: Trace) -> Any:
             point = tuple(args[at] for at in positions)

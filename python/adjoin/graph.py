@@ -1,4 +1,4 @@
-"""Derivatives as graph transforms.
+"""Derivatives and batching as graph transforms.
 
 Each result is an ordinary graph that keeps the inputs and parameters of the original, and can be
 transformed again. `wrt` lists floating-point inputs or parameters, by value or by name. An added
@@ -10,11 +10,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from adjoin import _core
+from adjoin._arguments import integer
 from adjoin._errors import ArgumentError
 from adjoin._graph import Graph
 from adjoin._tensor import Value
 
-__all__ = ["grad", "grad_with_loss", "hvp", "jvp"]
+__all__ = ["grad", "grad_with_loss", "hvp", "jvp", "vmap"]
 
 
 def jvp(graph: Graph, wrt: Sequence[Value | str]) -> Graph:
@@ -41,6 +42,12 @@ def hvp(graph: Graph, wrt: Sequence[Value | str]) -> Graph:
     The first output must be a scalar. Outputs: it, the gradients, gradient·v, the products H·v.
     """
     return _transform(_core.hvp, graph, wrt)
+
+
+def vmap(graph: Graph, inputs: Sequence[Value | str], size: int) -> Graph:
+    """Gives each of `inputs`, of any dtype, a first axis of extent `size`, and so every output."""
+    extent = integer(size)
+    return _transform(lambda inner, nodes: _core.vmap_graph(inner, nodes, extent), graph, inputs)
 
 
 def _transform(transform: _core.Transform, graph: Graph, wrt: Sequence[Value | str]) -> Graph:

@@ -227,6 +227,7 @@ void bind(nb::module_& module) {
   bind_dlpack(module);
   bind_graph(module);
   bind_arrays(module);
+  bind_transforms(module);
   bind_session(module);
   bind_model(module);
   bind_training(module);

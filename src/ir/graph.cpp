@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "ir/hash.hpp"
+#include "ir/open_subgraph.hpp"
 #include "ir/state.hpp"
 
 namespace adjoin::ir {
@@ -246,18 +247,31 @@ std::vector<Value> apply_in(const Graph& graph, const OpDef& op, std::span<const
   return results;
 }
 
-std::vector<Value> apply_all(const OpDef& op, std::span<const Value> operands,
-                             Attributes attributes) {
+Graph innermost_graph(std::string_view operation, std::span<const Value> operands) {
   const Value* innermost = nullptr;
   for (const Value& operand : operands) {
-    if (!operand) fail<GraphError>("{}: expected a value, got a null one", op.name);
+    if (!operand) fail<GraphError>("{}: expected a value, got a null one", operation);
     if (innermost == nullptr ||
         Access::handle(operand)->depth > Access::handle(*innermost)->depth) {
       innermost = &operand;
     }
   }
-  if (innermost == nullptr) fail<ArgumentError>("{}: expected a value, got none", op.name);
-  return apply_in(innermost->graph(), op, operands, std::move(attributes));
+  if (innermost == nullptr) fail<ArgumentError>("{}: expected a value, got none", operation);
+  return innermost->graph();
+}
+
+std::vector<Value> brought_together(std::string_view operation, std::vector<Value> operands) {
+  const Graph graph = innermost_graph(operation, operands);
+  for (Value& operand : operands) {
+    operand = value_at(graph, bring_into(Access::state(graph), operand, operation))
+                  .with_weakness(operand.is_weak());
+  }
+  return operands;
+}
+
+std::vector<Value> apply_all(const OpDef& op, std::span<const Value> operands,
+                             Attributes attributes) {
+  return apply_in(innermost_graph(op.name, operands), op, operands, std::move(attributes));
 }
 
 Value apply(const OpDef& op, const std::vector<Value>& operands, Attributes attributes) {

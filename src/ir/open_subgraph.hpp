@@ -2,12 +2,19 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "adjoin/graph.hpp"
 
 namespace adjoin::ir {
+
+/// The graph that work on all of `operands` is added to. There must be one at least.
+Graph innermost_graph(std::string_view operation, std::span<const Value> operands);
+/// `operands` as values of that graph, which captures those that it does not hold.
+std::vector<Value> brought_together(std::string_view operation, std::vector<Value> operands);
 
 /// A new subgraph that, while this lives, is the `Value::graph` of every value that it can capture.
 /// So work on such values alone is added to it too, as a branch that may not run needs.

@@ -1,5 +1,5 @@
-// Every operation, compiled against the scalar evaluator, and differentiated against finite
-// differences.
+// Every operation, compiled against the scalar evaluator, differentiated against finite
+// differences, and batched against a loop.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -206,6 +206,117 @@ TEST_P(EveryOperation, HasASecondDerivativeThatCompiles) {
     EXPECT_TRUE(all_close(run(second.graph, second.point),
                           ops::evaluate(second.graph, second.point),
                           {.relative = 1e-11, .absolute = 1e-11}));
+  }
+}
+
+// Batching
+
+constexpr std::int64_t kBatchSize = 2;
+
+/// The members of a batch. Each is `point`, except at `varied`, where all but the first have the
+/// elements rotated: that keeps them in the range which the case chose.
+std::vector<Arrays> members_of(const Arrays& point, const Subset& varied) {
+  std::vector<Arrays> members(kBatchSize, point);
+  for (std::int64_t member = 1; member < kBatchSize; ++member) {
+    for (const std::size_t i : varied) {
+      const auto* const first = static_cast<const std::byte*>(point[i].data());
+      std::vector<std::byte> bytes(first, first + point[i].size_bytes());
+      if (bytes.empty()) continue;
+      const std::int64_t shift = member % point[i].size() * size_bytes(point[i].dtype());
+      std::rotate(bytes.begin(), bytes.begin() + shift, bytes.end());
+      members[member][i] = Array::copy(point[i].type(), bytes);
+      if (point[i].size() == 1 && point[i].dtype() == DType::F64) {
+        members[member][i].mutable_span<double>()[0] += 0.01 * static_cast<double>(member);
+      }
+    }
+  }
+  return members;
+}
+
+/// Array `position` of every member, along a new first axis.
+Array stacked(const std::vector<Arrays>& members, std::size_t position) {
+  std::vector<std::byte> bytes;
+  for (const Arrays& member : members) {
+    const auto* const first = static_cast<const std::byte*>(member[position].data());
+    bytes.insert(bytes.end(), first, first + member[position].size_bytes());
+  }
+  TensorType type = members[0][position].type();
+  type.shape.insert(type.shape.begin(), std::ssize(members));
+  return Array::copy(type, bytes);
+}
+
+Function batched(const Function& function, const Subset& subset) {
+  const std::vector<Arrays> members = members_of(function.point, subset);
+  Function result = {vmap(function.graph, variables_of(function, subset), kBatchSize),
+                     function.point};
+  for (const std::size_t i : subset) result.point[i] = stacked(members, i);
+  return result;
+}
+
+Arrays looped(const Function& function, const Subset& subset) {
+  std::vector<Arrays> results = members_of(function.point, subset);
+  for (Arrays& member : results) member = ops::evaluate(function.graph, member);
+  Arrays outputs;
+  for (std::size_t i = 0; i < results[0].size(); ++i) outputs.push_back(stacked(results, i));
+  return outputs;
+}
+
+/// The case's own outputs, in the first of a few dtypes that the operation takes.
+Function applications_of(const OpCase& each) {
+  for (const DType dtype : {DType::F64, DType::I32, DType::U32, DType::Bool}) {
+    Example example;
+    add_outputs(each, dtype, false, example);
+    if (example.outputs.empty()) continue;
+    example.graph.set_outputs(example.outputs);
+    return {example.graph, example.arguments};
+  }
+  throw DTypeError("the case takes none of the dtypes that are batched");
+}
+
+/// The inputs whose position, modulo 3, is a bit of `pattern`.
+Subset inputs_in(const Function& function, unsigned pattern) {
+  Subset some;
+  for (std::size_t i = 0; i < function.point.size(); ++i) {
+    if ((pattern >> (i % 3) & 1) != 0) some.push_back(i);
+  }
+  return some;
+}
+
+constexpr unsigned kEveryInput = 7;
+constexpr Tolerance kReordered = {.relative = 1e-11, .absolute = 1e-11};
+
+TEST(OpTable, BatchesMatchALoop) {
+  for (const OpCase& each : op_cases()) {
+    SCOPED_TRACE(each.name);
+    const Function function = applications_of(each);
+    for (unsigned pattern = 1; pattern <= kEveryInput; ++pattern) {
+      const Subset subset = inputs_in(function, pattern);
+      const Function batch = batched(function, subset);
+      EXPECT_TRUE(
+          all_close(ops::evaluate(batch.graph, batch.point), looped(function, subset), kReordered))
+          << "pattern " << pattern;
+    }
+  }
+}
+
+// Batching through the decomposition would lose the composite's own derivative.
+TEST(OpTable, ACompositeWithADerivativeHasABatchRule) {
+  for (const ir::OpDef* op : nn::composites()) {
+    if (op->jvp != nullptr || op->joint_jvp != nullptr) EXPECT_NE(op->batch, nullptr) << op->name;
+  }
+}
+
+TEST_P(EveryOperation, HasABatchedGradientThatCompiles) {
+  for (const OpCase& each : op_cases()) {
+    SCOPED_TRACE(each.name);
+    const Function function = function_of(each);
+    const Subset all = float_inputs(function);
+    // Elementwise operations share one rule, and their kernels do not depend on it.
+    if (all.empty() || each.apply_to_special_values) continue;
+    const Function gradient = reverse(function, all);
+    const Subset subset = inputs_in(function, kEveryInput);
+    const Function batch = batched(gradient, subset);
+    EXPECT_TRUE(all_close(run(batch.graph, batch.point), looped(gradient, subset), kReordered));
   }
 }
 

@@ -85,6 +85,8 @@ ir::Replacement unless_it_runs(const Graph& target, const ir::Call& external, De
 ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& results,
                       const Backend& backend) {
   const ir::OpDef& op = call.op;
+  // One that only stands for a body gives way to it, and leaves the body's nodes their own tags.
+  if (op.family == ir::Family::Opaque && op.decompose != nullptr) return op.decompose(call);
   if (op.has_effect || &op == &ops::kBarrier || &op == &ir::kConstant) return std::nullopt;
   const bool is_composite = op.family == ir::Family::Composite;
   const bool is_reduction = op.family == ir::Family::Reduction;

@@ -1,0 +1,65 @@
+#include "adjoin/jit.hpp"
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+#include <optional>
+
+#include "base/fail.hpp"
+
+namespace adjoin {
+
+struct Jitted::State {
+  struct Entry {
+    std::vector<TensorType> types;
+    Program program;
+  };
+
+  State(Function function, Session session, std::size_t capacity)
+      : function(std::move(function)), session(std::move(session)), capacity(capacity) {}
+
+  /// The caller holds the mutex.
+  std::optional<Program> find(const std::vector<TensorType>& types) {
+    const auto found = std::find_if(entries.begin(), entries.end(),
+                                    [&](const Entry& entry) { return entry.types == types; });
+    if (found == entries.end()) return std::nullopt;
+    entries.splice(entries.begin(), entries, found);
+    return found->program;
+  }
+
+  Function function;
+  Session session;
+  std::size_t capacity;
+  std::mutex mutex;
+  /// The one used last comes first.
+  std::list<Entry> entries;
+};
+
+Program Jitted::program(const std::vector<TensorType>& types) const {
+  State& state = *state_;
+  std::unique_lock lock(state.mutex);
+  if (std::optional<Program> kept = state.find(types)) return *std::move(kept);
+  lock.unlock();
+  Program compiled = state.session.compile(trace(state.function, types));
+  lock.lock();
+  // Another thread may have compiled it meanwhile.
+  if (std::optional<Program> kept = state.find(types)) return *std::move(kept);
+  state.entries.push_front({types, compiled});
+  if (state.entries.size() > state.capacity) state.entries.pop_back();
+  return compiled;
+}
+
+std::vector<Array> Jitted::operator()(const std::vector<Array>& arguments) const {
+  std::vector<TensorType> types;
+  types.reserve(arguments.size());
+  for (const Array& argument : arguments) types.push_back(argument.type());
+  return program(types).run_positional(arguments);
+}
+
+Jitted jit(Function function, Session session, const JitOptions& options) {
+  if (options.cache_size == 0) fail<ArgumentError>("jit: expected a cache_size above 0, got 0");
+  return Jitted(
+      std::make_shared<Jitted::State>(std::move(function), std::move(session), options.cache_size));
+}
+
+}  // namespace adjoin

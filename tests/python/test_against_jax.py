@@ -1,0 +1,112 @@
+"""Seeded random programs under random stacks of transforms, compared with JAX.
+
+The programs are smooth, or meet their kinks with probability 0, since Adjoin has rules of its own
+there. ADJOIN_TEST_PROGRAMS sets how many are tried.
+"""
+
+import os
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import adjoin as aj
+
+PROGRAMS = int(os.environ.get("ADJOIN_TEST_PROGRAMS", "16"))
+ROWS, COLUMNS = 3, 2
+
+ADJOIN = SimpleNamespace(transforms=aj, xp=aj, nn=aj.nn, stop_gradient=aj.stop_gradient)
+
+
+@pytest.fixture(scope="module")
+def reference():
+    import jax
+
+    # JAX would take most of a GPU's memory, and compute in 32 bits.
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
+    return SimpleNamespace(
+        transforms=jax, xp=jax.numpy, nn=jax.nn, stop_gradient=jax.lax.stop_gradient
+    )
+
+
+def with_custom_jvp(lib, a, b):
+    function = lib.transforms.custom_jvp(lambda x, y: lib.xp.sin(x) * y)
+    function.defjvp(lambda x, t: (function(*x), function(x[1], x[0]) * t[0] - t[1]))
+    return function(a, b)
+
+
+def rows_of_a_table(lib, a, b):
+    indices = lib.xp.astype(b > 0, "int64") + lib.xp.arange(COLUMNS)
+    return lib.transforms.vmap(lambda column, at: column[at], 1, 1)(a, indices)
+
+
+#: Each takes two matrices and gives one, all of the same shape.
+STEPS = [
+    lambda lib, a, b: a * b,
+    lambda lib, a, b: lib.xp.sin(a) - b,
+    lambda lib, a, b: a / (1 + b * b),
+    lambda lib, a, b: lib.xp.tanh(a @ (b.T @ a)),
+    lambda lib, a, b: lib.xp.log1p(a * a) * lib.xp.cos(b),
+    lambda lib, a, b: (1 + a * a) ** lib.nn.sigmoid(b),
+    lambda lib, a, b: lib.xp.where(a > 0.1, lib.xp.exp(-b * b), a),
+    lambda lib, a, b: lib.xp.maximum(a, b + 0.1),
+    lambda lib, a, b: a * lib.xp.max(b + np.arange(ROWS)[:, None] / 7, axis=0),
+    lambda lib, a, b: a - lib.xp.mean(b, axis=1, keepdims=True),
+    lambda lib, a, b: lib.nn.softmax(a, axis=0) * b,
+    lambda lib, a, b: lib.nn.log_softmax(a) + lib.nn.softplus(b),
+    lambda lib, a, b: lib.nn.gelu(a, approximate=False) + lib.nn.silu(b),
+    lambda lib, a, b: lib.xp.concat([a[::-2], b[1:2]]),
+    lambda lib, a, b: a.T.reshape(ROWS, COLUMNS) * lib.xp.pad(b[1:], ((0, 1), (0, 0))),
+    lambda lib, a, b: a[np.array([2, 0, 2])] * b,
+    lambda lib, a, b: lib.stop_gradient(a) * b,
+    lambda lib, a, b: lib.transforms.checkpoint(lambda x: lib.xp.sin(x * b))(a),
+    lambda lib, a, b: lib.transforms.vmap(lambda row: lib.xp.tanh(b @ row)[:COLUMNS])(a),
+    lambda lib, a, b: lib.transforms.grad(lambda x: lib.xp.sum(lib.xp.sin(x * b)))(a),
+    rows_of_a_table,
+    with_custom_jvp,
+]
+
+#: Each takes a function of a matrix, a matrix to use, and gives another function of a matrix.
+TRANSFORMS = [
+    lambda lib, f, m: lib.transforms.grad(lambda x: lib.xp.sum(lib.xp.sin(f(x)))),
+    lambda lib, f, m: lambda x: lib.transforms.jvp(f, (x,), (x * m,))[1],
+    lambda lib, f, m: lambda x: lib.transforms.linearize(f, x)[1](x + m),
+    lambda lib, f, m: lambda x: pulled_back(*lib.transforms.vjp(f, x)),
+    lambda lib, f, m: lambda x: lib.transforms.vmap(f, 1, -1)(lib.xp.stack([x, x * m], 1)),
+    lambda lib, f, m: lib.transforms.jacfwd(f),
+    lambda lib, f, m: lib.transforms.jacrev(f),
+    lambda lib, f, m: lib.transforms.checkpoint(f),
+]
+
+
+def pulled_back(value, pull_back):
+    return pull_back(value)[0]
+
+
+def program(lib, seed):
+    """The same function for every library."""
+    choose = random.Random(seed)
+    matrix = np.random.default_rng(seed).uniform(-1, 1, (ROWS, COLUMNS))
+    steps = [(choose.choice(STEPS), choose.randrange(at + 2)) for at in range(4)]
+
+    def function(x):
+        values = [lib.xp.asarray(matrix), x]
+        for step, other in steps:
+            operands = (values[-1], values[other])
+            values.append(step(lib, *(operands[::-1] if other % 2 else operands)))
+        return values[-1] + values[-2]
+
+    for transform in choose.choices(TRANSFORMS, k=1 + seed % 3):
+        function = transform(lib, function, matrix)
+    return function
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_a_random_program_agrees_with_jax(seed, device, reference):
+    x = np.random.default_rng([seed, 1]).uniform(-1, 1, (ROWS, COLUMNS))
+    expected = reference.transforms.jit(program(reference, seed))(x)
+    actual = aj.jit(program(ADJOIN, seed), device=device)(x)
+    assert_allclose(actual, expected, rtol=1e-9, atol=1e-10, strict=True)
