@@ -18,6 +18,7 @@ from adjoin._arrangement import (
     triu,
     unstack,
 )
+from adjoin._batching import vmap
 from adjoin._creation import (
     arange,
     asarray,
@@ -31,9 +32,7 @@ from adjoin._creation import (
     zeros,
     zeros_like,
 )
-from adjoin._batching import vmap
 from adjoin._custom import checkpoint, custom_jvp, custom_vjp
-from adjoin._jacobians import hessian, jacfwd, jacrev, linearize, vjp
 from adjoin._derivatives import grad, hvp, jvp, value_and_grad
 from adjoin._devices import Device, DeviceInfo, devices
 from adjoin._dtype_functions import NamespaceInfo as _NamespaceInfo
@@ -132,6 +131,7 @@ from adjoin._functions import (
 )
 from adjoin._graph import Graph, Node
 from adjoin._indexing import dynamic_slice, dynamic_update_slice, take_along_axis
+from adjoin._jacobians import hessian, jacfwd, jacrev, linearize, vjp
 from adjoin._jit import Jitted, jit, trace
 from adjoin._manipulation import (
     barrier,
@@ -269,6 +269,7 @@ __all__ = [
     "broadcast_to",
     "can_cast",
     "ceil",
+    "checkpoint",
     "clip",
     "concat",
     "copysign",
@@ -277,6 +278,8 @@ __all__ = [
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "custom_jvp",
+    "custom_vjp",
     "debug",
     "device_put",
     "devices",
@@ -308,6 +311,7 @@ __all__ = [
     "graph",
     "greater",
     "greater_equal",
+    "hessian",
     "hvp",
     "hypot",
     "iinfo",
@@ -320,19 +324,13 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
-    "jit",
-    "jvp",
-    "vmap",
-    "checkpoint",
-    "custom_jvp",
-    "custom_vjp",
-    "hessian",
     "jacfwd",
     "jacrev",
-    "linearize",
-    "vjp",
+    "jit",
+    "jvp",
     "less",
     "less_equal",
+    "linearize",
     "linspace",
     "load_onnx",
     "log",
@@ -417,6 +415,8 @@ __all__ = [
     "value_and_grad",
     "var",
     "vecdot",
+    "vjp",
+    "vmap",
     "where",
     "zeros",
     "zeros_like",
