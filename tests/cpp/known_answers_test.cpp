@@ -86,10 +86,12 @@ class KnownAnswers : public DeviceTest {
   void expect_curvatures(const Unary& function, const Numbers& points, const Numbers& expected,
                          double tolerance = 0) const {
     const Array x = vector_of(points);
-    for (const auto inner : {jvp, grad}) {
+    using Transform = Graph (*)(const Graph&, const std::vector<Variable>&);
+    const std::vector<Transform> modes = {jvp, grad};
+    for (const Transform inner : modes) {
       Graph first = inner(graph_of(x, function), {"x0"});
       first.set_outputs({first.outputs().back()});
-      for (const auto outer : {jvp, grad}) {
+      for (const Transform outer : modes) {
         expect(outer(first, {"x0"}), {x, ones_like(x), ones_like(x)}, {expected}, tolerance);
       }
     }
