@@ -7,6 +7,7 @@
 
 #include "adjoin/elementwise.hpp"
 #include "base/dtype_info.hpp"
+#include "ops/batching.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
@@ -158,7 +159,8 @@ constexpr ir::OpDef smooth(std::string_view name, Slope /*slope*/) {
           .family = ir::Family::Composite,
           .infer = Formula<formula>::infer,
           .jvp = slope_jvp<Slope>,
-          .decompose = Formula<formula>::decompose};
+          .decompose = Formula<formula>::decompose,
+          .batch = batch_leading_axes};
 }
 
 constexpr ir::OpDef kTan = smooth<tan_value>("tan", [](Point at) { return 1 + square(at.y); });

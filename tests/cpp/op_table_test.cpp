@@ -263,14 +263,14 @@ Arrays looped(const Function& function, const Subset& subset) {
 
 /// The case's own outputs, in the first of a few dtypes that the operation takes.
 Function applications_of(const OpCase& each) {
-  for (const DType dtype : {DType::F64, DType::I32, DType::U32, DType::Bool}) {
+  for (const DType dtype : {DType::F64, DType::F32, DType::I32, DType::U32, DType::Bool}) {
     Example example;
     add_outputs(each, dtype, false, example);
     if (example.outputs.empty()) continue;
     example.graph.set_outputs(example.outputs);
     return {example.graph, example.arguments};
   }
-  throw DTypeError("the case takes none of the dtypes that are batched");
+  throw DTypeError(std::string(each.name) + " takes none of the dtypes that are batched");
 }
 
 /// The inputs whose position, modulo 3, is a bit of `pattern`.
