@@ -263,7 +263,7 @@ Arrays looped(const Function& function, const Subset& subset) {
 
 /// The case's own outputs, in the first of a few dtypes that the operation takes.
 Function applications_of(const OpCase& each) {
-  for (const DType dtype : {DType::F64, DType::F32, DType::I32, DType::U32, DType::Bool}) {
+  for (const DType dtype : {DType::F64, DType::F32, DType::I64, DType::U32, DType::Bool}) {
     Example example;
     add_outputs(each, dtype, false, example);
     if (example.outputs.empty()) continue;
