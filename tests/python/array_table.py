@@ -83,9 +83,15 @@ def updating(name, key, shape):
         return x
 
     shapes = ((3, 5, 7), shape)
-    yield layout(f"at.set {name}", lambda x, v: x.at[key].set(v), assigned, *shapes)
+    yield layout(f"at.set {name}", lambda x, v: aj.asarray(x).at[key].set(v), assigned, *shapes)
     yield Row(
-        f"at.add {name}", lambda x, v: x.at[key].add(v), added, shapes, COMMON, epsilons=2, scale=9
+        f"at.add {name}",
+        lambda x, v: aj.asarray(x).at[key].add(v),
+        added,
+        shapes,
+        COMMON,
+        epsilons=2,
+        scale=9,
     )
 
 
