@@ -41,29 +41,35 @@ class Product {
     grid.push_back(bands_);
     grid.push_back(blocks());
     const int64_t products = element_count(region_.extents) * depth_ / element_count(grid);
-    parallel_loop(builder_, element_count(grid),
-                  kFewestProductsPerTask / std::max<int64_t>(products, 1), [&](const Index& item) {
-                    Position batch = kernel::unflatten(item, grid);
-                    const Index block = batch.back();
-                    const Index band = batch.end()[-2];
-                    batch.resize(batch_.size());
-                    const Index first_tile = band * tiles_.count() / bands_;
-                    builder_.loop(
-                        first_tile, (band + 1) * tiles_.count() / bands_, [&](const Index& tile) {
-                          const Index first_row = tiles_.start(builder_, tile);
-                          tiles_.with_height(builder_, tile, [&](int height) {
-                            builder_.loop(0, panels_in(block, panels_), [&](const Index& panel) {
-                              multiply(batch, first_row, height, block, panel, tile - first_tile);
-                            });
-                          });
-                          finish(batch, first_row, tiles_.start(builder_, tile + 1), block);
-                        });
-                  });
+    parallel_loop(
+        builder_, element_count(grid), kFewestProductsPerTask / std::max<int64_t>(products, 1),
+        [&](const Index& item) {
+          Position batch = kernel::unflatten(item, grid);
+          const Index block = batch.back();
+          const Index band = batch.end()[-2];
+          batch.resize(batch_.size());
+          const Index first_tile = band * tiles_.count() / bands_;
+          builder_.loop(first_tile, (band + 1) * tiles_.count() / bands_, [&](const Index& tile) {
+            const Index first_row = tiles_.start(builder_, tile);
+            tiles_.with_height(builder_, tile, [&](int height) {
+              builder_.loop(0, panels_in(block, panels_), [&](const Index& panel) {
+                prefetch_epilogue(batch, first_row, height, (block * block_panels_) + panel);
+                multiply(batch, first_row, height, block, panel, tile - first_tile);
+              });
+            });
+            finish(batch, first_row, tiles_.start(builder_, tile + 1), block);
+          });
+        });
   }
 
  private:
   DType dtype() const { return left_.type.dtype; }
   int64_t blocks() const { return divide_up(panels_, block_panels_); }
+
+  /// Whether the left operand's rows follow each other, and are too many to be in a core's caches.
+  bool streams_left() const {
+    return left_.strides.end()[-2] == depth_ && size_bytes(left_.type) >= kFewestStreamBytes;
+  }
 
   void choose_blocks(const Target& target) {
     const int64_t panel_bytes = depth_ * lanes_ * size_bytes(dtype());
@@ -96,14 +102,36 @@ class Product {
     return (((row * block_panels_) + panel) * lanes_) + builder_.lanes(lanes);
   }
 
+  /// Fetches what the epilogue will load and store for a tile, while the tile is multiplied.
+  void prefetch_epilogue(const Position& batch, const Index& first_row, int height,
+                         const Index& panel) {
+    builder_.loop(first_row, first_row + height, [&](const Index& row) {
+      const Position first = within(batch, {row, panel * lanes_});
+      emit_interior(builder_, region_, region_.row_axis(), first, lanes_,
+                    [&](const Region& version, const Position&) {
+                      prefetch_streams(builder_, version, first, first, lanes_);
+                    });
+    });
+  }
+
   /// One tile, into the strip. It is number `visit` of those that the task takes over this panel.
   void multiply(const Position& batch, const Index& first_row, int height, const Index& block,
                 const Index& panel, const Index& visit) {
     const Index start = right_.at(within(batch, {(block * block_panels_) + panel, 0, 0}));
-    // Each visit fetches its share of the matching panel of the next block.
-    const int64_t share = divide_up(lanes_, tiles_.count() / bands_);
-    const int64_t line = kCacheLineBytes / size_bytes(dtype());
-    const Index ahead = start + (block_panels_ * depth_ * lanes_) + (visit * depth_ * share);
+    // Each visit fetches its share of the matching panel of the next block, and each panel its
+    // share of the next tile's rows.
+    const int64_t right_share = divide_up(lanes_, tiles_.count() / bands_);
+    const Index right_ahead =
+        start + (block_panels_ * depth_ * lanes_) + (visit * depth_ * right_share);
+    const int64_t left_share = streams_left() ? divide_up(tiles_.most_rows(), block_panels_) : 0;
+    const Index left_ahead =
+        left_.at(within(batch, {first_row + height, 0})) + (panel * depth_ * left_share);
+    const auto fetch = [&](int buffer, const Index& ahead, int64_t share, const Index& depth) {
+      const int64_t line = kCacheLineBytes / size_bytes(dtype());
+      for (int64_t offset = 0; offset < kTileUnroll * share; offset += line) {
+        builder_.prefetch(buffer, ahead + (depth * share) + offset);
+      }
+    };
     const std::vector<Expr> zeros(height, builder_.constant({dtype(), lanes_}, 0));
     const auto slot = [&](int row) { return strip_slot(row, panel, lanes_); };
     const int64_t runs = divide_up(depth_, kLongestRun);
@@ -122,9 +150,8 @@ class Product {
                                  start + ((first + depth) * lanes_) + builder_.lanes(lanes_));
           },
           [&](const Index& depth) {
-            for (int64_t offset = 0; offset < kTileUnroll * share; offset += line) {
-              builder_.prefetch(right_.buffer, ahead + ((first + depth) * share) + offset);
-            }
+            fetch(right_.buffer, right_ahead, right_share, first + depth);
+            fetch(left_.buffer, left_ahead, left_share, first + depth);
           }};
       const std::vector<Expr> sums =
           multiply_tile(builder_, zeros, builder_.min(depth_ - first, kLongestRun), operands);

@@ -15,8 +15,6 @@ using compiler::Term;
 constexpr int64_t kInstructionsPerTask = 1 << 14;
 /// The most registers that a value of the region's widest dtype should take.
 constexpr int kMostRegistersPerValue = 2;
-/// A smaller buffer is likely to be in a core's own caches already.
-constexpr int64_t kFewestStreamBytes = 1 << 19;
 
 /// A region for vectors that meet no edge. Its axis gives a vector's first position, and a further
 /// variable, after the region's own, gives the lane.

@@ -16,6 +16,8 @@ using kernel::Index;
 using kernel::Position;
 
 inline constexpr int64_t kCacheLineBytes = 64;
+/// A smaller buffer is likely to be in a core's own caches already.
+inline constexpr int64_t kFewestStreamBytes = 1 << 19;
 
 /// How many of the region's positions along `axis` fill one register.
 int register_lanes(const Region& region, int axis, const Target& target);
