@@ -3,7 +3,7 @@
 from functools import partial
 
 from bench.workload import Target, Workload
-from bench.workloads import dense, derivatives, encoder, training
+from bench.workloads import dense, derivatives, encoder, loops, training
 
 WORKLOADS = (
     Workload("matmul", dense.matmul, {"cpu": Target(1, 1.2), "cuda": Target()}),
@@ -15,6 +15,7 @@ WORKLOADS = (
     Workload("hvp", derivatives.hvp, {"cpu": Target(2, 5), "cuda": Target(2.5, 4.5)}),
     Workload("hvp-mlp", training.mlp_hvp, {"cpu": Target(1.1, 1.5)}),
     Workload("call", derivatives.call, {"cpu": Target(3, 10)}),
+    Workload("loop", loops.lorenz, {"cpu": Target(1.5)}),
     Workload("chain", dense.chain, {"cpu": Target(1.8, 4), "cuda": Target(1.05, 1.45)}),
     Workload("softmax", dense.softmax, {"cpu": Target(1, 1.8)}),
     Workload("first-result", encoder.first_result, {"cpu": Target(1, 4)}, from_start=True),

@@ -19,6 +19,7 @@ from adjoin._arrangement import (
     unstack,
 )
 from adjoin._batching import vmap
+from adjoin._control import cond, fori_loop, scan, while_loop
 from adjoin._creation import (
     arange,
     asarray,
@@ -272,6 +273,7 @@ __all__ = [
     "checkpoint",
     "clip",
     "concat",
+    "cond",
     "copysign",
     "cos",
     "cosh",
@@ -304,6 +306,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "fori_loop",
     "from_dlpack",
     "full",
     "full_like",
@@ -378,6 +381,7 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "scan",
     "searchsorted",
     "sign",
     "signbit",
@@ -418,6 +422,7 @@ __all__ = [
     "vjp",
     "vmap",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

@@ -388,6 +388,34 @@ class Function:
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
     def clear_cache(self) -> None: ...
 
+_Marked: TypeAlias = list[tuple[Value, bool]]
+
+def scan(
+    step: Callable[[Graph, _Marked, _Marked], tuple[_Marked, _Marked]],
+    graph: Graph,
+    init: _Marked,
+    xs: _Marked,
+    length: int | None,
+    reverse: bool,
+    checkpoint_every: int | None,
+    /,
+) -> tuple[_Marked, _Marked]: ...
+def while_loop(
+    condition: Callable[[Graph, _Marked], _Marked],
+    step: Callable[[Graph, _Marked], _Marked],
+    graph: Graph,
+    init: _Marked,
+    max_steps: int | None,
+    /,
+) -> _Marked: ...
+def cond(
+    if_true: Callable[[Graph, _Marked], _Marked],
+    if_false: Callable[[Graph, _Marked], _Marked],
+    graph: Graph,
+    predicate: Value,
+    operands: _Marked,
+    /,
+) -> _Marked: ...
 def flatten(tree: object, /) -> tuple[list[Any], Structure]: ...
 def set_value_type(value_type: type, /) -> None: ...
 def make_function(

@@ -47,7 +47,11 @@ class Trace:
 
     def nested(self, name: str) -> Trace:
         """A trace that may use the values of this one."""
-        return Trace(self.graph.subgraph(name), self._capture, self._root or self)
+        return self.within(self.graph.subgraph(name))
+
+    def within(self, subgraph: _core.Graph) -> Trace:
+        """The trace of a subgraph of this one's graph."""
+        return Trace(subgraph, self._capture, self._root or self)
 
     def run(self, function: Callable[[], Result]) -> Result:
         """Calls `function` with this as the trace in progress."""

@@ -228,6 +228,7 @@ void bind(nb::module_& module) {
   bind_graph(module);
   bind_arrays(module);
   bind_transforms(module);
+  bind_control(module);
   bind_session(module);
   bind_model(module);
   bind_training(module);

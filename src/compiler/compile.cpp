@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "compiler/passes/bodies.hpp"
 #include "compiler/passes/check_finite.hpp"
 #include "compiler/passes/donate.hpp"
 #include "compiler/passes/expand.hpp"
@@ -35,14 +36,21 @@ void require_complete(const Graph& graph) {
   fail<GraphError>("compile: the graph has no outputs; call set_outputs first");
 }
 
-Stages stages_of(Graph graph, const Backend& backend, const CompileOptions& options) {
+Stages stages_of(Graph graph, const Backend& backend, const CompileOptions& options,
+                 bool may_not_run = false) {
+  const auto stages_of_body = [&](const Graph& body, bool body_may_not_run) {
+    return stages_of(body, backend, options, body_may_not_run);
+  };
   graph = expand(graph, backend);
-  if (!options.optimize) return without_hoisting(backend.lay_out(graph));
-  graph = simplify(graph);
+  if (!options.optimize) {
+    return without_hoisting(lower_bodies(backend.lay_out(graph), stages_of_body));
+  }
+  graph = simplify(prune_bodies(graph));
   graph = merge_products(graph);
   graph = backend.lay_out(graph);
+  graph = prune_bodies(lower_bodies(graph, stages_of_body));
   graph = simplify(graph);
-  return hoist(graph);
+  return hoist(graph, may_not_run);
 }
 
 StepList steps_of(const Graph& graph, const Backend& backend, const CompileOptions& options) {
@@ -97,8 +105,11 @@ exec::Slot slot_of(const Storage& storage, int64_t arena_offset, const exec::Pla
   return {exec::Slot::Space::Table, static_cast<int64_t>(first + storage.position)};
 }
 
+decltype(exec::Step::action) control_action(const ir::Node& node, Backend& backend,
+                                            const CompileOptions& options);
+
 exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& executables,
-                   exec::Runtime& runtime) {
+                   Backend& backend, const CompileOptions& options) {
   const ArenaLayout arena = plan_memory(list);
   exec::Plan plan{types_of(graph.inputs()),
                   types_of(graph.params()),
@@ -107,12 +118,14 @@ exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& 
                   {},
                   arena.bytes};
   for (const Array& constant : list.constants)
-    plan.constants.push_back(on_device(constant, runtime));
+    plan.constants.push_back(on_device(constant, *backend.runtime()));
   for (const Step& step : list.steps) {
     exec::Step& planned = plan.steps.emplace_back();
     planned.description = step.description;
     if (const Fusion* fusion = std::get_if<Fusion>(&step.work)) {
       planned.action = executables.at(fusion);
+    } else if (const auto* node = std::get_if<const ir::Node*>(&step.work)) {
+      planned.action = control_action(**node, backend, options);
     } else {
       planned.action = std::get<exec::HostCall>(step.work);
     }
@@ -121,6 +134,16 @@ exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& 
     }
   }
   return plan;
+}
+
+/// One kernel if the back end makes one, and otherwise a plan for each body.
+decltype(exec::Step::action) control_action(const ir::Node& node, Backend& backend,
+                                            const CompileOptions& options) {
+  if (auto kernel = options.optimize ? backend.compile_control(node) : nullptr) return kernel;
+  return std::make_shared<const exec::ControlFlow>(plan_control_flow(node, [&](const Graph& body) {
+    const std::vector<StepList> lists = {steps_of(body, backend, options)};
+    return plan_of(body, lists.front(), executables_of(lists, backend), backend, options);
+  }));
 }
 
 }  // namespace
@@ -137,16 +160,16 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   }
   const Executables executables = executables_of(lists, backend);
 
-  const std::shared_ptr<exec::Runtime> runtime = backend.runtime();
   auto list = lists.begin();
-  Compilation compilation{plan_of(stages.run.graph, *list, executables, *runtime),
+  Compilation compilation{plan_of(stages.run.graph, *list, executables, backend, options),
                           stages.run.sources,
                           {},
                           graph.params().size()};
   compilation.plan.donations = std::move(donations);
   for (const Stage& stage : stages.preparations) {
-    compilation.preparations.push_back({plan_of(stage.graph, *++list, executables, *runtime),
-                                        stage.sources, compilation.held_count});
+    compilation.preparations.push_back(
+        {plan_of(stage.graph, *++list, executables, backend, options), stage.sources,
+         compilation.held_count});
     compilation.held_count += compilation.preparations.back().plan.outputs.size();
   }
   return compilation;

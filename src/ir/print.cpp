@@ -61,12 +61,28 @@ std::string line_of(const ir::GraphState& graph, ir::NodeId id) {
   return line;
 }
 
+/// The graphs that a node holds, such as a loop's body, indented below it.
+std::string bodies_of(const ir::Node& node) {
+  std::string text;
+  for (const auto& [name, attribute] : node.attributes.entries()) {
+    const Graph* const body = std::get_if<Graph>(&attribute);
+    if (body == nullptr) continue;
+    for (const char character : fmt::format("{} = {}", name, to_string(*body))) {
+      if (text.empty() || text.back() == '\n') text += "    ";
+      text += character;
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string to_string(const Graph& graph) {
   const ir::GraphState& state = ir::Access::state(graph);
   std::string text = fmt::format("graph {} {{\n", ir::quote(state.name));
-  for (ir::NodeId id = 0; id < state.nodes.size(); ++id) text += "  " + line_of(state, id) + "\n";
+  for (ir::NodeId id = 0; id < state.nodes.size(); ++id) {
+    text += "  " + line_of(state, id) + "\n" + bodies_of(state.nodes[id]);
+  }
   if (!state.outputs.empty()) text += "  return " + labels_of(state, state.outputs) + "\n";
   return text + "}\n";
 }

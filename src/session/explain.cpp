@@ -7,11 +7,12 @@
 #include <unordered_set>
 
 #include "base/integers.hpp"
+#include "exec/control_flow.hpp"
 
 namespace adjoin::session {
 namespace {
 
-/// Null for a host call.
+/// Null for a host call or control flow.
 const exec::Executable* executable_of(const exec::Step& step) {
   const auto* const executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
   return executable == nullptr ? nullptr : executable->get();
@@ -21,13 +22,34 @@ std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string list_steps(const exec::Plan& plan, Device device) {
+std::string list_steps(const exec::Plan& plan, Device device, std::size_t indent = 0) {
   std::string text;
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
     const std::string place = place_of(plan.steps[i], device);
-    text += fmt::format("{:5}  [{}] {}\n", i + 1, place, plan.steps[i].description);
+    text += fmt::format("{:{}}  [{}] {}\n", i + 1, indent + 5, place, plan.steps[i].description);
+    const exec::ControlFlow* const control = exec::control_flow_of(plan.steps[i]);
+    if (control == nullptr) continue;
+    for (const exec::Plan& body : control->plans) {
+      const char* const branch = &body == &control->plans.front() ? "if false" : "if true";
+      text += fmt::format("{:{}}{}:\n", "", indent + 7,
+                          control->plans.size() == 1 ? "in each step" : branch);
+      text += list_steps(body, device, indent + 7);
+    }
   }
   return text;
+}
+
+/// The plans nested in `plan` at any depth, and `plan` itself.
+std::vector<const exec::Plan*> plans_within(const exec::Plan& plan) {
+  std::vector<const exec::Plan*> plans = {&plan};
+  for (std::size_t next = 0; next < plans.size(); ++next) {
+    for (const exec::Step& step : plans[next]->steps) {
+      const exec::ControlFlow* const control = exec::control_flow_of(step);
+      if (control == nullptr) continue;
+      for (const exec::Plan& body : control->plans) plans.push_back(&body);
+    }
+  }
+  return plans;
 }
 
 }  // namespace
@@ -38,16 +60,20 @@ std::string place_of(const exec::Step& step, Device device) {
   }
   const exec::Executable* const executable = executable_of(step);
   return to_string(device) + " " +
-         (executable != nullptr ? executable->describe() : "control flow");
+         (executable != nullptr ? executable->describe() : "control flow, driven by the host");
 }
 
 ProgramStatistics count_steps(const compiler::Compilation& compilation) {
   std::unordered_set<const exec::Executable*> kernels;
-  for (const exec::Step& step : compilation.plan.steps) kernels.insert(executable_of(step));
+  int64_t steps = 0;
+  for (const exec::Plan* plan : plans_within(compilation.plan)) {
+    steps += std::ssize(plan->steps);
+    for (const exec::Step& step : plan->steps) kernels.insert(executable_of(step));
+  }
   kernels.erase(nullptr);
-  ProgramStatistics statistics{.steps = std::ssize(compilation.plan.steps),
+  ProgramStatistics statistics{.steps = steps,
                                .kernels = std::ssize(kernels),
-                               .workspace_bytes = compilation.plan.arena_bytes};
+                               .workspace_bytes = exec::workspace_bytes(compilation.plan)};
   for (const compiler::Preparation& preparation : compilation.preparations) {
     if (!preparation.sources.empty())
       statistics.parameter_steps += std::ssize(preparation.plan.steps);
@@ -75,12 +101,14 @@ std::string explain(std::string_view name, Device device, const compiler::Compil
 }
 
 int64_t bytes_for_one_run(const compiler::Compilation& compilation, std::span<const Value> params) {
-  int64_t total = compilation.plan.arena_bytes;
+  int64_t total = exec::workspace_bytes(compilation.plan);
   const auto add = [&](const TensorType& type) {
     total += std::min(size_bytes(type), std::numeric_limits<int64_t>::max() - total);
   };
   const auto add_plan = [&](const exec::Plan& plan) {
-    for (const Array& constant : plan.constants) add(constant.type());
+    for (const exec::Plan* each : plans_within(plan)) {
+      for (const Array& constant : each->constants) add(constant.type());
+    }
     for (const TensorType& output : plan.outputs) add(output);
   };
   for (const Value& param : params) add(param.type());

@@ -280,6 +280,24 @@ TEST_P(Programs, AllocateNothingInSteadyState) {
   EXPECT_EQ(allocations, after_first_run);
 }
 
+TEST_P(Programs, AllocateNothingInLoopsAndBranches) {
+  using Values = std::vector<Value>;
+  Graph graph;
+  const auto step = [](const Value& i, const Values& carry) {
+    return cond(
+        i < 4, [](const Values& x) { return Values{x[0] + 1}; },
+        [](const Values& x) { return Values{x[0] * 2}; }, carry);
+  };
+  graph.set_outputs(fori_loop(0, 8, step, {graph.input("x", {5000})}));
+  const Program program = session().compile(graph);
+  const std::vector<Array> inputs = {on_device(Array::full({5000}, 1))};
+  const std::vector<Array> outputs = program.run_positional(inputs);
+  const std::int64_t after_first_run = allocations;
+  for (int i = 0; i < 3; ++i) program.run_positional_into(inputs, outputs);
+  EXPECT_EQ(allocations, after_first_run);
+  EXPECT_TRUE(all_close(outputs[0], Array::full({5000}, 80)));
+}
+
 TEST_P(Programs, SeeAllOldParametersOrAllNew) {
   constexpr std::int64_t kSize = 70'001;
   Graph graph;

@@ -8,6 +8,7 @@
 #include "backends/cpu/jit.hpp"
 #include "backends/cpu/runtime.hpp"
 #include "backends/cpu/schedule.hpp"
+#include "backends/cpu/schedules/control.hpp"
 #include "exec/available_threads.hpp"
 
 namespace adjoin::cpu {
@@ -40,6 +41,11 @@ class Backend final : public compiler::Backend {
     kernels.reserve(fusions.size());
     for (const compiler::Fusion* fusion : fusions) kernels.push_back(schedule(*fusion, target_));
     return compile_kernels(kernels, target_, cache_, threads_);
+  }
+
+  std::shared_ptr<const exec::Executable> compile_control(const ir::Node& node) override {
+    const std::optional<kernel::Kernel> kernel = schedule_control(node);
+    return kernel ? compile_kernels({&*kernel, 1}, target_, cache_, threads_).front() : nullptr;
   }
 
  private:

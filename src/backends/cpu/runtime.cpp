@@ -8,6 +8,7 @@
 
 #include "backends/cpu/jit.hpp"
 #include "base/host_memory.hpp"
+#include "exec/control_flow.hpp"
 #include "exec/thread_pool.hpp"
 
 namespace adjoin::cpu {
@@ -53,7 +54,7 @@ class DefaultFloatModes {
   std::uint64_t saved_ = read();
 };
 
-/// Null for a host call.
+/// Null for a host call or control flow.
 const CompiledKernel* kernel_of(const exec::Step& step) {
   const auto* const executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
   return executable == nullptr ? nullptr : static_cast<const CompiledKernel*>(executable->get());
@@ -62,7 +63,11 @@ const CompiledKernel* kernel_of(const exec::Step& step) {
 class Context final : public exec::Context {
  public:
   Context(exec::Runtime& runtime, exec::ThreadPool& pool, const exec::Plan& plan)
-      : runtime_(runtime), pool_(pool), plan_(plan), arena_(allocate_host(plan.arena_bytes)) {
+      : runtime_(runtime),
+        pool_(pool),
+        plan_(plan),
+        arena_(allocate_host(plan.arena_bytes)),
+        nested_(exec::make_nested_contexts(runtime, plan)) {
     for (const exec::Step& step : plan.steps) {
       for (const exec::Slot& slot : step.buffers) {
         if (slot.space == exec::Slot::Space::Arena) {
@@ -91,6 +96,9 @@ class Context final : public exec::Context {
     for (const exec::Step& step : plan_.steps) {
       if (const CompiledKernel* const kernel = kernel_of(step)) {
         const exec::IndexFault fault = launch(*kernel, buffers);
+        if (fault.occurred != 0) return fault;
+      } else if (const auto& nested = nested_[&step - plan_.steps.data()]) {
+        const exec::IndexFault fault = nested->run({buffers, step.buffers.size()});
         if (fault.occurred != 0) return fault;
       } else if (const auto& call = std::get<exec::HostCall>(step.action); call.kernel) {
         call.kernel({buffers, step.buffers.size()}, {Device::cpu(), &pool_});
@@ -131,6 +139,7 @@ class Context final : public exec::Context {
   exec::ThreadPool& pool_;
   const exec::Plan& plan_;
   std::shared_ptr<void> arena_;
+  std::vector<std::unique_ptr<exec::Context>> nested_;
   std::shared_ptr<void> scratch_;
   int64_t scratch_stride_ = 0;
   /// Every step's buffers, end to end.

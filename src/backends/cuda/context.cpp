@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "adjoin/error.hpp"
+#include "exec/control_flow.hpp"
 
 namespace adjoin::cuda {
 namespace {
@@ -20,7 +21,7 @@ constexpr unsigned kMappedToDevice = 2;
 /// Fewer steps than this are launched as quickly one by one.
 constexpr std::size_t kShortestRecording = 3;
 
-/// Null for a host call.
+/// Null for a host call or control flow.
 const Launchable* launchable_of(const exec::Step& step) {
   const auto* executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
   return executable != nullptr ? static_cast<const Launchable*>(executable->get()) : nullptr;
@@ -31,6 +32,7 @@ class Context final : public exec::Context {
   Context(Runtime& runtime, const exec::Plan& plan)
       : runtime_(runtime),
         plan_(plan),
+        nested_(exec::make_nested_contexts(runtime, plan)),
         entries_(plan.table_size()),
         recordings_(plan.steps.size()) {
     std::size_t most_buffers = 0;
@@ -201,6 +203,10 @@ class Context final : public exec::Context {
         wait();
         if (fault().occurred != 0) return;
         exec::call_on_host(runtime_, *call, resolve(step).first(step.buffers.size()));
+      } else if (const auto& nested = nested_[i - 1]) {
+        wait();
+        if (fault().occurred == 0) fault() = nested->run(resolve(step).first(step.buffers.size()));
+        if (fault().occurred != 0) return;
       } else {
         launch(step, stream_.get());
       }
@@ -252,6 +258,7 @@ class Context final : public exec::Context {
 
   Runtime& runtime_;
   const exec::Plan& plan_;
+  std::vector<std::unique_ptr<exec::Context>> nested_;
   std::shared_ptr<void> arena_;
   std::shared_ptr<void> workspace_;
   Owned<StreamHandle> stream_;

@@ -8,6 +8,7 @@
 #include "compiler/external.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/primitives.hpp"
+#include "transforms/control/nodes.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -88,6 +89,7 @@ ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& re
   // One that only stands for a body gives way to it, and leaves the body's nodes their own tags.
   if (op.family == ir::Family::Opaque && op.decompose != nullptr) return op.decompose(call);
   if (op.has_effect || &op == &ops::kBarrier || &op == &ir::kConstant) return std::nullopt;
+  if (transforms::is_control_flow(op)) return std::nullopt;
   const bool is_composite = op.family == ir::Family::Composite;
   const bool is_reduction = op.family == ir::Family::Reduction;
   const bool is_product = &op == &ops::kDot;

@@ -7,6 +7,7 @@
 #include "compiler/cones.hpp"
 #include "compiler/reads.hpp"
 #include "ops/primitives.hpp"
+#include "transforms/control/nodes.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -90,7 +91,8 @@ class Fuser {
     Uses& uses = uses_[id];
     if (is_given(node)) {
       placements_[id].kind = Placement::Kind::Memory;
-    } else if (node.op == &ops::kCallback || node.op->is_external) {
+    } else if (node.op == &ops::kCallback || node.op->is_external ||
+               transforms::is_control_flow(*node.op)) {
       placements_[id].kind = Placement::Kind::Memory;
       const int group = open(Group::Kind::Callback, id, {});
       for (const ir::Ref operand : node.operands) require_memory(operand, group);

@@ -10,6 +10,7 @@
 
 #include "compiler/cones.hpp"
 #include "ir/graph.hpp"
+#include "transforms/control/nodes.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -19,12 +20,13 @@ using ir::NodeId;
 /// The most changeable thing that a node depends on.
 enum class Dependence : std::uint8_t { Scalars, Weights, Run };
 
-std::vector<Dependence> dependences(const Graph& graph) {
+std::vector<Dependence> dependences(const Graph& graph, bool may_not_run) {
   std::vector<Dependence> result;
   for (NodeId id = 0; id < ir::node_count(graph); ++id) {
     const ir::Node& node = ir::node_at(graph, id);
     Dependence dependence = Dependence::Scalars;
-    if (node.op == &ir::kInput || node.op->has_effect) {
+    if (node.op == &ir::kInput || node.op->has_effect ||
+        (may_not_run && transforms::may_misbehave(node))) {
       dependence = Dependence::Run;
     } else if (node.op == &ir::kParam ||
                (node.op == &ir::kConstant && element_count(node.results.front().shape) > 1)) {
@@ -161,8 +163,8 @@ Stage preparation_of(const Graph& graph, const std::vector<NodeId>& roots) {
 
 }  // namespace
 
-Stages hoist(const Graph& graph) {
-  const std::vector<Dependence> dependence = dependences(graph);
+Stages hoist(const Graph& graph, bool may_not_run) {
+  const std::vector<Dependence> dependence = dependences(graph, may_not_run);
   const std::vector<bool> is_left = left_in_run(graph);
   std::vector<ir::Ref> outputs;
   std::vector<bool> in_run(dependence.size());

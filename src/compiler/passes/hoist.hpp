@@ -23,8 +23,9 @@ struct Stages {
 };
 
 /// Views stay in the run, where they are free. So does work on scalars and ranges alone, and
-/// elementwise work whose result would take far more memory than its sources.
-Stages hoist(const Graph& graph);
+/// elementwise work whose result would take far more memory than its sources. If the graph
+/// may not run at all, work that could fail stays too.
+Stages hoist(const Graph& graph, bool may_not_run = false);
 
 /// The stages of a graph from which nothing is hoisted.
 Stages without_hoisting(const Graph& graph);

@@ -12,6 +12,7 @@
 #include "compiler/external.hpp"
 #include "compiler/reads.hpp"
 #include "ops/primitives.hpp"
+#include "transforms/control/nodes.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -280,7 +281,7 @@ class GroupLowering {
   std::map<NodeId, std::vector<std::pair<Position, int>>> terms_;
 };
 
-/// A step that runs the user's code on the node's operands and results.
+/// A step that runs the user's code, or control flow, on the node's operands and results.
 Step callback_step(const Graph& graph, NodeId id, Homes& homes) {
   const ir::Node& node = ir::node_at(graph, id);
   std::vector<ir::Ref> buffers = node.operands;
@@ -292,6 +293,10 @@ Step callback_step(const Graph& graph, NodeId id, Homes& homes) {
   for (const ir::Ref buffer : buffers) {
     types.push_back(ir::type_of(graph, buffer));
     storages.push_back(homes.storage_of(buffer));
+  }
+  if (transforms::is_control_flow(*node.op)) {
+    const std::string outcome = node.results.empty() ? "" : outcome_of(node, node.results.size());
+    return {&node, std::move(storages), transforms::describe(node) + outcome};
   }
   if (!node.op->is_external) {
     return {exec::HostCall{node.attributes.function("function"), std::move(types)},

@@ -9,6 +9,7 @@
 #include "ir/rewrite.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
+#include "transforms/control/nodes.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -309,7 +310,8 @@ Graph simplify(const Graph& graph) {
           return Values{constant_of(target, call.attributes.array("value"))};
         }
         if (call.op.has_effect || &call.op == &kBarrier || call.operands.empty() ||
-            results.size() != 1 || element_count(results[0].shape) == 0) {
+            transforms::is_control_flow(call.op) || results.size() != 1 ||
+            element_count(results[0].shape) == 0) {
           return std::nullopt;
         }
         return Values{

@@ -352,6 +352,28 @@ std::vector<OpCase> structured_cases() {
          debug::callback([](std::span<const Array> seen) { EXPECT_EQ(seen[0].size(), 19); }, {x});
          return Values{x};
        }},
+      {"scan",
+       [](Example& e) {
+         const Value factor = e.data({3}, -1, 1);
+         const auto step = [&](const Values& carry, const Values& x) {
+           return ScanResult{{(carry[0] * factor) + x[0]}, {carry[0] * x[0]}};
+         };
+         const ScanResult result = scan(step, {e.data({3})}, {e.data({4, 3})});
+         return Values{result.carry[0], result.ys[0]};
+       }},
+      {"while_loop",
+       [](Example& e) {
+         const Value factor = e.data({3}, -1, 1);
+         const auto step = [&](const Value&, const Values& x) { return Values{x[0] * factor}; };
+         return fori_loop(0, e.indices({}, 1, 4), step, {e.data({3})}, {.max_steps = 3});
+       }},
+      {"cond",
+       [](Example& e) {
+         const Value y = e.data({3});
+         return cond(
+             e.mask({}), [&](const Value& x) { return x * y; },
+             [](const Value& x) { return x + x; }, {e.data({3})});
+       }},
       along_rows("softmax", nn::softmax),
       along_rows("log_softmax", nn::log_softmax),
       along_rows("logsumexp", [](const Value& x, int64_t axis) { return nn::logsumexp(x, axis); }),

@@ -1,0 +1,51 @@
+// Loops and branches that the host drives, on any device: a step that runs other plans.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "exec/runtime.hpp"
+
+namespace adjoin::exec {
+
+/// The step has a buffer for each input of a plan, and then one for each output. The plans have no
+/// parameters.
+struct ControlFlow {
+  enum class Kind : std::uint8_t {
+    Scan,
+    While,  ///< A step runs only if the first carry, a bool, holds.
+    Cond,   ///< The first input, a bool, says which plan runs.
+  };
+
+  struct Carry {
+    std::size_t input = 0;
+    std::size_t output = 0;
+  };
+
+  Kind kind = Kind::Scan;
+  /// A loop's body, or the branches for false and for true.
+  std::vector<Plan> plans;
+
+  /// A loop's number of steps, or the bound on it.
+  std::int64_t length = 0;
+  bool is_reversed = false;
+  /// Outputs that are the next step's inputs.
+  std::vector<Carry> carries = {};
+  /// The inputs and outputs whose buffers have a slice for each step, which is used in place.
+  std::vector<std::size_t> sliced_inputs = {};
+  std::vector<std::size_t> sliced_outputs = {};
+};
+
+/// Null for any other step.
+const ControlFlow* control_flow_of(const Step& step);
+
+/// For each step of `plan`: null, or a context whose table is the buffers of that control flow.
+/// The work before such a step must be complete when it runs.
+std::vector<std::unique_ptr<Context>> make_nested_contexts(Runtime& runtime, const Plan& plan);
+
+/// The memory that a context takes for intermediate values, with those of nested plans.
+std::int64_t workspace_bytes(const Plan& plan);
+
+}  // namespace adjoin::exec

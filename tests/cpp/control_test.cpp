@@ -1,0 +1,75 @@
+// Loops and branches from C++, by the scalar evaluator and compiled with and without optimisation.
+// tests/python/test_control.py holds them against every transform.
+
+#include "ops/evaluator.hpp"
+#include "support/devices.hpp"
+
+namespace adjoin {
+namespace {
+
+using test::all_close;
+using Values = std::vector<Value>;
+
+Array doubles(const Shape& shape, const std::vector<double>& elements) {
+  return Array::copy({shape, DType::F64}, std::as_bytes(std::span(elements)));
+}
+
+class ControlFlow : public test::DeviceTest {
+ protected:
+  void expect_results(const Graph& graph, const std::vector<Array>& arguments,
+                      const std::vector<Array>& expected) const {
+    verify(graph);
+    for (const std::vector<Array>& results :
+         {ops::evaluate(graph, arguments), run(graph, arguments),
+          run(graph, arguments, {.optimize = false})}) {
+      ASSERT_EQ(results.size(), expected.size());
+      for (std::size_t i = 0; i < results.size(); ++i) {
+        EXPECT_TRUE(all_close(results[i], expected[i])) << "output " << i;
+      }
+    }
+  }
+};
+
+TEST_P(ControlFlow, ScanEvaluatesAPolynomialAndItsGradient) {
+  Graph graph;
+  const Value x = graph.input("x", {}, DType::F64);
+  const Value coefficients = graph.input("coefficients", {3}, DType::F64);
+  const auto horner = [&](const Values& carry, const Values& coefficient) {
+    return ScanResult{{(carry[0] * x) + coefficient[0]}, carry};
+  };
+  const auto [value, partials] = scan(horner, {zeros_like(x)}, {coefficients}, {.reverse = true});
+  graph.set_outputs({value[0], partials[0]});
+  expect_results(
+      grad_with_loss(graph, {x, coefficients}),
+      {doubles({}, {2}), doubles({3}, {3, 5, 7}), doubles({}, {1})},
+      {doubles({}, {41}), doubles({3}, {19, 7, 0}), doubles({}, {33}), doubles({3}, {1, 2, 4})});
+}
+
+TEST_P(ControlFlow, LoopsRunAsOftenAsTheyAreTold) {
+  Graph graph;
+  const Value x = graph.input("x", {}, DType::F64);
+  const auto is_small = [](const Values& carry) { return carry[0] < 100; };
+  const auto grow = [&](const Value& carry) { return carry * x; };
+  const auto add_index = [](const Value& i, const Values& carry) { return Values{carry[0] + i}; };
+  graph.set_outputs(
+      {while_loop(is_small, grow, {x})[0], while_loop(is_small, grow, {x}, {.max_steps = 2})[0],
+       fori_loop(2, 5, add_index, {x})[0], fori_loop(1, astype(x, DType::I32), add_index, {x})[0]});
+  expect_results(graph, {doubles({}, {3})},
+                 {doubles({}, {243}), doubles({}, {27}), doubles({}, {12}), doubles({}, {6})});
+}
+
+TEST_P(ControlFlow, WorkOnCapturedValuesStaysInItsBranch) {
+  Graph graph;
+  const Value table = graph.input("table", {2}, DType::F64);
+  const Value i = astype(graph.input("i", {}, DType::F64), DType::I64);
+  graph.set_outputs(cond(
+      i < 2, [&](const Values&) { return Values{take(table, i)}; },
+      [&](const Values&) { return Values{sum(table)}; }));
+  expect_results(graph, {doubles({2}, {3, 4}), doubles({}, {1})}, {doubles({}, {4})});
+  expect_results(graph, {doubles({2}, {3, 4}), doubles({}, {9})}, {doubles({}, {7})});
+}
+
+ADJOIN_TEST_ON_DEVICES(ControlFlow);
+
+}  // namespace
+}  // namespace adjoin

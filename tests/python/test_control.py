@@ -1,0 +1,328 @@
+"""Loops and branches. The reference is the same program with Python's own loops: run by NumPy for
+values, and unrolled into a graph for transforms."""
+
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import adjoin as aj
+
+
+def unrolled(xp):
+    """`xp` with control flow for tuples of arrays, as plain loops and selections."""
+
+    def scan(f, carry, xs, length=None, reverse=False, checkpoint_every=None):
+        ys = {}
+        for i in range(length or xs.shape[0])[:: -1 if reverse else 1]:
+            carry, ys[i] = f(carry, None if xs is None else xs[i])
+        return carry, xp.stack([ys[i] for i in sorted(ys)])
+
+    def cond(pred, if_true, if_false, *operands):
+        pairs = zip(if_true(*operands), if_false(*operands), strict=True)
+        return tuple(xp.where(pred, a, b) for a, b in pairs)
+
+    def while_loop(condition, step, carry, max_steps):
+        for _ in range(max_steps):
+            carry = cond(condition(carry), step, lambda same: same, carry)
+        return carry
+
+    def fori_loop(lower, upper, step, carry):
+        for i in range(lower, upper):
+            carry = step(i, carry)
+        return carry
+
+    flow = {"scan": scan, "cond": cond, "while_loop": while_loop, "fori_loop": fori_loop}
+    return SimpleNamespace(**{**vars(xp), **flow})
+
+
+# Programs of a vector and a square matrix.
+
+
+def recurrence(xp, x, w, **options):
+    def step(carry, row):
+        state, total, fixed = carry
+        state = xp.tanh(state @ w + row * xp.sin(x)) * fixed
+        return (state, total + xp.sum(state * row), fixed), state * total
+
+    (state, total, _), ys = xp.scan(step, (x, 0.0, xp.cos(x)), w[:3] * 2, **options)
+    return state * total + ys[0] - 2 * ys[2]
+
+
+def backward_in_segments(xp, x, w):
+    return recurrence(xp, x, w, reverse=True, checkpoint_every=2)
+
+
+def rotation(xp, x, w):
+    """Tangents and batches reach one more carry in each step."""
+    init = (x, xp.ones_like(x), xp.zeros_like(x))
+    carry, ys = xp.scan(lambda c, _: ((c[2] + 1, xp.sin(c[0]), c[1] * w[0]), c[2]), init, None, 4)
+    return carry[0] * ys[3]
+
+
+def indexed(xp, x, w):
+    return xp.fori_loop(1, 3, lambda i, c: xp.sin(c * w[i]) + x[i] * i, x)
+
+
+def branches(xp, x, w):
+    a, b = xp.cond(
+        x[0] > 0, lambda y: (xp.exp(y) @ w, x), lambda y: (y * x, xp.ones_like(x)), x / 2
+    )
+    return a * xp.sin(b)
+
+
+def until_large(xp, x, w):
+    def step(carry):
+        return carry[0] * 1.5 + xp.sin(carry[1]) ** 2, xp.tanh(carry[1] @ w)
+
+    a, b = xp.while_loop(lambda c: c[0][0] < 2, step, (xp.abs(x), x), max_steps=4)
+    return a * b
+
+
+def nested(xp, x, w):
+    def step(carry, row):
+        def inner():
+            return (xp.fori_loop(0, 2, lambda _, c: xp.sin(c * row) + x, carry),)
+
+        (carry,) = xp.cond(carry[0] > row[0], inner, lambda: (carry * carry,))
+        return carry, carry
+
+    return xp.sum(xp.scan(step, x, w[:3])[1], axis=0)
+
+
+PROGRAMS = [recurrence, backward_in_segments, rotation, indexed, branches, until_large, nested]
+
+
+def sample(rng, width):
+    return rng.standard_normal(width), rng.standard_normal((width, width)) / np.sqrt(width)
+
+
+# At a width of 3 the CPU runs each loop as one kernel, and at 301 the host drives it.
+@pytest.mark.parametrize("width", [3, 301])
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_values_and_gradients(device, rng, program, width):
+    def both(xp, x, w):
+        value, gradients = aj.value_and_grad(lambda *a: aj.sum(program(xp, *a) ** 2), (0, 1))(x, w)
+        return value, *gradients
+
+    ours = aj.jit(lambda x, w: both(aj, x, w), device=device)
+    reference = aj.jit(lambda x, w: both(unrolled(aj), x, w))
+    x, w = sample(rng, width)
+    for point in (x, -x):
+        results = [aj.device_put(result, "cpu") for result in ours(point, w)]
+        assert_allclose(results[0], np.sum(program(unrolled(np), point, w) ** 2), rtol=1e-10)
+        for got, expected in zip(results, reference(point, w), strict=True):
+            assert_allclose(got, expected, rtol=1e-9, atol=1e-11)
+
+
+def forward(f, v):
+    return lambda x: aj.jvp(f, (x,), (v,))[1]
+
+
+def reverse(f, v):
+    return aj.grad(lambda x: aj.sum(f(x) * v))
+
+
+def batched(f, v):
+    return lambda x: aj.sum(aj.vmap(f)(aj.stack([x, -x, x * v])) * aj.stack([v, x, v * v]), axis=0)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_transforms_nest_in_any_order(device, rng, program):
+    x, w = sample(rng, 3)
+    v = rng.standard_normal(3)
+    orders = [(a, b) for a in (forward, reverse) for b in (forward, reverse)]
+    orders += [(batched, reverse), (reverse, batched)]
+
+    def all_orders(xp, x, v):
+        def f(x):
+            return program(xp, x, w * x)
+
+        return aj.stack([outer(inner(f, v), v)(x) for outer, inner in orders])
+
+    got = aj.jit(lambda x, v: all_orders(aj, x, v), device=device)(x, v)
+    expected = aj.jit(lambda x, v: all_orders(unrolled(aj), x, v))(x, v)
+    assert_allclose(aj.device_put(got, "cpu"), expected, rtol=1e-9, atol=1e-11)
+
+
+def on_host(device, function, *arguments):
+    return np.asarray(aj.device_put(aj.jit(function, device=device)(*arguments), "cpu"))
+
+
+def test_trees_and_weak_carries():
+    xs = {"a": np.arange(4, dtype=np.float32), "b": np.ones((4, 2), np.int32)}
+
+    def step(carry, x):
+        return {"n": carry["n"] + 1, "sum": carry["sum"] + x["a"]}, [x["b"] * carry["n"], None]
+
+    carry, (ys, nothing) = aj.scan(step, {"sum": 0, "n": 0}, xs)
+    assert (carry["sum"].dtype, float(carry["sum"]), int(carry["n"])) == (aj.float32, 6, 4)
+    assert (ys.dtype, nothing) == (aj.int32, None)
+    assert_array_equal(ys, [[0, 0], [1, 1], [2, 2], [3, 3]])
+    assert aj.cond(True, lambda: 1, lambda: np.float32(2)).dtype == aj.float32
+
+
+def test_loops_of_no_steps_or_no_values(device):
+    x = np.arange(3.0)
+    carry, ys = aj.scan(lambda c, row: (c + row, c), x, np.zeros((0, 3)))
+    assert_array_equal(carry, x)
+    assert ys.shape == (0, 3)
+    assert_array_equal(aj.fori_loop(5, 2, lambda _, c: c + 1, x), x)
+    assert_array_equal(aj.scan(lambda c, _: (c, 7), None, length=2)[1], [7, 7])
+    never = on_host(device, lambda x: aj.while_loop(lambda c: c[0] > 0, lambda c: c + 1, x), x)
+    assert_array_equal(never, x)
+
+    def empty(x):
+        return aj.concat(aj.fori_loop(0, 2, lambda _, c: (c[0] * 2, c[1] + 1), (x[:0], x)))
+
+    assert_array_equal(on_host(device, empty, x), x + 2)
+
+
+def test_a_loop_may_depend_on_the_run(device):
+    def triangle(n, **options):
+        return aj.fori_loop(1, n, lambda i, total: total + i, 0, **options)
+
+    assert [on_host(device, triangle, np.int32(n)) for n in (0, 4, 5)] == [0, 6, 10]
+    assert on_host(device, lambda n: triangle(n, max_steps=3), 100) == 6
+    assert_array_equal(on_host(device, aj.vmap(triangle), np.array([5, 0, 4])), [10, 0, 6])
+
+
+def test_reverse_mode_needs_a_bound_and_forward_mode_does_not(device):
+    def root(a):
+        return aj.while_loop(lambda x: abs(x * x - a) > 1e-13, lambda x: (x + a / x) / 2, a)
+
+    assert_allclose(on_host(device, lambda a: aj.jvp(root, (a,), (1.0,))[1], 4.0), 0.25)
+    assert_allclose(on_host(device, lambda a: aj.linearize(root, a)[1](1.0), 4.0), 0.25)
+    assert_allclose(on_host(device, aj.grad(lambda a: a * root(aj.stop_gradient(a))), 4.0), 2)
+    with pytest.raises(aj.UnsupportedError, match=r"while_loop in reverse mode.*max_steps"):
+        aj.grad(root)(4.0)
+
+
+@pytest.mark.parametrize("width", [2, 2000])
+def test_only_work_that_runs_can_fail(device, width):
+    table = np.arange(3.0 * width).reshape(3, width)
+
+    def guarded(table, i):
+        return aj.cond(i < 3, lambda: table[i], lambda: -table[0])
+
+    def total(table, n):
+        return aj.fori_loop(0, n, lambda i, c: c + table[i] * table[n - 1], table[0] * 0)
+
+    assert_array_equal(on_host(device, guarded, table, 7), -table[0])
+    assert_array_equal(on_host(device, lambda t: aj.jit(guarded)(t, 7), table), -table[0])
+    both = on_host(device, aj.vmap(guarded, (None, 0)), table, np.array([7, 1]))
+    assert_array_equal(both, [-table[0], table[1]])
+    sums = on_host(device, aj.vmap(total, (None, 0)), table, np.array([-9, 1, 3]))
+    assert_array_equal(sums, [0 * table[0], table[0] ** 2, table.sum(0) * table[2]])
+    assert_array_equal(on_host(device, total, table, -9), 0 * table[0])
+
+    def endless(table):
+        carry = (0, table[0])
+        return aj.while_loop(lambda c: c[1][0] >= 0, lambda c: (c[0] + 1, table[c[0]]), carry)[1]
+
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        on_host(device, endless, table)
+
+
+def test_effects_keep_their_order_and_happen_once(device):
+    seen = []
+
+    def note(x):
+        aj.debug.callback(lambda x: seen.append(float(x)), x)
+
+    def program(x):
+        def step(i, carry):
+            aj.cond(i == 1, lambda: note(x), lambda: None)
+            note(carry)
+            return carry * x
+
+        note(-x)
+        result = aj.fori_loop(0, 3, step, x)
+        note(-result)
+        return result
+
+    assert on_host(device, aj.grad(program), 2.0) == 32
+    assert seen == [-2, 2, 2, 4, 8, -16]
+    seen.clear()
+    aj.vmap(lambda x: aj.cond(x > 0, lambda: note(x), lambda: None))(np.array([1.0, -2, 3]))
+    assert seen == [1, 3]
+
+
+def test_a_long_loop_keeps_the_rule_of_where(device):
+    def total(xs):
+        return aj.scan(lambda c, x: (c + aj.where(x > 0, aj.sqrt(x) * x, 0), None), 0.0, xs)[0]
+
+    xs = np.linspace(1, 2, 1500)
+    assert_allclose(on_host(device, aj.grad(total), xs), 1.5 * np.sqrt(xs))
+    xs[700] = -1
+    assert_allclose(on_host(device, aj.grad(total), xs), 1.5 * np.sqrt(np.maximum(xs, 0)))
+
+
+def compiled(function, *arguments):
+    return aj.Session().compile(aj.trace(function, *arguments))
+
+
+def test_a_small_body_is_one_kernel_and_a_large_one_is_nested(rng):
+    def run(x, w):
+        return aj.fori_loop(0, 1000, lambda _, c: aj.tanh(c @ w), x)
+
+    small = compiled(run, *sample(rng, 3)).explain()
+    assert "1 step, 1 kernel" in small
+    assert "[cpu kernel, 1 task] scan of 1000 steps" in small
+
+    w = sample(rng, 64)[1]
+    large, hoisted = compiled(lambda x: run(x, w), w).explain().split("in set_param")
+    assert "driven by the host] scan of 1000 steps" in large
+    assert large.split("in each step:")[1].count("\n") == 2, "the product is the only step"
+    assert "kernel" in hoisted
+
+
+def test_reverse_mode_keeps_no_more_than_it_needs(rng):
+    x, w = sample(rng, 100)
+
+    def workspace(**options):
+        def loss(x, w):
+            step = lambda c, _: (aj.tanh(c @ aj.exp(w)), None)  # noqa: E731
+            return aj.sum(aj.scan(step, x, length=10_000, **options)[0])
+
+        return compiled(aj.grad(loss, (0, 1)), x, w).statistics().workspace_bytes
+
+    assert 10_000 * x.nbytes < workspace() < 40_000 * x.nbytes
+    assert workspace(checkpoint_every=100) < 2000 * x.nbytes
+
+
+X = np.ones(3, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("error", "words", "call"),
+    [
+        (
+            aj.ShapeError,
+            r"f32\[3\] and f32\[2\]",
+            lambda: aj.fori_loop(0, 2, lambda _, c: c[1:], X),
+        ),
+        (aj.DTypeError, "carry", lambda: aj.scan(lambda c, x: (c + x, None), X, np.ones(2))),
+        (aj.ArgumentError, "structure", lambda: aj.scan(lambda c, _: ((c, c), None), X, X)),
+        (aj.ArgumentError, "pair", lambda: aj.scan(lambda c, _: c, X, X)),
+        (aj.ArgumentError, "xs or a length", lambda: aj.scan(lambda c, _: (c, c), X)),
+        (aj.ArgumentError, "length", lambda: aj.scan(lambda c, _: (c, c), X, length=-1)),
+        (aj.ShapeError, "extent 4", lambda: aj.scan(lambda c, _: (c, c), X, X, 4)),
+        (aj.ShapeError, "scalar", lambda: aj.while_loop(lambda c: c > 0, lambda c: c, X)),
+        (aj.DTypeError, "integer", lambda: aj.fori_loop(0, 2.5, lambda _, c: c, X)),
+        (aj.ShapeError, "branches", lambda: aj.cond(True, lambda: X, lambda: X[1:])),
+        (aj.ArgumentError, "branches", lambda: aj.cond(True, lambda: X, lambda: (X,))),
+        (aj.ArgumentError, "function", lambda: aj.cond(True, X, X)),
+    ],
+)
+def test_mistakes_are_named(error, words, call):
+    with pytest.raises(error, match=words):
+        call()
+
+
+def test_the_example_recovers_the_parameters_of_an_ode(device):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "fit_ode.py"))
+    assert_allclose(example["fit"](device, 8), example["TRUE_RATES"], rtol=0.03)
