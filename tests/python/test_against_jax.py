@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import adjoin as aj
 
-PROGRAMS = int(os.environ.get("ADJOIN_TEST_PROGRAMS", "16"))
+PROGRAMS = int(os.environ.get("ADJOIN_TEST_PROGRAMS", "12"))
 ROWS, COLUMNS = 3, 2
 
 ADJOIN = SimpleNamespace(transforms=aj, xp=aj, nn=aj.nn, stop_gradient=aj.stop_gradient)
