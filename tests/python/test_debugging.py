@@ -73,6 +73,24 @@ def test_a_pure_callback_returns_trees_to_the_program(device, rng):
     assert "[host callback] pure_callback -> f64[5] and 2 more" in jitted.explain(x)
 
 
+def test_a_pure_callback_is_dropped_if_unused_and_mapped_element_by_element(device):
+    calls = []
+
+    def scale(x, factor):
+        calls.append(x)
+        return np.asarray(x) * np.asarray(factor)
+
+    def twice(x, factor):
+        aj.pure_callback(pytest.fail, x, x)
+        return aj.pure_callback(scale, x, x, factor)
+
+    x = np.arange(6.0).reshape(3, 2)
+    graph = aj.graph.vmap(aj.trace(twice, x[0], np.float64(2)), ["x"], 3)
+    (result,) = aj.Session(device).compile(graph).run([x, np.float64(2)])
+    np.testing.assert_array_equal(result, 2 * x)
+    np.testing.assert_array_equal(calls, x)
+
+
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
@@ -148,3 +166,24 @@ def test_a_graph_is_checked_under_its_own_labels(device):
     program.set_param("weight", [1, 12])
     with pytest.raises(aj.FloatingPointError, match=r'exp produced infinity .*"layer 3"'):
         program.run()
+
+
+@pytest.mark.parametrize(
+    "through",
+    [
+        lambda f, x: aj.fori_loop(0, 3, lambda _, y: f(y), x),
+        lambda f, x: aj.while_loop(lambda y: y > -9, f, x),
+        lambda f, x: aj.cond(x < 9, lambda y: f(f(f(y))), aj.negative, x),
+        lambda f, x: aj.checkpoint(lambda y: f(f(f(y))))(x),
+        lambda f, x: aj.vmap(lambda y: f(f(f(y))))(x[None]),
+    ],
+)
+def test_bodies_are_checked_and_drawn(through, device):
+    def step(y):
+        return aj.log(y) + aj.log(y - 1)
+
+    checked = aj.jit(lambda x: through(step, x), device=device, check_finite=True)
+    line = f"{__file__}:{step.__code__.co_firstlineno + 1}"
+    with pytest.raises(aj.FloatingPointError, match=f"log produced NaN.*{re.escape(line)}"):
+        checked(np.float32(1.5))
+    assert 'label="log' in aj.trace(lambda x: through(step, x), np.float32(1.5)).to_graphviz()
