@@ -120,7 +120,7 @@ Values decompose_attention(const ir::Call& call) {
 
 /// The attributes that `call` shares with kAttention, then `further` ones.
 template <class... Entries>
-ir::Attributes attributes_of(const ir::Call& call, Entries... further) {
+ir::Attributes attributes_of(const ir::Call& call, const Entries&... further) {
   const auto copied = [&](std::string_view name) {
     return ir::Attributes::Entry(name, call.attributes.integer(name));
   };

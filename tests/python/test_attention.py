@@ -96,3 +96,15 @@ def test_empty_attention_has_zero_gradients(sizes, rng):
 def test_groups_must_divide_the_heads(rng):
     with pytest.raises(aj.ShapeError, match="groups divides heads"):
         aj.nn.attention(*operands(rng, "f4", 3, 2, 4, 4, 2, 2)[:3])
+
+
+def test_a_batch_of_gradients_keeps_the_fused_kernel(rng):
+    q, *rest = operands(rng, "f8", 4, 2, 9, 11, 3, 5)
+    queries = np.stack([q, -q, 2 * q])
+    batched = aj.vmap(lambda q: with_gradients(q, *rest, causal=True))
+    for number, ours in enumerate(zip(*aj.jit(batched)(queries), strict=True)):
+        for part, expected in zip(
+            ours, reference(queries[number], *rest, causal=True), strict=True
+        ):
+            assert_allclose(part, expected, atol=1e-13)
+    assert "attention_gradient" in str(aj.trace(batched, queries))
