@@ -17,7 +17,7 @@ import adjoin as aj
 PROGRAMS = int(os.environ.get("ADJOIN_TEST_PROGRAMS", "12"))
 ROWS, COLUMNS = 3, 2
 
-ADJOIN = SimpleNamespace(transforms=aj, xp=aj, nn=aj.nn, stop_gradient=aj.stop_gradient)
+ADJOIN = SimpleNamespace(transforms=aj, xp=aj, nn=aj.nn, lax=aj)
 
 
 @pytest.fixture(scope="module")
@@ -27,15 +27,23 @@ def reference():
     # JAX would take most of a GPU's memory, and compute in 32 bits.
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
-    return SimpleNamespace(
-        transforms=jax, xp=jax.numpy, nn=jax.nn, stop_gradient=jax.lax.stop_gradient
-    )
+    return SimpleNamespace(transforms=jax, xp=jax.numpy, nn=jax.nn, lax=jax.lax)
 
 
 def with_custom_jvp(lib, a, b):
     function = lib.transforms.custom_jvp(lambda x, y: lib.xp.sin(x) * y)
     function.defjvp(lambda x, t: (function(*x), function(x[1], x[0]) * t[0] - t[1]))
     return function(a, b)
+
+
+def recurrence(lib, a, b):
+    # No custom rule here: within a scan, JAX drops one from a second derivative.
+    @lib.transforms.checkpoint
+    def step(carry, row):
+        return lib.xp.sin(carry) * row, carry * b[1]
+
+    last, rows = lib.lax.scan(step, b[0], a)
+    return rows + last
 
 
 def rows_of_a_table(lib, a, b):
@@ -61,10 +69,13 @@ STEPS = [
     lambda lib, a, b: lib.xp.concat([a[::-2], b[1:2]]),
     lambda lib, a, b: a.T.reshape(ROWS, COLUMNS) * lib.xp.pad(b[1:], ((0, 1), (0, 0))),
     lambda lib, a, b: a[np.array([2, 0, 2])] * b,
-    lambda lib, a, b: lib.stop_gradient(a) * b,
+    lambda lib, a, b: lib.lax.stop_gradient(a) * b,
     lambda lib, a, b: lib.transforms.checkpoint(lambda x: lib.xp.sin(x * b))(a),
     lambda lib, a, b: lib.transforms.vmap(lambda row: lib.xp.tanh(b @ row)[:COLUMNS])(a),
     lambda lib, a, b: lib.transforms.grad(lambda x: lib.xp.sum(lib.xp.sin(x * b)))(a),
+    lambda lib, a, b: lib.xp.cumulative_sum(a, axis=0) * lib.xp.sort(b + np.arange(COLUMNS) / 7),
+    lambda lib, a, b: lib.lax.cond(a[0, 1] > 0.1, lambda x: x * b, lib.xp.sin, a),
+    recurrence,
     rows_of_a_table,
     with_custom_jvp,
 ]

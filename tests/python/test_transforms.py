@@ -153,8 +153,6 @@ def test_every_order_of_modes_gives_the_hessian(device, rng):
     def rosenbrock(x):
         return aj.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
-
-
     close(aj.jit(aj.hessian(rosenbrock), device=device)(x), rosen_hess(x))
     for outer, inner in itertools.product([aj.jacfwd, aj.jacrev], repeat=2):
         close(aj.jit(outer(inner(rosenbrock)), device=device)(x), rosen_hess(x))
@@ -212,6 +210,29 @@ def test_rules_survive_vmap(function, device, rng):
     close(aj.jit(slopes(slopes(twice)), device=device)(x), 4 * np.exp(x))
     close(aj.jit(aj.vmap(aj.vmap(aj.grad(function))), device=device)(x), 2 * np.exp(x))
     close(aj.jit(slopes(aj.vmap(aj.vmap(aj.grad(function)))), device=device)(x), 4 * np.exp(x))
+
+
+@pytest.mark.parametrize("function", [fast_exp, fast_exp_in_reverse, aj.checkpoint(fast_exp)])
+def test_rules_hold_within_loops_and_branches(function, device):
+    def total(x):
+        def step(carry, gain):
+            return carry + aj.cond(gain > 0, lambda: function(gain * x), lambda: x * x), None
+
+        return aj.scan(step, 0 * x, np.array([1.0, -1.0, 3.0]))[0]
+
+    x = np.array([0.1, 0.4])
+    curvatures = aj.jit(aj.vmap(aj.grad(aj.grad(total))), device=device)
+    close(curvatures(x), 4 * np.exp(x) + 2 + 36 * np.exp(3 * x))
+
+
+def test_a_rule_gives_a_loop_without_a_bound_its_gradient():
+    @aj.custom_vjp
+    def root(a):
+        return aj.while_loop(lambda x: abs(x * x - a) > 1e-14, lambda x: (x + a / x) / 2, a)
+
+    root.defvjp(lambda a: (root(a), root(a)), lambda x, g: (g / (2 * x),))
+    close(aj.vmap(aj.grad(root))(np.array([4.0, 9.0])), [1 / 4, 1 / 6])
+    close(aj.grad(aj.grad(root))(4.0), -1 / 32)
 
 
 def test_a_rule_may_capture_values_and_take_static_arguments(rng):
