@@ -302,7 +302,8 @@ TEST(OpTable, BatchesMatchALoop) {
 // Batching through the decomposition would lose the composite's own derivative.
 TEST(OpTable, ACompositeWithADerivativeHasABatchRule) {
   for (const ir::OpDef* op : nn::composites()) {
-    if (op->jvp != nullptr || op->joint_jvp != nullptr) EXPECT_NE(op->batch, nullptr) << op->name;
+    if (op->jvp == nullptr && op->joint_jvp == nullptr) continue;
+    EXPECT_NE(op->batch, nullptr) << op->name;
   }
 }
 
