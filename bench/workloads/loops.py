@@ -12,24 +12,33 @@ _STEPS = 10**5
 _TIME_STEP = 1e-4
 
 
+State = tuple[Any, ...]
+
+
+def _moved(state: State, time: float, slope: State) -> State:
+    return tuple(value + time * rate for value, rate in zip(state, slope, strict=True))
+
+
 def _gradient(grad: Any, scan: Any, library: Any, start: Any, rates: Any) -> Any:
     """Of the last state's squared length, in the first state and the three parameters."""
 
     def loss(start: Any, rates: Any) -> Any:
         sigma, rho, beta = rates[0], rates[1], rates[2]
 
-        def slope(state: Any) -> Any:
-            x, y, z = state[0], state[1], state[2]
-            return library.stack([sigma * (y - x), x * (rho - z) - y, x * y - beta * z])
+        def slope(state: State) -> State:
+            x, y, z = state
+            return sigma * (y - x), x * (rho - z) - y, x * y - beta * z
 
-        def runge_kutta(state: Any, _: None) -> tuple[Any, None]:
+        def runge_kutta(state: State, _: None) -> tuple[State, None]:
             k1 = slope(state)
-            k2 = slope(state + _TIME_STEP / 2 * k1)
-            k3 = slope(state + _TIME_STEP / 2 * k2)
-            k4 = slope(state + _TIME_STEP * k3)
-            return state + _TIME_STEP / 6 * (k1 + 2 * k2 + 2 * k3 + k4), None
+            k2 = slope(_moved(state, _TIME_STEP / 2, k1))
+            k3 = slope(_moved(state, _TIME_STEP / 2, k2))
+            k4 = slope(_moved(state, _TIME_STEP, k3))
+            total = tuple(a + 2 * b + 2 * c + d for a, b, c, d in zip(k1, k2, k3, k4, strict=True))
+            return _moved(state, _TIME_STEP / 6, total), None
 
-        return library.sum(scan(runge_kutta, start, None, _STEPS)[0] ** 2)
+        x, y, z = scan(runge_kutta, (start[0], start[1], start[2]), None, _STEPS)[0]
+        return x * x + y * y + z * z
 
     return library.stack(grad(loss, (0, 1))(start, rates))
 
@@ -39,7 +48,12 @@ def _adjoin_gradient(aj: Any, start: Any, rates: Any) -> Any:
 
 
 def _jax_gradient(jax: Any, start: Any, rates: Any) -> Any:
-    return _gradient(jax.grad, jax.lax.scan, jax.numpy, start, rates)
+    """JAX is tens of times slower unless the state is scalars and the step a checkpoint."""
+
+    def scan(step: Any, *arguments: Any) -> Any:
+        return jax.lax.scan(jax.checkpoint(step), *arguments)
+
+    return _gradient(jax.grad, scan, jax.numpy, start, rates)
 
 
 def lorenz(_: Settings) -> Case:

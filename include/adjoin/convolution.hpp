@@ -1,4 +1,5 @@
-// Convolution and pooling, on [batch, channels, spatial axes...]. Layouts and results are PyTorch's.
+// Convolution and pooling, on [batch, channels, spatial axes...]. Layouts and results are
+// PyTorch's.
 #pragma once
 
 #include <cstdint>

@@ -10,9 +10,7 @@ using Values = std::vector<Value>;
 
 constexpr double kClose = 1e-12;
 
-Array vector_of(const std::vector<double>& elements) {
-  return {{std::ssize(elements)}, elements};
-}
+Array vector_of(const std::vector<double>& elements) { return {{std::ssize(elements)}, elements}; }
 
 class Functions : public DeviceTest {
  protected:
@@ -70,19 +68,19 @@ TEST_P(Functions, VmapTakesAnyAxes) {
 }
 
 TEST_P(Functions, CustomRulesReplaceTheDerivative) {
-  const Function doubling =
-      custom_jvp([](const Value& x) { return exp(x); }, [&](const Value& x, const Value& tangent) {
-        const Value y = doubling(x)[0];
-        return Values{y, 2 * y * tangent};
-      });
+  const Function doubling = custom_jvp([](const Value& x) { return exp(x); },
+                                       [&](const Value& x, const Value& tangent) {
+                                         const Value y = doubling(x)[0];
+                                         return Values{y, 2 * y * tangent};
+                                       });
   const Array half = Array::full({}, 0.5, DType::F64);
   EXPECT_TRUE(has_values(call(grad(grad(checkpoint(grad(doubling)))), {half})[0],
                          {8 * std::exp(0.5)}, kClose));
 
-  const Function product =
-      custom_vjp([](const Value& x, const Value& y) { return x * y; },
-                 [](const Value& x, const Value& y) { return Values{x * y, y}; },
-                 [](const Value& y, const Value& cotangent) { return Values{7 * y * cotangent, {}}; });
+  const Function product = custom_vjp(
+      [](const Value& x, const Value& y) { return x * y; },
+      [](const Value& x, const Value& y) { return Values{x * y, y}; },
+      [](const Value& y, const Value& cotangent) { return Values{7 * y * cotangent, {}}; });
   const auto gradients = call(grad(product, {.argnums = {0, 1}}), {half, half});
   EXPECT_TRUE(has_values(gradients[0], {3.5}));
   EXPECT_TRUE(has_values(gradients[1], {0}));

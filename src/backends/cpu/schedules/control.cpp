@@ -8,6 +8,7 @@
 #include <cstring>
 #include <utility>
 
+#include "backends/cpu/schedules/witnesses.hpp"
 #include "compiler/elementwise.hpp"
 #include "compiler/reads.hpp"
 #include "kernel/builder.hpp"
@@ -279,13 +280,17 @@ class Pass {
       values_[id] = node.op == &ir::kInput ? Tensors{inputs[node.attributes.integer("position")]}
                                            : results_of(node);
     }
+    Tensors outputs;
+    std::vector<Expr> results;
+    for (const Value& output : body_.outputs()) {
+      const Tensor& tensor = outputs.emplace_back(whole(ir::ref_of(output)));
+      results.insert(results.end(), tensor.scalars.begin(), tensor.scalars.end());
+    }
     for (const std::vector<Expr>* products : {&single_products_, &double_products_}) {
       if (products->empty()) continue;
-      const Expr sum = combined(*products, ops::kAdd);
+      const Expr sum = combined(nan_witnesses(*products, results), ops::kAdd);
       emitter_.require(equal(sum, sum));
     }
-    Tensors outputs;
-    for (const Value& output : body_.outputs()) outputs.push_back(whole(ir::ref_of(output)));
     return outputs;
   }
 
