@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
+from network_table import conv, grouped_matmul, rope, windows
 
 
 def check(function, reference, arrays, device, rng):
@@ -28,25 +28,6 @@ def check(function, reference, arrays, device, rng):
     )
     slope = sum(np.vdot(np.asarray(g), v) for g, v in zip(gradients, direction, strict=True))
     assert_allclose(slope, np.vdot(ahead - behind, weights) / 2e-6, rtol=1e-6, atol=1e-6)
-
-
-def windows(x, window, stride=1, padding=0, dilation=1, fill=0):
-    """[batch, channels, windows..., elements]"""
-    axes = x.ndim - 2
-    window, stride, dilation = (np.broadcast_to(each, axes) for each in (window, stride, dilation))
-    widths = np.broadcast_to(np.array(padding).T, (2, axes)).T
-    x = np.pad(x, [(0, 0), (0, 0), *widths], constant_values=fill)
-    view = sliding_window_view(x, tuple((window - 1) * dilation + 1), tuple(range(2, x.ndim)))
-    view = view[(..., *(slice(None, None, step) for step in (*stride, *dilation)))]
-    return view.reshape(*view.shape[: x.ndim], -1)
-
-
-def conv(x, weights, bias, groups=1, **options):
-    patches = windows(x, weights.shape[2:], **options)
-    patches = patches.reshape(len(x), groups, -1, *patches.shape[2:])
-    filters = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
-    y = np.einsum("ngc...k,gock->n...go", patches, filters)
-    return np.moveaxis(y.reshape(*y.shape[:-2], -1) + bias, -1, 1)
 
 
 CONVOLUTIONS = [
@@ -109,51 +90,24 @@ def test_padding_never_wins_a_max_pool_of_integers():
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_rope_is_a_complex_rotation(interleaved, device, rng):
     positions = rng.integers(1000, size=(2, 1, 5)) if interleaved else None
-    real, imaginary = (
-        (np.s_[..., ::2], np.s_[..., 1::2]) if interleaved else (np.s_[..., :3], np.s_[..., 3:])
-    )
-
-    def reference(x):
-        where = np.arange(5) if positions is None else positions
-        turned = (x[real] + 1j * x[imaginary]) * np.exp(
-            1j * where[..., None] * 50 ** (-np.arange(3) / 3)
-        )
-        y = np.empty_like(x)
-        y[real], y[imaginary] = turned.real, turned.imag
-        return y
-
-    function = partial(aj.nn.rope, positions=positions, base=50, interleaved=interleaved)
-    check(function, reference, [rng.standard_normal((2, 3, 5, 6))], device, rng)
-
-
-def test_group_norm(device, rng):
-    def reference(x, scale, bias):
-        rows = x.reshape(2, 3, -1)
-        rows = (rows - rows.mean(2, keepdims=True)) / np.sqrt(rows.var(2, keepdims=True) + 1e-5)
-        return rows.reshape(x.shape) * scale[:, None, None] + bias[:, None, None]
-
-    arrays = [rng.standard_normal(shape) for shape in ((2, 6, 3, 5), 6, 6)]
-    check(lambda x, *rest: aj.nn.group_norm(x, 3, *rest), reference, arrays, device, rng)
+    options = {"positions": positions, "base": 50, "interleaved": interleaved}
+    x = rng.standard_normal((2, 3, 5, 6))
+    check(partial(aj.nn.rope, **options), partial(rope, **options), [x], device, rng)
 
 
 @pytest.mark.parametrize("rows", [2, 23])
 def test_grouped_matmul_with_any_sizes(rows, device, rng):
     x, weights = rng.standard_normal((rows, 7)), rng.standard_normal((4, 7, 9))
-
-    def reference(sizes, x, weights):
-        owners = np.searchsorted(np.cumsum(sizes), np.arange(rows), "right")
-        return np.einsum("rd,rdc->rc", x, np.pad(weights, [(0, 1), (0, 0), (0, 0)])[owners])
-
     jitted = aj.jit(aj.nn.grouped_matmul, device=device)
     for _ in range(200):
         sizes = rng.multinomial(rows, rng.dirichlet(np.full(5, 0.4)))[:4]
-        assert_allclose(jitted(x, weights, sizes), reference(sizes, x, weights), atol=1e-13)
+        assert_allclose(jitted(x, weights, sizes), grouped_matmul(x, weights, sizes), atol=1e-13)
     for bad in ([1, -1, 0, 0], [rows, 0, 0, 1]):
         with pytest.raises(IndexError):
             jitted(x, weights, np.array(bad))
     sizes = np.array([rows // 2, 0, 1, rows // 4])
     function = partial(aj.nn.grouped_matmul, group_sizes=sizes)
-    check(function, partial(reference, sizes), [x, weights], device, rng)
+    check(function, partial(grouped_matmul, group_sizes=sizes), [x, weights], device, rng)
 
 
 def test_misuse_of_a_layer_is_named():

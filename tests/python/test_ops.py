@@ -8,14 +8,18 @@ import pytest
 
 import adjoin as aj
 from array_table import ARRAY_ROWS
+from network_table import NETWORK_ROWS
 from op_table import FLOATS
 from op_table import ROWS as BASIC_ROWS
 
-ROWS = BASIC_ROWS + ARRAY_ROWS
+ROWS = BASIC_ROWS + ARRAY_ROWS + NETWORK_ROWS
 
 NOT_OPERATIONS = {"block_until_ready", "device_put", "devices", "from_dlpack", "load_onnx"}
 NOT_OPERATIONS |= {"can_cast", "finfo", "iinfo", "isdtype", "result_type"}
-TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad"}
+TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad", "vmap", "checkpoint"}
+TRANSFORMS |= {"custom_jvp", "custom_vjp", "hessian", "jacfwd", "jacrev", "linearize", "vjp"}
+# These take functions too. The C++ table holds the loops and `cond` to every rule.
+TRANSFORMS |= {"cond", "fori_loop", "pure_callback", "scan", "while_loop"}
 DIFFERENTIABLE = [
     row for row in ROWS if aj.float64 in row.dtypes and row.result(aj.float64) in FLOATS
 ]
