@@ -39,6 +39,11 @@ def guarded_products(x, y):
     )
 
 
+def swapping_scan(x, y, rows):
+    (x, y), history = aj.scan(lambda c, row: ((c[1][::-1], c[0] + row), c[0]), (x, y), rows)
+    return x * 2, y + 1, history + rows
+
+
 SQUARE = (67, 67)
 # A function, its arguments' shapes, and how many of its outputs must be in place.
 CASES = {
@@ -65,6 +70,8 @@ CASES = {
     "epilogue": (lambda w, x: w - x.T @ x, [SQUARE, (9, 67)], 1),
     "dead": (lambda x: aj.tanh(x @ x) @ aj.ones(SQUARE), [SQUARE], 1),
     "speculation": (guarded_products, [(9001,), (9001,)], 2),
+    "native scan": (swapping_scan, [(3,), (3,), (5, 3)], 3),
+    "nested scan": (swapping_scan, [(3001,), (3001,), (5, 3001)], 3),
 }
 
 

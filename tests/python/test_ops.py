@@ -1,4 +1,5 @@
-"""Every operation against NumPy or SciPy, and its derivatives against finite differences."""
+"""Every operation against NumPy or SciPy, its derivatives against finite differences, and its
+batches against a loop."""
 
 import itertools
 
@@ -80,6 +81,28 @@ def test_in_an_unoptimised_graph(row, device, rng):
     assert_matches_reference(row, operands, result)
 
 
+@each(ROWS)
+def test_batches_match_a_loop(row, device, rng):
+    dtype = aj.float64 if aj.float64 in row.dtypes else row.dtypes[0]
+    members = [row.operands(rng, dtype) for _ in range(2)]
+    positions = range(len(row.shapes))
+    subsets = sorted({tuple(positions), *((at,) for at in positions)})
+
+    def batch(members, subset):
+        axes = tuple(-1 if at in subset else None for at in positions)
+        operands = (
+            aj.stack(pair, axis=-1) if at in subset else pair[0]
+            for at, pair in enumerate(zip(*members, strict=True))
+        )
+        return aj.unstack(aj.vmap(row.function, axes)(*operands))
+
+    every = aj.jit(lambda members: [batch(members, subset) for subset in subsets], device=device)
+    for subset, results in zip(subsets, every(members), strict=True):
+        for member, result in zip(members, results, strict=True):
+            operands = [(member if at in subset else members[0])[at] for at in positions]
+            assert_matches_reference(row, operands, result)
+
+
 def central_difference(function, point, direction, step=1e-6):
     ahead, behind = (
         np.asarray(function(*(x + sign * step * v for x, v in zip(point, direction, strict=True))))
@@ -115,7 +138,7 @@ def test_first_derivatives_with_each_subset_varying(row, device, rng):
 
 
 @each(DIFFERENTIABLE)
-def test_second_derivatives(row, device, rng):
+def test_second_derivatives_in_every_order_of_modes(row, device, rng):
     point = row.operands(rng, aj.float64, smooth=True)
     direction = [rng.standard_normal(x.shape) for x in point]
 
@@ -125,11 +148,20 @@ def test_second_derivatives(row, device, rng):
     def flat(arrays):
         return aj.concat(arrays, axis=None)
 
-    def products(point):
-        in_reverse = aj.grad(lambda xs: aj.jvp(loss, (xs,), (direction,))[1])(point)
-        return flat(aj.hvp(loss, point, direction)), flat(in_reverse)
+    def forward(operands):
+        return aj.jvp(loss, (operands,), (direction,))[1]
+
+    def reverse(operands):
+        return aj.sum(flat(aj.grad(loss)(operands)) * flat(direction))
+
+    def derivatives(point):
+        products = aj.hvp(loss, point, direction), aj.grad(forward)(point), aj.grad(reverse)(point)
+        return aj.jvp(forward, (point,), (direction,))[1], *map(flat, products)
 
     gradient = aj.jit(lambda *operands: flat(aj.grad(loss)(operands)), device=device)
     expected = central_difference(gradient, point, direction)
-    for product in aj.jit(products, device=device)(point):
+    curvature, *products = aj.jit(derivatives, device=device)(point)
+    for product in products:
         np.testing.assert_allclose(product, expected, 1e-5, 1e-6)
+    along = np.vdot(products[0], np.concatenate(direction, None))
+    np.testing.assert_allclose(curvature, along, 1e-10, 1e-10)
