@@ -3,9 +3,10 @@
 // it would have had residuals. Transposing that computes the residuals again, behind a barrier.
 
 #include "adjoin/functions.hpp"
-#include "ir/rewrite.hpp"
 #include "ops/operands.hpp"
 #include "transforms/bodies.hpp"
+#include "transforms/calls.hpp"
+#include "transforms/control/nodes.hpp"
 #include "transforms/tracing.hpp"
 #include "transforms/transpose.hpp"
 
@@ -16,7 +17,6 @@ namespace {
 using Values = std::vector<Value>;
 
 Values apply_checkpoint(const Graph& body, std::span<const Value> operands);
-Values apply_pure_checkpoint(const Graph& body, std::span<const Value> operands);
 
 Values checkpoint_jvp(const ir::Call& call, std::span<const Value> tangents) {
   Values operands(call.operands.begin(), call.operands.end());
@@ -45,12 +45,6 @@ Graph with_outputs(const Graph& body, const Flags& flags) {
   return copy;
 }
 
-Graph without_callbacks(const Graph& body) {
-  return ir::rewrite(body, [&](const Graph&, ir::NodeId id, const ir::Call&) -> ir::Replacement {
-    return ir::node_at(body, id).results.empty() ? ir::Replacement(Values()) : std::nullopt;
-  });
-}
-
 Values checkpoint_split(const ir::Call& call, const Flags& is_linear) {
   const Graph body = separate(call.attributes.graph("body"), is_linear);
   const SplitBody split = split_body(body, is_linear);
@@ -61,7 +55,7 @@ Values checkpoint_split(const ir::Call& call, const Flags& is_linear) {
   // The residuals come last, and are left unused.
   known = call.operands[0].graph().call(split.known, known);
   const Values linear =
-      apply_pure_checkpoint(without_callbacks(with_outputs(body, split.is_linear)), call.operands);
+      apply_checkpoint(without_effects(with_outputs(body, split.is_linear)), call.operands);
 
   auto next_known = known.begin();
   auto next_linear = linear.begin();
@@ -105,11 +99,10 @@ Values apply_checkpoint(const Graph& body, std::span<const Value> operands) {
   return ir::apply_all(op, operands, {{"body", body}});
 }
 
-Values apply_pure_checkpoint(const Graph& body, std::span<const Value> operands) {
-  return ir::apply_all(kCheckpoint, operands, {{"body", body}});
-}
-
 }  // namespace
+
+const ir::OpDef& pure_checkpoint() { return kCheckpoint; }
+
 }  // namespace transforms
 
 Function checkpoint(Function function) {

@@ -14,6 +14,7 @@
 #include "ops/operands.hpp"
 #include "ops/tangents.hpp"
 #include "transforms/bodies.hpp"
+#include "transforms/calls.hpp"
 #include "transforms/node_values.hpp"
 #include "transforms/tracing.hpp"
 
@@ -331,6 +332,9 @@ Values rule_from_vjp(const Function& forward, const Function& backward, const Va
 }
 
 }  // namespace
+
+const ir::OpDef& pure_custom_call() { return kCustomCall; }
+
 }  // namespace transforms
 
 Function custom_jvp(Function function, Function rule) {

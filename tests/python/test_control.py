@@ -251,6 +251,38 @@ def test_effects_keep_their_order_and_happen_once(device):
     assert seen == [1, 3]
 
 
+def test_work_that_is_done_again_repeats_no_effect(device):
+    seen = []
+
+    def square(x):
+        aj.debug.callback(lambda x: seen.append(float(x)), x)
+        return x * x
+
+    custom = aj.custom_jvp(square)
+    custom.defjvp(lambda x, t: (custom(*x), 2 * x[0] * t[0]))
+
+    def thrice(function, x, **options):
+        return aj.scan(lambda c, _: (function(c), None), x, None, 3, **options)[0]
+
+    for program in [
+        lambda x: thrice(square, x, checkpoint_every=2),
+        lambda x: thrice(custom, x, checkpoint_every=2),
+        aj.checkpoint(lambda x: thrice(aj.checkpoint(square), x)),
+        aj.checkpoint(lambda x: custom(aj.cond(x > 0, square, aj.sin, aj.checkpoint(square)(x)))),
+    ]:
+        for derivative, expected in [(aj.grad(program), 1024), (aj.hessian(program), 3584)]:
+            seen.clear()
+            assert on_host(device, derivative, 2.0) == expected
+            assert seen == [2, 4, 16]
+
+    def endless(x):
+        return aj.while_loop(lambda c: c < 99, aj.checkpoint(custom), x)
+
+    seen.clear()
+    assert on_host(device, lambda x: aj.linearize(endless, x)[1](1.0), 2.0) == 1024
+    assert seen == [2, 4, 16]
+
+
 def test_a_long_loop_keeps_the_rule_of_where(device):
     def total(xs):
         return aj.scan(lambda c, x: (c + aj.where(x > 0, aj.sqrt(x) * x, 0), None), 0.0, xs)[0]

@@ -10,6 +10,7 @@
 #include "ops/batching.hpp"
 #include "ops/evaluator.hpp"
 #include "ops/primitives.hpp"
+#include "transforms/calls.hpp"
 #include "transforms/control/rules.hpp"
 #include "transforms/tracing.hpp"
 
@@ -276,8 +277,17 @@ Graph without_effects(const Graph& body) {
       const auto [if_false, if_true] = branches_of(call.attributes);
       return apply_cond(target, {without_effects(if_false), without_effects(if_true)}, operands);
     }
-    if (call.op.decompose == nullptr) return std::nullopt;
-    return Graph(target).call(without_effects(ir::decomposition_of(body, id)), operands);
+    // Inlining a checkpoint or a custom call would lose its rules.
+    ir::Attributes attributes = call.attributes;
+    for (const auto& [name, attribute] : call.attributes.entries()) {
+      if (const Graph* const held = std::get_if<Graph>(&attribute)) {
+        attributes = attributes.with(name, without_effects(*held));
+      }
+    }
+    for (const ir::OpDef* pure : {&pure_checkpoint(), &pure_custom_call()}) {
+      if (pure->name == call.op.name) return ir::apply_in(target, *pure, operands, attributes);
+    }
+    return std::nullopt;
   };
   return ir::rewrite(body, drop);
 }
