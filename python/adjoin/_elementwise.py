@@ -6,8 +6,13 @@ from adjoin._dtypes import DTypeLike, as_dtype
 from adjoin._tensor import ArrayLike, Tensor
 
 
-def astype(x: ArrayLike, dtype: DTypeLike, /) -> Tensor:
-    """Converts. Floats become integers by truncation, saturating at the limits; NaN becomes 0."""
+def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
+    """Converts. Floats become integers by truncation, saturating at the limits; NaN becomes 0.
+
+    Without `copy`, an array that already has the dtype is returned as it is.
+    """
+    if not copy and isinstance(x, Tensor) and x.dtype is as_dtype(dtype) and not x._weak:
+        return x
     return apply(Operation(_core.astype, (as_dtype(dtype).value,), strong=True), x)
 
 

@@ -485,7 +485,7 @@ class Value(Tensor):
     def __bool__(self) -> bool:
         self._refuse(
             "to decide an `if`, `while`, `and` or `or`",
-            "Choose with adjoin.where, or name the argument it comes from in static_argnums.",
+            "Choose with adjoin.where or adjoin.cond, or name its argument in static_argnums.",
         )
 
     def __index__(self) -> int:

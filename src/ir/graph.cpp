@@ -143,9 +143,11 @@ Ref bring_into(GraphState& graph, const Value& value, std::string_view operation
   std::vector<GraphState*> capturing;
   for (GraphState* scope = &graph; scope != owner; scope = scope->parent.get()) {
     if (scope == nullptr) {
-      fail<GraphError>("{}: expected a value of graph {}, got {} from another graph, {}{}",
-                       operation, quote(graph.name), to_string(value.type()), quote(owner->name),
-                       note_of(graph.tags));
+      fail<GraphError>(
+          "{}: expected a value of graph {}, got {} from another graph, {}{}. If it escaped from a "
+          "traced function, return it from that function instead",
+          operation, quote(graph.name), to_string(value.type()), quote(owner->name),
+          note_of(graph.tags));
     }
     capturing.push_back(scope);
   }

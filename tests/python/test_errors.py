@@ -234,7 +234,7 @@ def test_python_cannot_read_a_traced_value(function, advice):
 def test_a_value_that_outlives_its_trace():
     leaked = []
     aj.jit(leaked.append)(ONES)
-    with pytest.raises(aj.GraphError):
+    with pytest.raises(aj.GraphError, match=r"append.*escaped from a traced function"):
         aj.jit(lambda x: x + leaked[0])(ONES)
 
 

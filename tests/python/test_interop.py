@@ -105,6 +105,13 @@ def test_results_are_read_without_a_copy_and_cannot_be_changed():
     assert [view.tolist() for view in views] == [[1, 2, 3, 4, 5]] * 3
 
 
+def test_astype_without_a_copy():
+    x = aj.ones(3)
+    assert aj.astype(x, aj.float32, copy=False) is x
+    assert aj.astype(x, aj.float32) is not x
+    assert aj.astype(x, aj.int8, copy=False).dtype is aj.int8
+
+
 def test_only_from_dlpack_and_copy_false_share():
     x = np.zeros(3)
     shared = [aj.from_dlpack(x), aj.asarray(x, copy=False)]
