@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "backends/cpu/schedules/regions.hpp"
+#include "backends/cpu/schedules/witnesses.hpp"
 #include "compiler/region_emitter.hpp"
 #include "ops/primitives.hpp"
 
@@ -27,9 +27,8 @@ bool is_guarded_product(const Term& term) {
   return term.op == &ops::kMultiplyOrZero && (term.dtype == DType::F32 || term.dtype == DType::F64);
 }
 
-/// `multiply_or_zero` differs from a multiplication only where that gives NaN. A region that spends
-/// much of its time on the difference first tries without, and checks, unless it reads what it
-/// writes.
+/// Whether guards take enough of the region's time to try without them first. A region that reads
+/// what it writes could not try again.
 bool is_worth_speculating(const Region& region) {
   for (const compiler::Store& store : region.stores) {
     for (const Term& term : region.terms) {
@@ -42,40 +41,26 @@ bool is_worth_speculating(const Region& region) {
          element_count(region.extents) >= kFewestToSpeculate;
 }
 
-/// The operands that make `term` NaN if they are.
-std::vector<int> nan_sources(const Region& region, const Term& term) {
-  if (term.op == &ops::kSelect) {
-    const Term& condition = region.terms[term.operands[0]];
-    if (condition.kind == Term::Kind::Constant)
-      return {term.operands[condition.number != 0 ? 1 : 2]};
+/// Makes the guarded products plain, and returns their terms.
+std::vector<int> drop_guards(Region& region) {
+  std::vector<int> products;
+  for (int number = 0; number < region.terms.size(); ++number) {
+    if (!is_guarded_product(region.terms[number])) continue;
+    region.terms[number].op = &ops::kMultiply;
+    products.push_back(number);
   }
-  const bool is_arithmetic = term.op == &ops::kMultiply || term.op == &ops::kAdd ||
-                             term.op == &ops::kSubtract || term.op == &ops::kNegative;
-  return is_arithmetic ? term.operands : std::vector<int>();
+  return products;
 }
 
-/// Makes the guarded products plain, and returns terms of which one is NaN if any of those is.
-std::vector<int> drop_guards(Region& region) {
-  std::vector<int> witnesses;
-  std::vector<bool> is_witnessed(region.terms.size());
-  const auto witness = [&](int number) {
-    if (!is_witnessed[number]) witnesses.push_back(number);
-    is_witnessed[number] = true;
-  };
-  for (const compiler::Store& store : region.stores) {
-    const DType dtype = region.terms[store.term].dtype;
-    if (dtype == DType::F32 || dtype == DType::F64) witness(store.term);
-  }
-  for (int number = static_cast<int>(region.terms.size()) - 1; number >= 0; --number) {
-    Term& term = region.terms[number];
-    if (is_guarded_product(term)) {
-      term.op = &ops::kMultiply;
-      witness(number);
-    }
-    if (!is_witnessed[number]) continue;
-    for (const int operand : nan_sources(region, term)) is_witnessed[operand] = true;
-  }
-  return witnesses;
+/// Stores the region's results at `point`, and returns the witnesses of its `products`.
+std::vector<Expr> store_witnessed(const Region& region, Point& point,
+                                  const std::vector<int>& products) {
+  std::vector<Expr> values;
+  std::vector<Expr> results;
+  for (const int term : products) values.push_back(point.value(term));
+  for (const compiler::Store& store : region.stores) results.push_back(point.value(store.term));
+  point.store_all();
+  return nan_witnesses(values, results);
 }
 
 /// A long chain of arithmetic keeps the processor from running far enough ahead by itself.
@@ -101,22 +86,23 @@ void store_vector(Builder& builder, const Region& region, const Position& first,
 Expr try_block(Builder& builder, const Region& region, const Position& first, int lanes) {
   const kernel::Variable is_pending(builder.constant({DType::Bool}, 1));
   const auto attempt = [&](Region version, Position at) {
+    const std::vector<int> products = drop_guards(version);
     // A sum is NaN if any of its parts is, and costs one instruction a part.
-    std::vector<std::pair<int, kernel::Variable>> sums;
-    for (const int witness : drop_guards(version)) {
-      sums.emplace_back(witness, builder.constant({version.terms[witness].dtype, lanes}, 0));
-    }
+    const kernel::Variable singles(builder.constant({DType::F32, lanes}, 0));
+    const kernel::Variable doubles(builder.constant({DType::F64, lanes}, 0));
     builder.loop(0, kVectorsPerBlock, [&](const Index& vector) {
       Position start = first;
       start.back() = start.back() + (vector * lanes);
       prefetch_ahead(builder, version, start, lanes);
       at.back() = (vector * lanes) + builder.lanes(lanes);
       Point point(version, builder, at);
-      for (const auto& [witness, sum] : sums) sum.set(sum.get() + point.value(witness));
-      point.store_all();
+      for (const Expr witness : store_witnessed(version, point, products)) {
+        const kernel::Variable& sum = witness.dtype() == DType::F32 ? singles : doubles;
+        sum.set(sum.get() + witness);
+      }
     });
-    Expr has_nan = builder.constant({DType::Bool}, 0);
-    for (const auto& [witness, sum] : sums) has_nan = has_nan | not_equal(sum.get(), sum.get());
+    const Expr has_nan =
+        not_equal(singles.get(), singles.get()) | not_equal(doubles.get(), doubles.get());
     is_pending.set(reduce_lanes(has_nan, [](Expr a, Expr b) { return a | b; }));
   };
   const int block = kVectorsPerBlock * lanes;

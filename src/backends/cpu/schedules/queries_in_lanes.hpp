@@ -1,0 +1,92 @@
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include "backends/cpu/schedules/tile.hpp"
+#include "compiler/fusion.hpp"
+
+namespace adjoin::cpu {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// The scores of one chunk stay in the first-level cache.
+inline constexpr int64_t kMostKeysPerChunk = 144;
+inline constexpr int64_t kFewestAttentionProducts = 1 << 16;
+
+/// What attention and its gradient share. Each lane is one query, so the softmax needs no work
+/// across lanes.
+class QueriesInLanes {
+ protected:
+  QueriesInLanes(Builder& builder, const compiler::Fusion& fusion, const Target& target)
+      : builder_(builder),
+        fusion_(fusion),
+        dtype_(fusion.operands[0].type.dtype),
+        queries_(fusion.operands[0].type.shape[2]),
+        keys_(fusion.operands[1].type.shape[2]),
+        width_(fusion.operands[0].type.shape[3]),
+        value_width_(fusion.operands[2].type.shape[3]),
+        before_(fusion.attributes.integer("before")),
+        after_(fusion.attributes.integer("after")),
+        lanes_(tile_lanes(queries_, dtype_, target)) {}
+
+  int allocate(int64_t elements) const {
+    return builder_.allocate(kernel::Buffer::Space::Private, dtype_, elements);
+  }
+  /// A buffer of `count` vectors.
+  int scratch(int64_t count) const { return allocate(count * lanes_); }
+  Index slot(const Index& number) const { return (number * lanes_) + builder_.lanes(lanes_); }
+  Expr filled(double number) const { return builder_.constant({dtype_, lanes_}, number); }
+
+  Expr read(std::size_t operand, const Index& row, const Index& column) const {
+    const compiler::StridedView& view = fusion_.operands[operand];
+    const int64_t group = fusion_.operands[0].type.shape[1] / view.type.shape[1];
+    return builder_.load(view.buffer, view.at({batch_, head_ / group, row, column}));
+  }
+
+  /// The score of `key`, from its product with the queries.
+  Expr adjusted(Expr product, const Index& key) const {
+    const ir::Attributes& attributes = fusion_.attributes;
+    const Expr score = product * attributes.real("scale");
+    const bool has_bias = attributes.integer("has_bias") != 0;
+    return masked(has_bias ? score + read(3, query_, key) : score, key, -kInfinity);
+  }
+
+  /// `x`, with `fill` for the queries that do not attend to `key`.
+  Expr masked(Expr x, const Index& key, double fill) const {
+    const ir::Attributes& attributes = fusion_.attributes;
+    if (attributes.integer("has_mask") != 0) {
+      x = select(read(3 + attributes.integer("has_bias"), query_, key), x, fill);
+    }
+    if (before_ < queries_ || after_ < keys_) {
+      x = select(builder_.inside(key - query_ + before_, before_ + after_ + 1), x, fill);
+    }
+    return x;
+  }
+
+  /// Runs `body` for vectors of positions that cover [0, count).
+  void for_each_vector(int64_t count, int lanes,
+                       const std::function<void(const Index&)>& body) const {
+    builder_.loop(0, count / lanes,
+                  [&](const Index& vector) { body((vector * lanes) + builder_.lanes(lanes)); });
+    if (const int rest = static_cast<int>(count % lanes); rest > 0) {
+      body(builder_.lanes(rest) + (count - rest));
+    }
+  }
+
+  Builder& builder_;
+  const compiler::Fusion& fusion_;
+  DType dtype_;
+  int64_t queries_;
+  int64_t keys_;
+  int64_t width_;
+  int64_t value_width_;
+  int64_t before_;
+  int64_t after_;
+  int lanes_;
+  /// Where the running task is.
+  Index batch_;
+  Index head_;
+  Index query_;
+};
+
+}  // namespace adjoin::cpu
