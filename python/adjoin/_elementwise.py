@@ -1,16 +1,21 @@
 """Elementwise operations. Operands broadcast as in NumPy, and promote as in JAX."""
 
 from adjoin import _core
-from adjoin._apply import Operation, apply
+from adjoin._apply import Operation, apply, as_tensor
+from adjoin._devices import Device
 from adjoin._dtypes import DTypeLike, as_dtype
-from adjoin._tensor import ArrayLike, Tensor
+from adjoin._tensor import Array, ArrayLike, Tensor
 
 
-def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
+def astype(
+    x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | str | None = None
+) -> Tensor:
     """Converts. Floats become integers by truncation, saturating at the limits; NaN becomes 0.
 
     Without `copy`, an array that already has the dtype is returned as it is.
     """
+    if device is not None and isinstance(tensor := as_tensor(x), Array):
+        x = tensor.to_device(device)
     if not copy and isinstance(x, Tensor) and x.dtype is as_dtype(dtype) and not x._weak:
         return x
     return apply(Operation(_core.astype, (as_dtype(dtype).value,), strong=True), x)

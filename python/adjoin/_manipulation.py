@@ -14,8 +14,13 @@ from adjoin._tensor import ArrayLike, Tensor, Value
 from adjoin._trace import Trace
 
 
-def reshape(x: ArrayLike, /, shape: Integers) -> Tensor:
-    """The same elements in row-major order. One extent may be -1, and is then inferred."""
+def reshape(x: ArrayLike, /, shape: Integers, *, copy: bool | None = None) -> Tensor:
+    """The same elements in row-major order. One extent may be -1, and is then inferred.
+
+    Outside a trace the result is a new array, so `copy=False` is refused there.
+    """
+    if copy is False and not isinstance(x, Value):
+        raise ArgumentError("reshape: expected copy to be True or None, since the result is new")
     return apply(Operation(_core.reshape, (integers(shape),)), x)
 
 

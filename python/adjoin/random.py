@@ -79,8 +79,11 @@ def normal(key: ArrayLike, shape: Integers = (), dtype: DTypeLike = DType.float3
 
 def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Integers | None = None) -> Tensor:
     """True with probability `p`, which broadcasts to `shape` and is its default."""
-    extents = as_tensor(p).shape if shape is None else integers(shape)
-    return _draw(_core.random_bernoulli, key, p, options=(extents,))
+    chance: Tensor = as_tensor(p)
+    if chance._weak:
+        chance = chance.astype(DType.float32)  # As in C++, so that a key gives the same draws.
+    extents = chance.shape if shape is None else integers(shape)
+    return _draw(_core.random_bernoulli, key, chance, options=(extents,))
 
 
 def randint(

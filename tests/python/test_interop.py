@@ -112,6 +112,19 @@ def test_astype_without_a_copy():
     assert aj.astype(x, aj.int8, copy=False).dtype is aj.int8
 
 
+def test_astype_to_a_device(device):
+    converted = aj.astype(np.float32([1.5, -2]), aj.int8, device=device)
+    assert converted.device == aj.Device(device)
+    assert np.asarray(converted).tolist() == [1, -2]
+
+
+def test_reshape_copies_unless_traced():
+    assert aj.reshape(aj.ones(4), (2, 2), copy=True).shape == (2, 2)
+    assert aj.jit(lambda x: aj.reshape(x, (2, 2), copy=False))(aj.ones(4)).shape == (2, 2)
+    with pytest.raises(aj.ArgumentError, match="copy"):
+        aj.reshape(aj.ones(4), (2, 2), copy=False)
+
+
 def test_only_from_dlpack_and_copy_false_share():
     x = np.zeros(3)
     shared = [aj.from_dlpack(x), aj.asarray(x, copy=False)]

@@ -58,6 +58,12 @@ def test_a_uniform_half_never_rounds_to_one(device):
     assert (samples.min(), samples.max()) == (0, 1 - 2**-10)
 
 
+def test_a_python_probability_draws_as_f32():
+    key = random.key(3)
+    expected = random.bernoulli(key, np.float32(0.75), 99)
+    assert_array_equal(random.bernoulli(key, 0.75, 99), expected)
+
+
 def test_bernoulli_and_dropout(device):
     heads = draw(device, random.bernoulli, np.float32([0, 0.3, 1]), (COUNT, 3)).sum(0)
     assert (heads[0], heads[2]) == (0, COUNT)
