@@ -67,14 +67,18 @@ class Product {
   int64_t blocks() const { return divide_up(panels_, block_panels_); }
 
   /// Whether the left operand's rows follow each other, and are too many to be in a core's caches.
+  /// Rows that are exactly a page apart compete for the same few cache lines, so are not fetched
+  /// early.
   bool streams_left() const {
-    return left_.strides.end()[-2] == depth_ && size_bytes(left_.type) >= kFewestStreamBytes;
+    constexpr int64_t kPageBytes = 4096;
+    return left_.strides.end()[-2] == depth_ && depth_ * size_bytes(dtype()) != kPageBytes &&
+           size_bytes(left_.type) >= kFewestStreamBytes;
   }
 
   void choose_blocks(const Target& target) {
     const int64_t panel_bytes = depth_ * lanes_ * size_bytes(dtype());
-    const int64_t most =
-        std::clamp<int64_t>(target.cache_bytes / 2 / panel_bytes, 1, kMostPanelsPerBlock);
+    const int64_t most = std::clamp<int64_t>(divide_up(target.cache_bytes * 3 / 8, panel_bytes), 1,
+                                             kMostPanelsPerBlock);
     block_panels_ = divide_up(panels_, divide_up(panels_, most));
     bands_ = divide_up(tiles_.count(), kMostTilesPerBand);
     while (element_count(batch_) * bands_ * blocks() < kEnoughTasks) {
