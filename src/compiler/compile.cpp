@@ -17,6 +17,7 @@
 #include "compiler/passes/simplify.hpp"
 #include "compiler/passes/split_reductions.hpp"
 #include "ir/graph.hpp"
+#include "ops/operands.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -79,13 +80,6 @@ Executables executables_of(const std::vector<StepList>& lists, Backend& backend)
   return executables;
 }
 
-std::vector<TensorType> types_of(const std::vector<Value>& values) {
-  std::vector<TensorType> types;
-  types.reserve(values.size());
-  for (const Value& value : values) types.push_back(value.type());
-  return types;
-}
-
 Array on_device(const Array& array, exec::Runtime& runtime) {
   if (array.device() == runtime.device()) return array;
   std::shared_ptr<void> memory = runtime.allocate(array.size_bytes());
@@ -111,10 +105,10 @@ decltype(exec::Step::action) control_action(const ir::Node& node, Backend& backe
 exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& executables,
                    Backend& backend, const CompileOptions& options) {
   const ArenaLayout arena = plan_memory(list);
-  exec::Plan plan{types_of(graph.inputs()),
-                  types_of(graph.params()),
+  exec::Plan plan{ops::types_of(graph.inputs()),
+                  ops::types_of(graph.params()),
                   {},
-                  types_of(graph.outputs()),
+                  ops::types_of(graph.outputs()),
                   {},
                   arena.bytes};
   for (const Array& constant : list.constants)

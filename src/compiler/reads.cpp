@@ -1,6 +1,7 @@
 #include "compiler/reads.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -101,6 +102,20 @@ Read reduced_read(const Graph& graph, const ir::Node& node, const Position& posi
 int64_t reduced_count(const Graph& graph, const ir::Node& node) {
   return element_count(ir::type_of(graph, node.operands.front()).shape) /
          element_count(node.results.front().shape);
+}
+
+const ir::OpDef* combiner_of(const ir::OpDef& op) {
+  if (&op == &ops::kReduceSum) return &ops::kAdd;
+  if (&op == &ops::kReduceMax) return &ops::kMaximum;
+  return &op == &ops::kReduceMin ? &ops::kMinimum : nullptr;
+}
+
+std::uint64_t constant_bits(const ir::Node& constant, int64_t offset) {
+  const Array& array = constant.attributes.array("value");
+  const int64_t width = size_bytes(array.dtype());
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, static_cast<const std::byte*>(array.data()) + (offset * width), width);
+  return array.dtype() == DType::Bool && bits != 0 ? 1 : bits;
 }
 
 IndexedPosition::IndexedPosition(const Graph& graph, const ir::Node& node, Position position)

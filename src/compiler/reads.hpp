@@ -1,6 +1,7 @@
 // Which elements of its operands a node reads, to give one element of its result.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -34,6 +35,11 @@ Read reduced_read(const Graph& graph, const ir::Node& node, const Position& posi
                   const Index& column);
 /// How many elements a reduction combines into each result.
 int64_t reduced_count(const Graph& graph, const ir::Node& node);
+/// The elementwise primitive that combines them; null if `op` is no reduction.
+const ir::OpDef* combiner_of(const ir::OpDef& op);
+
+/// The bits of a constant's element at `offset`. A bool is 0 or 1.
+std::uint64_t constant_bits(const ir::Node& constant, int64_t offset);
 
 /// Splits a position in a gather's result, or in a scatter's updates.
 class IndexedPosition {

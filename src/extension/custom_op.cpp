@@ -10,6 +10,7 @@
 #include "exec/fork_safe_mutex.hpp"
 #include "exec/thread_pool.hpp"
 #include "ops/batching.hpp"
+#include "ops/operands.hpp"
 
 namespace adjoin {
 namespace {
@@ -53,13 +54,6 @@ Attributes for_user(const ir::Attributes& attributes) {
     std::visit(add, entry.second);
   }
   return Attributes(std::move(items));
-}
-
-Types types_of(std::span<const Value> values) {
-  Types types;
-  types.reserve(values.size());
-  for (const Value& value : values) types.push_back(value.type());
-  return types;
 }
 
 enum class Nulls : std::uint8_t { Refused, AreZeros };
@@ -149,17 +143,17 @@ struct CustomOp::State : compiler::ExternalOp {
   }
 
   static Values apply_decomposition(const ir::Call& call) {
-    const CustomCall given = for_rule(call, types_of(call.operands));
+    const CustomCall given = for_rule(call, ops::types_of(call.operands));
     return checked(call.op, "decompose", of(call.op).definition.decompose(given),
                    infer_results(call.op, given.types, call.attributes), Nulls::Refused);
   }
 
   static Values apply_jvp(const ir::Call& call, std::span<const Value> results,
                           std::span<const Value> tangents) {
-    Values answer = of(call.op).definition.jvp(for_rule(call, types_of(call.operands)),
+    Values answer = of(call.op).definition.jvp(for_rule(call, ops::types_of(call.operands)),
                                                {results.begin(), results.end()},
                                                {tangents.begin(), tangents.end()});
-    return checked(call.op, "jvp", std::move(answer), types_of(results), Nulls::AreZeros);
+    return checked(call.op, "jvp", std::move(answer), ops::types_of(results), Nulls::AreZeros);
   }
 
   static Values apply_transpose(const ir::Call& call, std::span<const TensorType> types,
@@ -171,7 +165,7 @@ struct CustomOp::State : compiler::ExternalOp {
 
   static ir::Batched apply_batch(const ir::Call& call, const std::vector<bool>& is_batched,
                                  std::int64_t size) {
-    const CustomCall given = for_rule(call, types_of(call.operands));
+    const CustomCall given = for_rule(call, ops::types_of(call.operands));
     Types singles = given.types;
     for (std::size_t i = 0; i < singles.size(); ++i) {
       if (is_batched[i]) singles[i].shape.erase(singles[i].shape.begin());

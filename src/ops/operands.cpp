@@ -105,6 +105,25 @@ Shape replace_axes(Shape shape, int64_t axis, int64_t count, const Shape& insert
   return shape;
 }
 
+std::vector<int64_t> permuted(const std::vector<int64_t>& items, const Axes& permutation) {
+  std::vector<int64_t> result;
+  for (const int64_t axis : permutation) result.push_back(items[axis]);
+  return result;
+}
+
+std::vector<TensorType> types_of(std::span<const Value> values) {
+  std::vector<TensorType> types;
+  types.reserve(values.size());
+  for (const Value& value : values) types.push_back(value.type());
+  return types;
+}
+
+Value slice_along(const Value& x, int64_t axis, const Slice& range) {
+  std::vector<Slice> ranges(axis);
+  ranges.push_back(range);
+  return slice(x, ranges);
+}
+
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   const Shape& shorter = a.size() < b.size() ? a : b;
   Shape common = a.size() < b.size() ? b : a;

@@ -40,6 +40,14 @@ std::vector<bool> select_axes(std::string_view operation, const Value& x, const 
 /// `shape` with `count` axes from `axis` on replaced by all of `inserted`.
 Shape replace_axes(Shape shape, int64_t axis, int64_t count, const Shape& inserted);
 
+/// Item i of the result is item `permutation[i]`.
+std::vector<int64_t> permuted(const std::vector<int64_t>& items, const Axes& permutation);
+
+std::vector<TensorType> types_of(std::span<const Value> values);
+
+/// Slices `axis`, counted from the start, and keeps the others whole.
+Value slice_along(const Value& x, int64_t axis, const Slice& range);
+
 /// NumPy's common shape, if there is one.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 

@@ -116,12 +116,6 @@ constexpr ir::OpDef kCumulativeProduct{.name = "cumulative_prod",
 
 OpList cumulative_primitives() { return {&kCumulativeSum, &kCumulativeProduct}; }
 
-Value slice_along(const Value& x, int64_t axis, const Slice& range) {
-  std::vector<Slice> ranges(axis);
-  ranges.push_back(range);
-  return slice(x, ranges);
-}
-
 Value pad_along(const Value& x, int64_t axis, int64_t before, int64_t after, Scalar fill) {
   if (before == 0 && after == 0) return x;
   std::vector<std::pair<int64_t, int64_t>> widths(x.rank());

@@ -97,12 +97,6 @@ Axes identity_permutation(int64_t rank) {
   return axes;
 }
 
-std::vector<int64_t> permuted(const std::vector<int64_t>& items, const Axes& permutation) {
-  std::vector<int64_t> result;
-  for (const int64_t axis : permutation) result.push_back(items[axis]);
-  return result;
-}
-
 std::vector<TensorType> infer_transpose(const ir::OpDef& op, Types operands,
                                         const ir::Attributes& attributes) {
   require_operands(op, operands, 1);

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <string_view>
 #include <utility>
@@ -67,11 +66,6 @@ class Homes {
   std::vector<std::vector<ir::Ref>> owners_;
   std::vector<std::vector<int>> storages_;
 };
-
-const ir::OpDef& combiner_of(const ir::OpDef& reduction) {
-  if (&reduction == &ops::kReduceSum) return ops::kAdd;
-  return &reduction == &ops::kReduceMax ? ops::kMaximum : ops::kMinimum;
-}
 
 /// The end of the description of a step that writes `count` values: the first, and its label.
 std::string outcome_of(const ir::Node& root, std::size_t count) {
@@ -168,10 +162,7 @@ class GroupLowering {
     const ir::Node& node = ir::node_at(graph_, value.node);
     const DType dtype = node.results[value.result].dtype;
     if (node.op == &ir::kConstant && node.attributes.array("value").size() == 1) {
-      const Array& array = node.attributes.array("value");
-      int64_t bits = 0;
-      std::memcpy(&bits, array.data(), array.size_bytes());
-      if (dtype == DType::Bool) bits = bits != 0 ? 1 : 0;
+      const auto bits = static_cast<int64_t>(constant_bits(node, 0));
       return add({.kind = Kind::Constant, .dtype = dtype, .number = bits});
     }
     return add({.kind = Kind::Load,
@@ -191,7 +182,7 @@ class GroupLowering {
     if (node.op->family == ir::Family::Reduction) {
       const Read read = reduced_read(graph_, node, position, group_.column());
       return add(
-          {Kind::Reduce, dtype, &combiner_of(*node.op), {term_for(read.operand, read.position)}});
+          {Kind::Reduce, dtype, combiner_of(*node.op), {term_for(read.operand, read.position)}});
     }
 
     const std::vector<Read> reads = reads_of(graph_, node, position);

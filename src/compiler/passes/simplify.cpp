@@ -122,12 +122,6 @@ Value simplify_broadcast(const Value& x, const Shape& shape) {
   return is(x, kBroadcast) ? stretched(operand_of(x, 0), shape) : Value();
 }
 
-std::vector<int64_t> permuted(const std::vector<int64_t>& items, const Axes& permutation) {
-  std::vector<int64_t> result;
-  for (const int64_t axis : permutation) result.push_back(items[axis]);
-  return result;
-}
-
 Value simplify_transpose(const Value& x, const ir::Attributes& attributes) {
   const Axes& permutation = attributes.integers("permutation");
   const Shape shape = permuted(x.shape(), permutation);

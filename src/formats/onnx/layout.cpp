@@ -6,6 +6,7 @@
 #include "adjoin/ops.hpp"
 #include "base/fail.hpp"
 #include "formats/onnx/operator.hpp"
+#include "ops/operands.hpp"
 
 namespace adjoin::onnx {
 namespace {
@@ -19,12 +20,6 @@ Axes first_axes(int64_t count) {
 void require_length(std::string_view name, const std::vector<int64_t>& list, std::size_t length) {
   if (list.size() == length) return;
   fail<ShapeError>("expected {} numbers in '{}', got {}", length, name, to_string(list));
-}
-
-Value slice_along(const Value& x, int64_t axis, const Slice& range) {
-  std::vector<Slice> ranges(axis + 1);
-  ranges.back() = range;
-  return slice(x, ranges);
 }
 
 /// An extent of 0 copies the input's, unless `allowzero` is set.
@@ -131,7 +126,7 @@ Results split(const Call& call) {
   int64_t start = 0;
   for (const int64_t length : lengths) {
     if (length < 0 || length > extent - start) break;
-    parts.push_back(slice_along(x, axis, {start, start + length}));
+    parts.push_back(ops::slice_along(x, axis, {start, start + length}));
     start += length;
   }
   if (start != extent || parts.size() != lengths.size()) {

@@ -9,6 +9,7 @@
 #include "ir/rewrite.hpp"
 #include "ops/batching.hpp"
 #include "ops/evaluator.hpp"
+#include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 #include "transforms/calls.hpp"
 #include "transforms/control/rules.hpp"
@@ -28,18 +29,12 @@ std::vector<To> cast_all(const std::vector<From>& items) {
   return result;
 }
 
-Types types_of(const Values& values) {
-  Types types;
-  for (const Value& value : values) types.push_back(value.type());
-  return types;
-}
-
 // Shape rules. Users' mistakes are refused when a body is traced.
 
 /// The types that the body's inputs or outputs have outside the loop.
 Types outer_types(const Values& values, const std::vector<Role>& roles, int64_t length) {
   ensure(values.size() == roles.size(), "each input and output of a loop has a role");
-  Types types = types_of(values);
+  Types types = ops::types_of(values);
   for (std::size_t i = 0; i < types.size(); ++i) {
     if (roles[i] == Role::Slice) types[i].shape = ops::prepend(length, types[i].shape);
   }
@@ -61,11 +56,11 @@ Types infer_loop(const ir::OpDef& /*op*/, std::span<const TensorType> operands,
 Types infer_cond(const ir::OpDef& /*op*/, std::span<const TensorType> operands,
                  const ir::Attributes& attributes) {
   const Branches branches = branches_of(attributes);
-  Types results = types_of(branches[0].outputs());
+  Types results = ops::types_of(branches[0].outputs());
   ensure(operands.front() == TensorType{{}, DType::Bool}, "a predicate is a scalar bool");
   for (const Graph& branch : branches) {
-    ensure(std::ranges::equal(operands, types_of(branch.inputs())) &&
-               results == types_of(branch.outputs()),
+    ensure(std::ranges::equal(operands, ops::types_of(branch.inputs())) &&
+               results == ops::types_of(branch.outputs()),
            "both branches fit their cond");
   }
   return results;
@@ -85,7 +80,7 @@ void evaluate_loop(const ir::OpDef& /*op*/, std::span<const Array> operands,
                    const ir::Attributes& attributes, std::span<Array> results) {
   const Loop loop = Loop::of(attributes);
   const std::vector<Loop::Carry> carries = loop.carries();
-  const Types types = types_of(loop.body.inputs());
+  const Types types = ops::types_of(loop.body.inputs());
   std::vector<Array> inputs(operands.begin(), operands.end());
   for (int64_t step = 0; step < loop.length; ++step) {
     if (loop.is_conditional && !holds(inputs[carries.front().input])) break;

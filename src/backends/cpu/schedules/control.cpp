@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "backends/cpu/schedules/witnesses.hpp"
@@ -36,12 +35,6 @@ constexpr int64_t kMostInstructions = 8192;
 constexpr int64_t kCostlyInstructions = 24;
 /// A shorter loop does not repay the time to compile a second version.
 constexpr int64_t kFewestStepsToSpeculate = 1024;
-
-const ir::OpDef* combiner_of(const ir::OpDef& op) {
-  if (&op == &ops::kReduceSum) return &ops::kAdd;
-  if (&op == &ops::kReduceMax) return &ops::kMaximum;
-  return &op == &ops::kReduceMin ? &ops::kMinimum : nullptr;
-}
 
 bool is_assembled(const ir::OpDef& op) { return &op == &ops::kPad || &op == &ops::kConcat; }
 
@@ -96,7 +89,7 @@ class Survey {
       for (const ir::Ref operand : node.operands) {
         if (!ir::is_leaf(ir::node_at(body, operand.node))) count(ir::type_of(body, operand));
       }
-    } else if (combiner_of(op) != nullptr || &op == &ops::kScatterAdd) {
+    } else if (compiler::combiner_of(op) != nullptr || &op == &ops::kScatterAdd) {
       count(ir::type_of(body, node.operands.back()));
     } else if (op.family != ir::Family::Elementwise && !is_assembled(op) && &op != &ops::kGather &&
                &op != &ir::kConstant && &op != &ops::kIota) {
@@ -353,17 +346,14 @@ class Pass {
   Expr compute(const ir::Node& node, const Position& position) {
     const auto& [shape, dtype] = node.results.front();
     if (node.op == &ir::kConstant) {
-      const auto* bytes = static_cast<const std::byte*>(node.attributes.array("value").data());
-      std::uint64_t bits = 0;
-      std::memcpy(&bits, bytes + (kernel::flatten(position, shape).constant() * size_bytes(dtype)),
-                  size_bytes(dtype));
-      return builder_.constant_bits({dtype}, dtype == DType::Bool && bits != 0 ? 1 : bits);
+      const int64_t offset = kernel::flatten(position, shape).constant();
+      return builder_.constant_bits({dtype}, compiler::constant_bits(node, offset));
     }
     if (node.op == &ops::kIota) return builder_.constant({dtype}, position.front().constant());
     if (node.op == &ops::kGather) return element({node.operands[0], indexed(node, position)});
 
     std::vector<Expr> operands;
-    if (const ir::OpDef* const combiner = combiner_of(*node.op)) {
+    if (const ir::OpDef* const combiner = compiler::combiner_of(*node.op)) {
       for (int64_t column = 0; column < compiler::reduced_count(body_, node); ++column) {
         operands.push_back(element(compiler::reduced_read(body_, node, position, column)));
       }
