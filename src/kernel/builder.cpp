@@ -15,7 +15,8 @@ constexpr int kMostAlignment = 64;
 bool has_effect(Opcode opcode) {
   using enum Opcode;
   return opcode == Store || opcode == Prefetch || opcode == Write || opcode == Loop ||
-         opcode == If || opcode == End || opcode == Fault || opcode == Barrier;
+         opcode == If || opcode == End || opcode == Fault || opcode == Barrier ||
+         opcode == SubgroupBarrier || opcode == StoreTile;
 }
 
 std::uint64_t bits_of(DType dtype, const Argument& number) {
@@ -261,7 +262,8 @@ void Builder::close_block(Expr repeats) {
 }
 
 bool Builder::is_pure(const Instruction& instruction) const {
-  if (instruction.opcode == Opcode::Load) {
+  if (instruction.opcode == Opcode::Load || instruction.opcode == Opcode::LoadTile ||
+      instruction.opcode == Opcode::LoadTileTransposed) {
     return kernel_.buffers[instruction.buffer].space == Buffer::Space::Input;
   }
   return !has_effect(instruction.opcode) && instruction.opcode != Opcode::Variable &&

@@ -7,22 +7,60 @@
 namespace adjoin::kernel {
 namespace {
 
-constexpr auto kOpcodeNames =
-    std::to_array<std::string_view>({"constant",    "task",      "thread",    "lanes",
-                                     "splat",       "extract",   "exchange",  "negate",
-                                     "abs",         "sqrt",      "floor",     "round",
-                                     "fma",         "add",       "subtract",  "multiply",
-                                     "divide",      "remainder", "min",       "max",
-                                     "and",         "or",        "xor",       "shift_left",
-                                     "shift_right", "equal",     "not_equal", "less",
-                                     "less_equal",  "select",    "convert",   "bitcast",
-                                     "load",        "store",     "prefetch",  "variable",
-                                     "read",        "write",     "loop",      "if",
-                                     "end",         "fault",     "barrier",   "subgroup_exchange"});
-static_assert(kOpcodeNames.size() == static_cast<std::size_t>(Opcode::SubgroupExchange) + 1);
+constexpr auto kOpcodeNames = std::to_array<std::string_view>({"constant",
+                                                               "task",
+                                                               "thread",
+                                                               "lanes",
+                                                               "splat",
+                                                               "extract",
+                                                               "exchange",
+                                                               "negate",
+                                                               "abs",
+                                                               "sqrt",
+                                                               "floor",
+                                                               "round",
+                                                               "fma",
+                                                               "add",
+                                                               "subtract",
+                                                               "multiply",
+                                                               "divide",
+                                                               "remainder",
+                                                               "min",
+                                                               "max",
+                                                               "and",
+                                                               "or",
+                                                               "xor",
+                                                               "shift_left",
+                                                               "shift_right",
+                                                               "equal",
+                                                               "not_equal",
+                                                               "less",
+                                                               "less_equal",
+                                                               "select",
+                                                               "convert",
+                                                               "bitcast",
+                                                               "load",
+                                                               "store",
+                                                               "prefetch",
+                                                               "variable",
+                                                               "read",
+                                                               "write",
+                                                               "loop",
+                                                               "if",
+                                                               "end",
+                                                               "fault",
+                                                               "barrier",
+                                                               "subgroup_exchange",
+                                                               "subgroup_barrier",
+                                                               "load_tile",
+                                                               "load_tile_transposed",
+                                                               "store_tile",
+                                                               "multiply_tiles"});
+static_assert(kOpcodeNames.size() == static_cast<std::size_t>(Opcode::MultiplyTiles) + 1);
 
 constexpr auto kSpaceNames =
     std::to_array<std::string_view>({"input", "output", "private", "shared"});
+constexpr auto kRoleNames = std::to_array<std::string_view>({"", "left", "right", "sum"});
 
 }  // namespace
 
@@ -42,6 +80,10 @@ std::string to_string(const Kernel& kernel) {
     if (opcode == Opcode::Loop || opcode == Opcode::If) indent += 2;
     text += fmt::format("%{} = {} {}x{}", id, kOpcodeNames.at(static_cast<std::size_t>(opcode)),
                         to_string(type.element), type.lanes);
+    if (type.is_tile()) {
+      text += fmt::format(" {} {}x{}", kRoleNames.at(static_cast<std::size_t>(type.tile.role)),
+                          type.tile.rows, type.tile.columns);
+    }
     if (buffer >= 0) text += fmt::format(" b{} align {}", buffer, alignment);
     for (const int operand : operands) {
       if (operand >= 0) text += fmt::format(" %{}", operand);

@@ -13,11 +13,27 @@
 
 namespace adjoin::kernel {
 
-/// A scalar if `lanes` is 1, and otherwise a vector of any length.
+/// A small matrix that a whole subgroup holds, in registers whose layout the device keeps to
+/// itself.
+struct Tile {
+  /// Its place in `left * right + sum`. Factors are f16 or bf16, and sums are f32.
+  enum class Role : std::uint8_t { None, Left, Right, Sum };
+
+  Role role = Role::None;
+  std::uint8_t rows = 0;
+  std::uint8_t columns = 0;
+
+  bool operator==(const Tile&) const = default;
+};
+
+/// A scalar if `lanes` is 1, and otherwise a vector of any length. Or a tile, with one lane, which
+/// only Constant, Variable, Read, Write and the opcodes of tiles handle.
 struct Type {
   DType element = DType::F32;
   int lanes = 1;
+  Tile tile = {};
 
+  bool is_tile() const { return tile.role != Tile::Role::None; }
   bool operator==(const Type&) const = default;
 };
 
@@ -79,6 +95,15 @@ enum class Opcode : std::uint8_t {
 
   Barrier,           ///< Waits for the workgroup, and orders its shared memory.
   SubgroupExchange,  ///< (scalar): the value in thread `this ^ immediate` of the subgroup.
+  SubgroupBarrier,   ///< Waits for the subgroup, and orders its accesses to shared memory.
+
+  // A subgroup's threads run these together, with equal operands. `buffer` is shared memory of the
+  // tile's dtype, and the offset and `immediate` count elements that make a multiple of 16 bytes.
+
+  LoadTile,            ///< (offset): rows are contiguous, and `immediate` apart.
+  LoadTileTransposed,  ///< (offset): columns are contiguous, and `immediate` apart.
+  StoreTile,           ///< (offset, sum), addressed like LoadTile. Only factors are loaded.
+  MultiplyTiles,       ///< (left, right, sum): left * right + sum, added in the device's own order.
 };
 
 /// An instruction's value is named by its position in the kernel.

@@ -8,6 +8,16 @@
 
 namespace adjoin::gpu {
 
+/// The product that a subgroup's matrix unit does at once, into f32 sums: [rows, depth] times
+/// [depth, columns]. Each is a power of two from 8 to 32, or all are 0 where there is no such unit.
+struct TileShape {
+  int rows = 0;
+  int columns = 0;
+  int depth = 0;
+
+  bool exists() const { return rows > 0; }
+};
+
 /// The sizes of subgroups, workgroups and vectors are powers of two.
 struct Target {
   /// How many neighbouring threads can exchange values; at least 8.
@@ -20,6 +30,14 @@ struct Target {
   int vector_bytes = 16;
   /// How many workgroups it takes to give each of the device's processors one.
   int processors = 1;
+  /// With either of these, threads `subgroup_threads * i` and on make up exactly one subgroup.
+  TileShape f16_tile = {};
+  TileShape bf16_tile = {};
+
+  TileShape tile(DType factors) const {
+    if (factors == DType::F16) return f16_tile;
+    return factors == DType::BF16 ? bf16_tile : TileShape{};
+  }
 
   int lanes(DType dtype) const {
     return std::clamp(vector_bytes / static_cast<int>(size_bytes(dtype)), 1, 4);

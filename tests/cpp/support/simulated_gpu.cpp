@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <map>
 
 #include "backends/gpu/schedule.hpp"
 #include "base/fail.hpp"
@@ -115,6 +116,21 @@ Bits apply(const Instruction& instruction, DType dtype, Bits a, Bits b, Bits c) 
                                   : apply_integer<Bits>(instruction, a, b);
 }
 
+float widened(DType dtype, Bits bits) {
+  if (dtype == DType::F16) return static_cast<float>(Float16{static_cast<std::uint16_t>(bits)});
+  return as_float(dtype == DType::BF16 ? bits << 16U : bits);
+}
+
+void add_product(std::span<float> sums, std::span<const float> left, std::span<const float> right,
+                 std::size_t columns) {
+  const std::size_t depth = right.size() / columns;
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    for (std::size_t k = 0; k < depth; ++k) {
+      sums[i] += left[(i / columns * depth) + k] * right[(k * columns) + (i % columns)];
+    }
+  }
+}
+
 class Interpreter {
  public:
   Interpreter(const Kernel& kernel, std::vector<std::byte*> arguments, int subgroup_threads)
@@ -156,6 +172,8 @@ class Interpreter {
     int number = 0;
     int next = 0;
     std::vector<Bits> lanes;
+    /// By instruction, in the first thread of each subgroup.
+    std::map<int, std::vector<float>> tiles = {};
   };
 
   bool is_at(int id, Opcode opcode) const {
@@ -183,20 +201,84 @@ class Interpreter {
   void run_subgroup(std::span<Thread> threads) {
     while (true) {
       for (Thread& thread : threads) {
-        while (thread.next < end_ && !is_at(thread.next, Opcode::Barrier) &&
-               !is_at(thread.next, Opcode::SubgroupExchange)) {
+        while (thread.next < end_ && !is_collective(kernel_.instructions[thread.next])) {
           thread.next = step(thread, thread.next);
         }
       }
       const int id = meeting_point(threads);
-      if (!is_at(id, Opcode::SubgroupExchange)) return;
-      const Instruction& exchange = kernel_.instructions[id];
-      ensure(exchange.immediate < subgroup_threads_, "an exchange stays within its subgroup");
-      for (std::size_t i = 0; i < threads.size(); ++i) {
-        *value(threads[i], id) = *value(threads[i ^ exchange.immediate], exchange.operands[0]);
-        ++threads[i].next;
-      }
+      if (id == end_ || is_at(id, Opcode::Barrier)) return;
+      if (is_at(id, Opcode::SubgroupExchange)) exchange(threads, id);
+      if (type_of(id).is_tile()) step_tile(threads, id);
+      for (Thread& thread : threads) ++thread.next;
     }
+  }
+
+  static bool is_collective(const Instruction& instruction) {
+    return instruction.opcode == Opcode::Barrier || instruction.opcode == Opcode::SubgroupBarrier ||
+           instruction.opcode == Opcode::SubgroupExchange || instruction.type.is_tile();
+  }
+
+  void exchange(std::span<Thread> threads, int id) const {
+    const Instruction& exchange = kernel_.instructions[id];
+    ensure(exchange.immediate < subgroup_threads_, "an exchange stays within its subgroup");
+    for (std::size_t i = 0; i < threads.size(); ++i) {
+      *value(threads[i], id) = *value(threads[i ^ exchange.immediate], exchange.operands[0]);
+    }
+  }
+
+  void step_tile(std::span<Thread> threads, int id) {
+    const Instruction& instruction = kernel_.instructions[id];
+    const auto [role, rows, columns] = instruction.type.tile;
+    auto& tiles = threads.front().tiles;
+    const auto operand = [&](int position) -> std::vector<float>& {
+      return tiles.at(instruction.operands[position]);
+    };
+    std::vector<float>& result = tiles[id];
+    switch (instruction.opcode) {
+      case Opcode::Constant:
+        result.assign(std::size_t{rows} * columns,
+                      widened(instruction.type.element, instruction.immediate));
+        break;
+      case Opcode::Variable:
+      case Opcode::Read: result = operand(0); break;
+      case Opcode::Write: operand(0) = operand(1); break;
+      case Opcode::MultiplyTiles:
+        result = operand(2);
+        add_product(result, operand(0), operand(1), columns);
+        break;
+      case Opcode::StoreTile:
+        for (const float& element : operand(1)) {
+          std::memcpy(tile_address(threads, instruction, &element - operand(1).data()), &element,
+                      sizeof(float));
+        }
+        break;
+      default:
+        ensure(is_at(id, Opcode::LoadTile) || is_at(id, Opcode::LoadTileTransposed),
+               "a tile meets only the operations of tiles");
+        result.clear();
+        for (int element = 0; element < rows * columns; ++element) {
+          std::uint16_t bits = 0;
+          std::memcpy(&bits, tile_address(threads, instruction, element), sizeof(bits));
+          result.push_back(widened(instruction.type.element, bits));
+        }
+    }
+  }
+
+  /// Of a tile's element, counted along its rows.
+  std::byte* tile_address(std::span<Thread> threads, const Instruction& access, int64_t element) {
+    const Buffer& buffer = kernel_.buffers[access.buffer];
+    const int64_t bytes = size_bytes(buffer.dtype);
+    const Bits first = *value(threads[element % std::ssize(threads)], access.operands[0]);
+    ensure(first == *value(threads.front(), access.operands[0]), "a subgroup agrees on a tile");
+    ensure(buffer.space == Buffer::Space::Shared && buffer.dtype == access.type.element &&
+               first * bytes % 16 == 0 && access.immediate * bytes % 16 == 0,
+           "a tile is aligned in shared memory of its dtype");
+    int64_t line = element / access.type.tile.columns;
+    int64_t along = element % access.type.tile.columns;
+    if (access.opcode == Opcode::LoadTileTransposed) std::swap(line, along);
+    const Bits offset = first + (line * access.immediate) + along;
+    ensure(offset < static_cast<Bits>(buffer.elements), "a tile is within its buffer");
+    return scratch_[access.buffer].data() + (offset * bytes);
   }
 
   Bits* value(Thread& thread, int id) const { return thread.lanes.data() + first_lanes_[id]; }
