@@ -73,6 +73,9 @@ struct OpDefinition {
   /// Kernels set every element of the results, from the operands and attributes alone.
   std::function<void(const CpuCall& call)> cpu = nullptr;
   std::function<void(const CudaCall& call)> cuda = nullptr;
+
+  /// On a device that has no kernel of its own, runs `cpu` on host copies of the operands.
+  bool may_run_on_host = false;
 };
 
 /// A registered operation. Copies are handles to the same one.

@@ -90,6 +90,8 @@ class CustomOp:
     - `batch(operands, is_batched)`: the results, all with a further first axis.
     - `cpu(*arrays)`: the results, computed from host copies.
     - `cuda(stream, operands, results)`: queues work on the stream. These are DeviceBuffers.
+
+    With `may_run_on_host`, a device that has no kernel of its own runs `cpu` on the host.
     """
 
     def __init__(
@@ -103,6 +105,7 @@ class CustomOp:
         batch: Rule | None = None,
         cpu: Rule | None = None,
         cuda: Rule | None = None,
+        may_run_on_host: bool = False,
     ) -> None:
         optional = {"decompose": decompose, "jvp": jvp, "transpose": transpose, "batch": batch}
         optional |= {"cpu": cpu, "cuda": cuda}
@@ -112,7 +115,8 @@ class CustomOp:
         for key, rule in self._rules.items():
             if not callable(rule):
                 raise ArgumentError(f"{name}: expected a function for {key}, got {rule!r}")
-        self._op = _core.register_op(name, {key: getattr(self, f"_{key}") for key in self._rules})
+        adapters = {key: getattr(self, f"_{key}") for key in self._rules}
+        self._op = _core.register_op(name, adapters, bool(may_run_on_host))
         self._run_at_once = compile_on_demand(self._stage, static_positions=(0,))
 
     def __call__(self, /, *operands: ArrayLike, **attributes: Any) -> Any:

@@ -14,6 +14,8 @@ struct ExternalOp : ir::OpDef {
   /// `buffers` has the types of the node's operands, and then of its results.
   exec::HostCall (*host_call)(const ir::Node& node,
                               const std::vector<TensorType>& buffers) = nullptr;
+  /// The same operation run on the host, for the devices that it does not run on. May be null.
+  const ExternalOp* on_host = nullptr;
 };
 
 /// For an operation that `is_external`.

@@ -39,6 +39,8 @@ struct HostCall {
   std::size_t result_count = 0;
   /// Gets the buffers themselves.
   std::function<void(std::span<void* const>, const Queue&)> kernel = nullptr;
+  /// Whether `function` runs an operation's CPU kernel, for a device that has none of its own.
+  bool is_stand_in = false;
 };
 
 /// The steps expect an output to start as a copy of an input, so it may as well be its memory.

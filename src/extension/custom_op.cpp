@@ -7,6 +7,7 @@
 #include "adjoin/extension.hpp"
 #include "base/fail.hpp"
 #include "compiler/external.hpp"
+#include "exec/available_threads.hpp"
 #include "exec/fork_safe_mutex.hpp"
 #include "exec/thread_pool.hpp"
 #include "ops/batching.hpp"
@@ -92,6 +93,12 @@ void parallel_for(exec::ThreadPool& pool, std::int64_t count, const CpuCall::Bod
     }
   });
   if (failure) std::rethrow_exception(failure);
+}
+
+void run_on_cpu(const OpDefinition& rules, const KernelCall& call, exec::ThreadPool& pool) {
+  rules.cpu({call, [&](std::int64_t count, const CpuCall::Body& body) {
+               parallel_for(pool, count, body);
+             }});
 }
 
 }  // namespace
@@ -196,12 +203,24 @@ struct CustomOp::State : compiler::ExternalOp {
       if (queue.device.kind == DeviceKind::Cuda) {
         rules.cuda({call, queue.stream});
       } else {
-        rules.cpu({call, [&](std::int64_t count, const CpuCall::Body& body) {
-                     parallel_for(*queue.pool, count, body);
-                   }});
+        run_on_cpu(rules, call, *queue.pool);
       }
     };
     return {.types = types, .result_count = node.results.size(), .kernel = run};
+  }
+
+  static exec::HostCall call_on_copies(const ir::Node& node, const Types& types) {
+    const auto run = [&rules = of(*node.op).definition, attributes = for_user(node.attributes),
+                      operand_count = node.operands.size(),
+                      pool = exec::ThreadPool::shared(exec::available_threads())](
+                         std::span<const Array> copies) {
+      std::vector<Array> results(copies.begin() + operand_count, copies.end());
+      run_on_cpu(rules, {copies.first(operand_count), results, attributes}, *pool);
+    };
+    return {.function = std::make_shared<std::function<void(std::span<const Array>)>>(run),
+            .types = types,
+            .result_count = node.results.size(),
+            .is_stand_in = true};
   }
 
   const OpDefinition definition;
@@ -211,10 +230,20 @@ CustomOp::CustomOp(OpDefinition definition) {
   if (definition.name.empty()) fail<ArgumentError>("CustomOp: expected a name, got an empty one");
   if (!definition.infer)
     fail<ArgumentError>("{}: expected a shape rule, got none", definition.name);
+  if (definition.may_run_on_host && !definition.cpu) {
+    fail<ArgumentError>("{}: expected a cpu kernel to run on the host, got none", definition.name);
+  }
   // Never freed, because graphs and programs point to a definition, even while the process exits.
   static auto* const registered = new std::deque<State>;
   const std::scoped_lock lock(exec::fork_safe_mutex<CustomOp>());
-  state_ = &registered->emplace_back(std::move(definition));
+  State& state = registered->emplace_back(std::move(definition));
+  if (state.definition.may_run_on_host) {
+    State& twin = registered->emplace_back(state.definition);
+    twin.runs_on = [](const ir::OpDef& /*op*/, DeviceKind /*device*/) { return true; };
+    twin.host_call = State::call_on_copies;
+    state.on_host = &twin;
+  }
+  state_ = &state;
 }
 
 std::vector<Value> CustomOp::operator()(const std::vector<Value>& operands,

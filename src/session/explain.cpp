@@ -56,6 +56,7 @@ std::vector<const exec::Plan*> plans_within(const exec::Plan& plan) {
 
 std::string place_of(const exec::Step& step, Device device) {
   if (const auto* call = std::get_if<exec::HostCall>(&step.action)) {
+    if (call->is_stand_in) return "host, for lack of a kernel on " + to_string(device);
     return call->kernel ? to_string(device) + " custom kernel" : "host callback";
   }
   const exec::Executable* const executable = executable_of(step);

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <limits>
 
-#include "backends/cuda/library.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/printer.hpp"
+#include "base/cuda_libraries.hpp"
 #include "compiler/compile.hpp"
 #include "ir/graph.hpp"
 #include "ops/evaluator.hpp"
@@ -256,7 +256,7 @@ TEST_P(GpuSchedule, MatchesTheEvaluatorWhenSimulated) {
 TEST_P(GpuSchedule, CompilesWithNvrtc) {
   std::optional<cuda::SourceCompiler> nvrtc;
   try {
-    nvrtc.emplace(80, cuda::kNewestCudaMajor, DiskCache(""));
+    nvrtc.emplace(80, kNewestCudaMajor, DiskCache(""));
   } catch (const DeviceError& error) {
     GTEST_SKIP() << error.what();
   }

@@ -125,6 +125,15 @@ def test_what_is_missing_is_named(device):
         aj.grad(aj.CustomOp("barer", lambda x: x))(1.0)
 
 
+def test_a_cpu_kernel_may_stand_in_on_any_device(device):
+    flip = aj.CustomOp("flip", lambda x: x, cpu=lambda x: np.flip(x), may_run_on_host=True)
+    jitted, x = aj.jit(lambda x: flip(x + 1) * 2, device=device), np.arange(5.0)
+    np.testing.assert_array_equal(jitted(x), [10, 8, 6, 4, 2])
+    assert ("[host, for lack of a kernel" in jitted.explain(x)) == (device != "cpu")
+    with pytest.raises(aj.ArgumentError, match="expected a cpu kernel to run on the host"):
+        aj.CustomOp("bare", lambda x: x, may_run_on_host=True)
+
+
 def test_wrong_answers_of_rules_and_kernels_are_refused():
     def op(**rules):
         return aj.CustomOp("wrong", lambda x: x, **rules)

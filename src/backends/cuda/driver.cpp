@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "backends/cuda/library.hpp"
+#include "base/cuda_libraries.hpp"
 #include "base/fail.hpp"
 
 namespace adjoin::cuda {
@@ -20,7 +20,7 @@ std::string describe(const Driver& api, Status status) {
 }
 
 Driver open_driver() {
-  const Library library = Library::open_driver();
+  const Library library = open_cuda_driver();
   Driver api{};
   library.bind(api.error_text, "cuGetErrorString");
   library.bind(api.device_count, "cuDeviceGetCount");

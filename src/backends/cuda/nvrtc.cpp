@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "backends/cuda/library.hpp"
+#include "base/cuda_libraries.hpp"
 #include "base/fail.hpp"
 
 namespace adjoin::cuda {
@@ -71,7 +71,7 @@ constexpr std::size_t kMostThreads = 16;
 }  // namespace
 
 SourceCompiler::SourceCompiler(int architecture, int newest_major, DiskCache cache)
-    : api_(std::make_shared<Api>(Library::open_toolkit("nvrtc", newest_major))),
+    : api_(std::make_shared<Api>(open_cuda_library("nvrtc", newest_major))),
       options_{fmt::format("--gpu-architecture=sm_{}", architecture),
                "--fmad=false",
                "--ftz=false",

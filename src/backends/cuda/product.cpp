@@ -7,7 +7,7 @@
 #include <numeric>
 #include <optional>
 
-#include "backends/cuda/library.hpp"
+#include "base/cuda_libraries.hpp"
 #include "base/fail.hpp"
 
 namespace adjoin::cuda {
@@ -90,7 +90,7 @@ struct Api {
 using Descriptor = std::unique_ptr<void, Api::Destroyer>;
 
 const Api& api() {
-  static const Api opened(Library::open_toolkit("cublasLt", driver().major_version));
+  static const Api opened(open_cuda_library("cublasLt", driver().major_version));
   return opened;
 }
 

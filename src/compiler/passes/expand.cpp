@@ -77,6 +77,9 @@ Value as_runs(const ir::Call& reduction, const TensorType& result) {
 
 ir::Replacement unless_it_runs(const Graph& target, const ir::Call& external, Device device) {
   if (as_external(external.op).runs_on(external.op, device.kind)) return std::nullopt;
+  if (const ExternalOp* on_host = as_external(external.op).on_host) {
+    return ir::apply_all(*on_host, external.operands, external.attributes);
+  }
   if (external.op.decompose != nullptr) return ir::decompose(external);
   fail<UnsupportedError>("cannot run {} on {}: it has no kernel there, and no decomposition{}",
                          external.op.name, to_string(device), ir::source_note(target));
