@@ -10,7 +10,23 @@
 namespace adjoin {
 
 /// Later releases add values at the end, so give a `switch` over these a default.
-enum class DType : std::uint8_t { Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64 };
+enum class DType : std::uint8_t {
+  Bool,
+  I8,
+  I16,
+  I32,
+  I64,
+  U8,
+  U16,
+  U32,
+  U64,
+  F16,
+  BF16,
+  F32,
+  F64,
+  C64,   ///< A complex number: two f32, the real part first.
+  C128,  ///< Two f64.
+};
 
 /// How a graph's f32 values are stored and multiplied.
 enum class Precision : std::uint8_t { F32, F16, BF16 };
@@ -33,7 +49,7 @@ struct ADJOIN_API BFloat16 {
   explicit operator float() const;
 };
 
-/// "bool", "i8", ..., "bf16", "f32", "f64".
+/// "bool", "i8", ..., "bf16", "f32", "f64", "c64", "c128".
 ADJOIN_API std::string_view to_string(DType dtype);
 ADJOIN_API std::string_view to_string(Precision precision);
 ADJOIN_API DType parse_dtype(std::string_view name);
@@ -42,7 +58,11 @@ ADJOIN_API Precision parse_precision(std::string_view name);
 ADJOIN_API std::int64_t size_bytes(DType dtype);
 ADJOIN_API std::int64_t size_bytes(Precision precision);
 
+/// Real, not complex.
 ADJOIN_API bool is_float(DType dtype);
+ADJOIN_API bool is_complex(DType dtype);
+/// Float or complex: the dtypes that have derivatives.
+ADJOIN_API bool is_inexact(DType dtype);
 /// Signed or unsigned, but not bool.
 ADJOIN_API bool is_integer(DType dtype);
 ADJOIN_API bool is_signed_integer(DType dtype);
@@ -50,10 +70,18 @@ ADJOIN_API bool is_signed_integer(DType dtype);
 /// The type that two arrays meet in, by JAX's lattice with 64-bit types on.
 ADJOIN_API DType promote(DType a, DType b);
 
+/// `std::complex` of float or double, described so that this header need not include it.
+template <class T>
+concept ComplexElement = std::is_floating_point_v<typename T::value_type> && sizeof(T) <= 16 &&
+                         sizeof(T) == 2 * sizeof(typename T::value_type) && requires(T number) {
+                           number.real();
+                           number.imag();
+                         };
+
 /// A C++ type that an array's elements can be read as.
 template <class T>
 concept Element = (std::is_arithmetic_v<T> && sizeof(T) <= 8) || std::is_same_v<T, Float16> ||
-                  std::is_same_v<T, BFloat16>;
+                  std::is_same_v<T, BFloat16> || ComplexElement<T>;
 
 template <Element T>
 consteval DType dtype_of() {
@@ -64,6 +92,8 @@ consteval DType dtype_of() {
     return F16;
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return BF16;
+  } else if constexpr (ComplexElement<T>) {
+    return sizeof(T) == 8 ? C64 : C128;
   } else if constexpr (std::is_floating_point_v<T>) {
     return sizeof(T) == 4 ? F32 : F64;
   } else if constexpr (sizeof(T) == 1) {

@@ -23,7 +23,7 @@ class Operand {
   Operand(Value value) : content_(std::move(value)) {}
   Operand(Scalar scalar) : content_(scalar) {}
   template <class T>
-    requires std::is_arithmetic_v<T>
+    requires std::is_arithmetic_v<T> || ComplexElement<T>
   Operand(T number) : content_(Scalar(number)) {}
 
   const std::variant<Value, Scalar>& content() const { return content_; }
@@ -45,6 +45,7 @@ ADJOIN_API Value arange(const Graph& graph, std::int64_t count, DType dtype = DT
 // Elementwise. Functions of real numbers first convert integers to floats.
 
 /// A float becomes an integer by truncation, saturating at the type's limits; NaN becomes 0.
+/// A complex number becomes a real one by losing its imaginary part.
 ADJOIN_API Value astype(const Value& x, DType dtype);
 ADJOIN_API Value negative(const Value& x);
 ADJOIN_API Value abs(const Value& x);
@@ -105,6 +106,16 @@ inline Value operator<(const Operand& a, const Operand& b) { return less(a, b); 
 inline Value operator<=(const Operand& a, const Operand& b) { return less_equal(a, b); }
 inline Value operator>(const Operand& a, const Operand& b) { return greater(a, b); }
 inline Value operator>=(const Operand& a, const Operand& b) { return greater_equal(a, b); }
+
+// Complex numbers. A real `z` has an imaginary part of 0.
+
+/// `real_part + i * imaginary_part`, exactly.
+ADJOIN_API Value make_complex(const Operand& real_part, const Operand& imaginary_part);
+ADJOIN_API Value real(const Value& z);
+ADJOIN_API Value imag(const Value& z);
+ADJOIN_API Value conj(const Value& z);
+/// The angle from the positive real axis, in [-π, π].
+ADJOIN_API Value angle(const Value& z);
 
 // Layout
 

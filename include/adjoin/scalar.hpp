@@ -1,13 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 #include <variant>
+
+#include "adjoin/dtype.hpp"
 
 namespace adjoin {
 
 /// A weakly typed number: it keeps all its digits until it meets an array, then takes the array's
-/// dtype if that is of the same kind or a wider one (bool, then integer, then float).
+/// dtype if that is of the same kind or a wider one (bool, integer, float, then complex).
 class Scalar {
  public:
   using Number = std::variant<bool, std::int64_t, std::uint64_t, double>;
@@ -26,10 +29,18 @@ class Scalar {
     }
   }
 
+  template <ComplexElement T>
+  Scalar(T number) : Scalar(static_cast<double>(number.real()), number.imag()) {}
+  explicit Scalar(double real, double imaginary) : number_(real), imaginary_(imaginary) {}
+
+  /// The number, or the real part of a complex one.
   const Number& number() const { return number_; }
+  /// Absent unless the number is complex.
+  std::optional<double> imaginary() const { return imaginary_; }
 
  private:
   Number number_;
+  std::optional<double> imaginary_;
 };
 
 }  // namespace adjoin

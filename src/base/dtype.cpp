@@ -116,6 +116,10 @@ std::int64_t size_bytes(Precision precision) { return size_bytes(storage_of(prec
 
 bool is_float(DType dtype) { return info_of(dtype).kind == DTypeKind::Float; }
 
+bool is_complex(DType dtype) { return info_of(dtype).kind == DTypeKind::Complex; }
+
+bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
+
 bool is_integer(DType dtype) {
   return is_signed_integer(dtype) || info_of(dtype).kind == DTypeKind::Unsigned;
 }

@@ -10,7 +10,7 @@
 namespace adjoin {
 
 /// In promotion's order. Operations accept kinds, so they refuse a new one until taught it.
-enum class DTypeKind : std::uint8_t { Bool, Unsigned, Signed, Float };
+enum class DTypeKind : std::uint8_t { Bool, Unsigned, Signed, Float, Complex };
 
 struct DTypeInfo {
   DType dtype = DType::F32;
@@ -28,5 +28,11 @@ std::span<const DTypeInfo> all_dtypes();
 const DTypeInfo& info_of(DType dtype);
 
 inline bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+
+/// The dtype of each part of a complex number. Any other dtype stays.
+inline DType part_dtype(DType dtype) {
+  if (dtype == DType::C64) return DType::F32;
+  return dtype == DType::C128 ? DType::F64 : dtype;
+}
 
 }  // namespace adjoin

@@ -33,6 +33,7 @@ std::optional<std::string> type_code(const DTypeInfo& info) {
     case DTypeKind::Unsigned: return fmt::format("u{}", info.block_bytes);
     case DTypeKind::Signed: return fmt::format("i{}", info.block_bytes);
     case DTypeKind::Float: return fmt::format("f{}", info.block_bytes);
+    case DTypeKind::Complex: return fmt::format("c{}", info.block_bytes);
   }
   return std::nullopt;
 }
