@@ -58,6 +58,7 @@ PUBLIC_HEADERS = {
     "extension": "extension",
     "npy": "formats",
     "onnx": "formats",
+    "weights": "formats",
     "adjoin": "formats",
 }
 

@@ -26,3 +26,4 @@
 #include "adjoin/shape.hpp"
 #include "adjoin/transforms.hpp"
 #include "adjoin/version.hpp"
+#include "adjoin/weights.hpp"

@@ -180,6 +180,7 @@ from adjoin._statistics import (
     vecdot,
 )
 from adjoin._tensor import Array, Tensor, Value
+from adjoin._weights import load_weights, save_weights
 
 __version__ = _core.version
 __array_api_version__ = "2024.12"
@@ -336,6 +337,7 @@ __all__ = [
     "linearize",
     "linspace",
     "load_onnx",
+    "load_weights",
     "log",
     "log1p",
     "log2",
@@ -381,6 +383,7 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "save_weights",
     "scan",
     "searchsorted",
     "sign",

@@ -1,4 +1,4 @@
-// The extension's entry point: errors, sessions, programs and models.
+// The extension's entry point: errors, sessions and programs.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
@@ -8,7 +8,6 @@
 #include <cstring>
 #include <exception>
 
-#include "adjoin/onnx.hpp"
 #include "adjoin/session.hpp"
 #include "adjoin/version.hpp"
 #include "binding.hpp"
@@ -69,22 +68,6 @@ nb::list describe(const std::vector<Port>& ports) {
   return described;
 }
 
-nb::list describe(const std::vector<ModelPort>& ports) {
-  nb::list described;
-  for (const ModelPort& port : ports) {
-    nb::object shape = nb::none();
-    if (port.dimensions) {
-      nb::list axes;
-      for (const auto& [extent, name] : *port.dimensions) {
-        axes.append(extent || name.empty() ? nb::cast(extent) : nb::cast(name));
-      }
-      shape = nb::tuple(axes);
-    }
-    described.append(nb::make_tuple(port.name, shape, to_string(port.dtype)));
-  }
-  return described;
-}
-
 const nb::call_guard<Unlocked> kUnlocked;
 
 std::vector<Array> run(const Program& program, const nb::dict& given,
@@ -142,25 +125,6 @@ void bind_program(nb::module_& module) {
         for (const TensorType& type : self.outputs()) described.append(describe("", type));
         return described;
       });
-}
-
-void bind_model(nb::module_& module) {
-  nb::class_<Model>(module, "Model")
-      .def("name", &Model::name)
-      .def("inputs", [](const Model& self) { return describe(self.inputs()); })
-      .def("outputs", [](const Model& self) { return describe(self.outputs()); })
-      .def("params", &Model::params)
-      .def("graph", &Model::graph, kUnlocked);
-  module.def("load_onnx_file", [](const nb::bytes& path) {
-    const std::string text(path.c_str(), path.size());
-    const Unlocked unlocked;
-    return load_onnx(text);
-  });
-  module.def("load_onnx_bytes", [](const nb::bytes& contents) {
-    const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
-    const Unlocked unlocked;
-    return load_onnx(bytes);
-  });
 }
 
 }  // namespace
@@ -230,7 +194,7 @@ void bind(nb::module_& module) {
   bind_transforms(module);
   bind_control(module);
   bind_session(module);
-  bind_model(module);
+  bind_files(module);
   bind_training(module);
   bind_dispatcher(module);
   bind_extension(module);

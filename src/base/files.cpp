@@ -1,6 +1,7 @@
 #include "base/files.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -86,7 +87,21 @@ void InputFile::read(std::int64_t offset, std::int64_t bytes, void* destination)
   }
 }
 
-void replace_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+std::shared_ptr<void> InputFile::map() const {
+  void* const pages = ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+                             descriptor_.number(), 0);
+  if (pages == MAP_FAILED) fail_with_errno("map", path_);
+  return {pages, [bytes = size_](void* first) { ::munmap(first, bytes); }};
+}
+
+PathKind kind_at(const std::string& path) {
+  refuse_null("open", path);
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return PathKind::Nothing;
+  return S_ISDIR(status.st_mode) ? PathKind::Folder : PathKind::File;
+}
+
+void replace_file(const std::string& path, const std::vector<std::string_view>& parts) {
   refuse_null("write", path);
   const std::string target = resolve_links(path);
   struct stat old{};

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace adjoin {
 
@@ -29,6 +30,9 @@ class InputFile {
 
   std::int64_t size() const { return size_; }
   void read(std::int64_t offset, std::int64_t bytes, void* destination) const;
+  /// The whole file, which must not be empty, in pages that are read when they are touched. The
+  /// mapping outlives this object, and writing to it leaves the file alone.
+  std::shared_ptr<void> map() const;
 
  private:
   std::string path_;
@@ -36,9 +40,14 @@ class InputFile {
   std::int64_t size_ = 0;
 };
 
+enum class PathKind : std::uint8_t { Nothing, Folder, File };
+
+/// What `path` leads to, through any links.
+PathKind kind_at(const std::string& path);
+
 /// Writes `parts`, one after another, to `path`. Readers see the old file or all of the new one,
 /// and a failure leaves the old one. Follows links, keeps the old file's permissions, and refuses
 /// to replace anything but a regular file.
-void replace_file(const std::string& path, std::initializer_list<std::string_view> parts);
+void replace_file(const std::string& path, const std::vector<std::string_view>& parts);
 
 }  // namespace adjoin

@@ -52,12 +52,41 @@ void Source::copy(Extent extent, void* destination) {
   }
 }
 
+Array Source::map(int64_t offset, const TensorType& type) {
+  const Extent extent{offset, stored_bytes(*this, offset, type)};
+  require(extent, to_string(type));
+  const bool is_usable = offset % size_bytes(type.dtype) == 0 && type.dtype != DType::Bool;
+  if (file_ && is_usable && extent.bytes > 0) {
+    if (!mapping_) mapping_ = file_->map();
+    return Array::adopt(type, {mapping_, static_cast<std::byte*>(mapping_.get()) + offset});
+  }
+  Array array = Array::empty(type.shape, type.dtype);
+  copy(extent, array.data());
+  normalize_bools(array);
+  return array;
+}
+
 void Source::fail_at(int64_t offset, std::string_view problem) const {
   fail<FormatError>("{} is malformed at byte {}: {}", name_, offset, problem);
 }
 
 bool Source::window_holds(Extent extent) const {
   return extent.offset >= window_offset_ && extent.end() <= window_offset_ + std::ssize(window_);
+}
+
+void refuse_placeholder(Source& source) {
+  constexpr int64_t kTellingBytes = 64;
+  std::string start(source.view({0, std::min(kTellingBytes, source.size())}));
+  start.erase(0, start.find_first_not_of("\xEF\xBB\xBF \t\r\n"));
+  for (char& letter : start) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  if (start.starts_with("version https://git-lfs")) {
+    fail<FormatError>("{} is a Git LFS pointer; `git lfs pull` fetches the file", source.name());
+  }
+  if (start.starts_with("<!doctype html") || start.starts_with("<html")) {
+    fail<FormatError>("{} is a web page; download the file that it shows", source.name());
+  }
 }
 
 int64_t stored_bytes(const Source& source, int64_t offset, const TensorType& type) {

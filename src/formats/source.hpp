@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -21,9 +22,8 @@ struct Extent {
   std::int64_t end() const { return offset + bytes; }
 };
 
-/// A file is neither mapped nor read whole: its structure passes through a small window, and its
-/// tensors go straight to their arrays. So loading needs no memory beyond the result, and a file
-/// that shrinks meanwhile gives an error and not a signal.
+/// A file is never read whole: its structure passes through a small window, and its tensors go
+/// straight to their arrays. So loading needs no memory beyond the result.
 class Source {
  public:
   explicit Source(const std::string& path);
@@ -37,6 +37,9 @@ class Source {
   /// Valid until the next call.
   std::string_view view(Extent extent);
   void copy(Extent extent, void* destination);
+  /// The dense tensor at `offset`. It maps a file if kernels can use the bytes as they are, and is
+  /// otherwise a copy.
+  Array map(std::int64_t offset, const TensorType& type);
 
   /// "'model.onnx'", or "the buffer".
   const std::string& name() const { return name_; }
@@ -48,12 +51,17 @@ class Source {
 
   std::string name_;
   std::optional<InputFile> file_;
+  std::shared_ptr<void> mapping_;
   std::int64_t size_ = 0;
   std::string buffer_;
   /// Part of the file, held in `buffer_`; or all of the caller's memory.
   std::string_view window_;
   std::int64_t window_offset_ = 0;
 };
+
+/// Throws FormatError for what a failed download leaves in a file's place: a Git LFS pointer, or a
+/// web page.
+void refuse_placeholder(Source& source);
 
 /// The bytes of a tensor that `source` describes at `offset`. An impossible shape is a FormatError.
 std::int64_t stored_bytes(const Source& source, std::int64_t offset, const TensorType& type);

@@ -385,6 +385,9 @@ class FileReader {
 
 }  // namespace
 
-File read_file(formats::Source& source) { return FileReader(source).read(); }
+File read_file(formats::Source& source) {
+  formats::refuse_placeholder(source);
+  return FileReader(source).read();
+}
 
 }  // namespace adjoin::onnx

@@ -1,0 +1,30 @@
+// Files of named arrays, such as a model's checkpoint: see docs/formats.md.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+
+#include "adjoin/array.hpp"
+#include "adjoin/export.hpp"
+
+namespace adjoin {
+
+/// Reads a safetensors file, the index of a sharded one, or a folder that holds either under
+/// Hugging Face's name. The arrays map the file, so while they live it may be replaced or removed,
+/// but not changed in place.
+ADJOIN_API NamedArrays load_weights(const std::string& path);
+/// Copies the arrays out of a safetensors file's bytes.
+ADJOIN_API NamedArrays load_weights(std::span<const std::byte> bytes);
+
+struct SaveOptions {
+  /// Text that is stored beside the arrays.
+  std::map<std::string, std::string> metadata = {};
+};
+
+/// Replaces `path` atomically with a safetensors file. The arrays may be on any device.
+ADJOIN_API void save_weights(const std::string& path, const NamedArrays& weights,
+                             const SaveOptions& options = {});
+
+}  // namespace adjoin

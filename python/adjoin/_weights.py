@@ -1,0 +1,45 @@
+"""Files of named arrays."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from adjoin import _core
+from adjoin._apply import as_tensor
+from adjoin._errors import ArgumentError
+from adjoin._tensor import Array, ArrayLike, Value
+
+
+def load_weights(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview, /
+) -> dict[str, Array]:
+    """Reads safetensors from a file, a sharded one's index, a model's folder or a file's bytes.
+
+    The arrays map the file, so while they live it may be replaced or removed, but not changed in
+    place. Raises FileError, FormatError, or UnsupportedError for a dtype that Adjoin lacks.
+    """
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _core.load_weights_bytes(bytes(source))
+    return _core.load_weights_file(os.fsencode(source))
+
+
+def save_weights(
+    path: str | os.PathLike[str],
+    weights: Mapping[str, ArrayLike],
+    /,
+    *,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Replaces `path` atomically with a safetensors file. The arrays may be on any device."""
+    metadata = dict(metadata or {})
+    for text in (*weights, *metadata, *metadata.values()):
+        if not isinstance(text, str) or text.encode(errors="replace").decode() != text:
+            raise ArgumentError(f"save_weights: expected names and metadata as text, got {text!r}")
+    arrays = {}
+    for name, weight in weights.items():
+        tensor = as_tensor(weight)
+        if isinstance(tensor, Value):
+            tensor._refuse("to save it", "Return it from the function, and save the result.")
+        arrays[name] = tensor
+    _core.save_weights(os.fsencode(path), arrays, metadata)

@@ -1,0 +1,68 @@
+// Models and weights. Paths come as bytes, since they need not be UTF-8.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "adjoin/onnx.hpp"
+#include "adjoin/weights.hpp"
+#include "binding.hpp"
+
+namespace adjoin::python {
+namespace {
+
+nb::list describe(const std::vector<ModelPort>& ports) {
+  nb::list described;
+  for (const ModelPort& port : ports) {
+    nb::object shape = nb::none();
+    if (port.dimensions) {
+      nb::list axes;
+      for (const auto& [extent, name] : *port.dimensions) {
+        axes.append(extent || name.empty() ? nb::cast(extent) : nb::cast(name));
+      }
+      shape = nb::tuple(axes);
+    }
+    described.append(nb::make_tuple(port.name, shape, to_string(port.dtype)));
+  }
+  return described;
+}
+
+std::string as_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+/// Binds `name`_file and `name`_bytes to the two forms of a reader.
+template <class Result>
+void bind_reader(nb::module_& module, const std::string& name,
+                 Result (*from_file)(const std::string&),
+                 Result (*from_bytes)(std::span<const std::byte>)) {
+  module.def((name + "_file").c_str(), [from_file](const nb::bytes& path) {
+    const std::string text = as_path(path);
+    const Unlocked unlocked;
+    return from_file(text);
+  });
+  module.def((name + "_bytes").c_str(), [from_bytes](const nb::bytes& contents) {
+    const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+    const Unlocked unlocked;
+    return from_bytes(bytes);
+  });
+}
+
+}  // namespace
+
+void bind_files(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def("name", &Model::name)
+      .def("inputs", [](const Model& self) { return describe(self.inputs()); })
+      .def("outputs", [](const Model& self) { return describe(self.outputs()); })
+      .def("params", &Model::params)
+      .def("graph", &Model::graph, nb::call_guard<Unlocked>());
+  bind_reader<Model>(module, "load_onnx", load_onnx, load_onnx);
+  bind_reader<NamedArrays>(module, "load_weights", load_weights, load_weights);
+  module.def("save_weights", [](const nb::bytes& path, const NamedArrays& weights,
+                                const std::map<std::string, std::string>& metadata) {
+    const std::string text = as_path(path);
+    const Unlocked unlocked;
+    save_weights(text, weights, {metadata});
+  });
+}
+
+}  // namespace adjoin::python
