@@ -22,11 +22,12 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "random": ("ops",),
     "compiler": ("nn", "kernel", "exec"),
     "extension": ("compiler",),
+    "sparse": ("extension",),
     "backends/cpu": ("compiler",),
     "backends/gpu": ("compiler",),
     "backends/cuda": ("backends/gpu",),
     "session": ("backends/cpu", "backends/cuda"),
-    "formats": ("session", "extension", "optim"),
+    "formats": ("sparse", "session", "extension", "optim"),
 }
 
 # The folder that implements each public header. To include the header is to use that folder.
@@ -56,6 +57,7 @@ PUBLIC_HEADERS = {
     "profile": "session",
     "debug": "extension",
     "extension": "extension",
+    "sparse": "sparse",
     "npy": "formats",
     "onnx": "formats",
     "weights": "formats",

@@ -96,6 +96,10 @@ struct OpDef {
   /// In place of `jvp`, for an operation that computes both at once, such as a loop: its results,
   /// then their tangents.
   std::vector<Value> (*joint_jvp)(const Call& call, std::span<const Value> tangents) = nullptr;
+
+  /// For an external operation: whether it may run ahead of a loop or a branch that might not have
+  /// run it, because it fails only on operands that no program has a use for.
+  bool may_run_early = false;
 };
 
 }  // namespace adjoin::ir

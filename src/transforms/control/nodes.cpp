@@ -235,7 +235,8 @@ std::string describe(const ir::Node& node) {
 
 bool may_misbehave(const ir::Node& node) {
   const ir::OpDef& op = *node.op;
-  if (op.has_effect || op.is_external || &op == &ops::kCheckIndex) return true;
+  if (op.has_effect || &op == &ops::kCheckIndex) return true;
+  if (op.is_external) return !op.may_run_early;
   if (is_loop(op) && node.attributes.integer("length") == Loop::kUnbounded) return true;
   return std::ranges::any_of(node.attributes.entries(), [](const ir::Attributes::Entry& entry) {
     const Graph* const body = std::get_if<Graph>(&entry.second);
