@@ -5,6 +5,7 @@ option(ADJOIN_BUILD_CLI "Build the adjoin command" ${PROJECT_IS_TOP_LEVEL})
 option(ADJOIN_BUILD_EXAMPLES "Build the C++ examples" ${PROJECT_IS_TOP_LEVEL})
 option(ADJOIN_BUILD_PYTHON "Build the Python package" OFF)
 option(ADJOIN_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(ADJOIN_PRECOMPILE_HEADERS "Parse the standard headers once for each target" OFF)
 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)

@@ -34,16 +34,13 @@ test: build
 	$(BUILD)/tests/cpp/adjoin_tests --gtest_brief=1
 	$(BIN)/python -m pytest
 
-# clang-tidy must find .clang-tidy by itself. Named by a flag, it would also govern the system's
-# headers, which doubles the time. Without carets, it does not count the warnings it hides there.
 lint: lint-tools
 	$(BIN)/python scripts/check_layers.py
 	@echo clang-format && clang-format-19 --dry-run --Werror $(CPP_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
-	@echo clang-tidy && ls -S $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P "$$(nproc)" \
-	    clang-tidy-19 -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
+	@echo clang-tidy && scripts/tidy.sh $(filter %.cpp,$(CPP_FILES))
 
 format: lint-tools
 	@clang-format-19 -i $(CPP_FILES)
@@ -54,7 +51,7 @@ bench: product
 	$(BIN)/python -m bench $(if $(ONLY),--only $(ONLY)) --device $(DEVICE) --json $(JSON)
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) build/tidy
 
 # All that a user runs, without the tests.
 product: configure

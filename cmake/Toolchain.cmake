@@ -19,7 +19,21 @@ add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializ
 find_program(ADJOIN_CCACHE ccache)
 if(ADJOIN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${ADJOIN_CCACHE})
+  if(ADJOIN_PRECOMPILE_HEADERS)
+    # ccache refuses precompiled headers without this setting.
+    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros)
+    add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+  endif()
 endif()
+
+# Precompiles for `target` the headers that follow it, and the standard ones that most files use.
+function(adjoin_precompile target)
+  if(ADJOIN_PRECOMPILE_HEADERS)
+    target_precompile_headers(${target} PRIVATE ${ARGN} <algorithm> <array> <cmath> <functional>
+                              <map> <memory> <mutex> <numeric> <optional> <span> <string>
+                              <unordered_map> <variant> <vector>)
+  endif()
+endfunction()
 
 include(CheckLinkerFlag)
 check_linker_flag(CXX -fuse-ld=lld ADJOIN_HAS_LLD)

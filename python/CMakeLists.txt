@@ -21,6 +21,9 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(adjoin_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN adjoin ${sources})
 target_compile_features(adjoin_python PRIVATE cxx_std_20)
 target_link_libraries(adjoin_python PRIVATE adjoin::adjoin)
+if(COMMAND adjoin_precompile)
+  adjoin_precompile(adjoin_python <nanobind/nanobind.h>)
+endif()
 set_target_properties(adjoin_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN/lib
                                                LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 

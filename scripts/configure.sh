@@ -26,10 +26,7 @@ if [[ ! -f $build/build.ninja ]]; then
     export CC=clang-19 CXX=clang++-19
   fi
   cmake --fresh -S . -B "$build" -G Ninja -DCMAKE_BUILD_TYPE=Release -DADJOIN_BUILD_PYTHON=ON \
-    -DPython_EXECUTABLE="$PWD/.venv/bin/python"
-else
-  # Takes in files that were added or removed, which clang-tidy needs even if nothing is built.
-  cmake --build "$build" --target build.ninja | { grep -v '^ninja: no work\|Re-checking' || true; }
+    -DADJOIN_PRECOMPILE_HEADERS=ON -DPython_EXECUTABLE="$PWD/.venv/bin/python"
 fi
 
 # The venv uses the package and the command where they are built, so nothing is compiled twice.

@@ -24,8 +24,9 @@ python3-dev         -               Python 3.11 or later, with headers
 python3-venv        -               Python's venv module
 zlib1g-dev          -               zlib, with headers"
 lint="
+clang-22            clang++-22      Clang 22, as clang++-22
 clang-format-19     clang-format-19 clang-format 19, as clang-format-19
-clang-tidy-19       clang-tidy-19   clang-tidy 19, as clang-tidy-19"
+clang-tidy-22       clang-tidy-22   clang-tidy 22, as clang-tidy-22"
 
 case ${1:-} in
   build) rows=${build#$'\n'} ;;

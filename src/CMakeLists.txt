@@ -16,6 +16,7 @@ target_include_directories(adjoin_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS}
 target_link_libraries(adjoin_objects PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
                                             ${llvm_libraries})
 target_link_libraries(adjoin_objects PRIVATE nlohmann_json::nlohmann_json)
+adjoin_precompile(adjoin_objects <fmt/core.h>)
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS
                                                         ADJOIN_VERSION="${PROJECT_VERSION}")
 

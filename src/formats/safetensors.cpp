@@ -41,7 +41,8 @@ constexpr auto kCodes = std::to_array<Code>({{DType::Bool, "BOOL"},
                                              {DType::F16, "F16"},
                                              {DType::BF16, "BF16"},
                                              {DType::F32, "F32"},
-                                             {DType::F64, "F64"}});
+                                             {DType::F64, "F64"},
+                                             {DType::C64, "C64"}});
 
 void limit_nesting(const Source& source, int64_t offset, std::string_view text) {
   int64_t depth = 0;
