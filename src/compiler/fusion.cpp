@@ -21,9 +21,11 @@ std::string to_string(const Fusion& fusion) {
   if (fusion.anchor != nullptr) {
     text += fmt::format("{} {}\n", fusion.anchor->name, to_string(fusion.attributes));
   }
-  for (const StridedView& view : fusion.operands) {
-    text += fmt::format("{} at b{} + {} by {}\n", adjoin::to_string(view.type), view.buffer,
-                        view.offset, adjoin::to_string(view.strides));
+  for (const auto* views : {&fusion.operands, &fusion.results}) {
+    for (const StridedView& view : *views) {
+      text += fmt::format("{} at b{} + {} by {}\n", adjoin::to_string(view.type), view.buffer,
+                          view.offset, adjoin::to_string(view.strides));
+    }
   }
   return text + to_string(fusion.region);
 }

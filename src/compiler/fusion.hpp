@@ -25,6 +25,8 @@ struct StridedView {
 /// is then the anchor's epilogue. Its axes are those of the anchor's result, it has no row, and its
 /// Anchor term is that result. If the back end fuses no epilogue into the anchor, the region is one
 /// dense store of that term. No operand or result of an anchor is empty.
+///
+/// An anchor with several results has no epilogue and an empty region. Its kernel fills `results`.
 struct Fusion {
   /// The step's arguments, each an Input or an Output.
   std::vector<kernel::Buffer> buffers;
@@ -33,6 +35,8 @@ struct Fusion {
   const ir::OpDef* anchor = nullptr;
   ir::Attributes attributes = {};
   std::vector<StridedView> operands = {};
+  /// Dense, and each a whole buffer.
+  std::vector<StridedView> results = {};
 };
 
 /// Fusions with equal text compute the same, so one executable serves them all.

@@ -24,6 +24,7 @@ void StepList::append(Fusion fusion, std::string description) {
     term.number = buffer_for(static_cast<int>(term.number), Space::Input);
   }
   for (Store& store : fusion.region.stores) store.buffer = buffer_for(store.buffer, Space::Output);
+  for (StridedView& view : fusion.results) view.buffer = buffer_for(view.buffer, Space::Output);
   steps.push_back({std::move(fusion), std::move(used), std::move(description)});
 }
 

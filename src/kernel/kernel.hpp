@@ -54,6 +54,9 @@ enum class Opcode : std::uint8_t {
   Floor,
   Round,  ///< Ties to even.
   Fma,    ///< a * b + c, rounded once.
+  /// 2^x in f32, within 2 units in the last place, and 0 in place of a subnormal. The one opcode
+  /// that is not exact: only for a GPU whose Target has it.
+  Exp2,
   Add,
   Subtract,
   Multiply,

@@ -18,7 +18,8 @@ gpu::Target target_of(const Properties& properties) {
           .workgroup_threads = 256,
           .shared_bytes = 48 << 10,
           .vector_bytes = kArgumentAlignment,
-          .processors = properties.processors};
+          .processors = properties.processors,
+          .has_exp2 = true};
 }
 
 struct Grid {

@@ -38,6 +38,12 @@ static __device__ __forceinline__ f16 to_f16(f32 x) {
   return y;
 }
 
+static __device__ __forceinline__ f32 power_of_two(f32 x) {
+  f32 y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
 static __device__ __forceinline__ void report(u64* fault, i64 index, i64 extent) {
   if (*(volatile u64*)fault != 0 || atomicExch(fault, 1ull) != 0) return;
   fault[1] = index;
@@ -227,6 +233,7 @@ class Printer {
       case Opcode::Floor: return fmt::format("floor{}({})", suffix, at(0));
       case Opcode::Round: return fmt::format("rint{}({})", suffix, at(0));
       case Opcode::Fma: return fmt::format("fma{}({}, {}, {})", suffix, at(0), at(1), at(2));
+      case Opcode::Exp2: return fmt::format("power_of_two({})", at(0));
       case Opcode::Add: return wrapping(dtype, at(0), "+", at(1));
       case Opcode::Subtract: return wrapping(dtype, at(0), "-", at(1));
       case Opcode::Multiply: return wrapping(dtype, at(0), "*", at(1));

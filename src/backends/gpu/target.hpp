@@ -30,6 +30,8 @@ struct Target {
   int vector_bytes = 16;
   /// How many workgroups it takes to give each of the device's processors one.
   int processors = 1;
+  /// Whether kernels may use Opcode::Exp2.
+  bool has_exp2 = false;
   /// With either of these, threads `subgroup_threads * i` and on make up exactly one subgroup.
   TileShape f16_tile = {};
   TileShape bf16_tile = {};

@@ -82,9 +82,10 @@ void merge_buffers(Step& step, int input, int output) {
 
 bool copies_onto_itself(const Step& step) {
   const auto* fusion = std::get_if<Fusion>(&step.work);
-  return fusion != nullptr && std::ranges::all_of(fusion->region.stores, [&](const Store& store) {
-           return is_load_of(fusion->region.terms[store.term], store.buffer);
-         });
+  if (fusion == nullptr || fusion->anchor != nullptr) return false;
+  return std::ranges::all_of(fusion->region.stores, [&](const Store& store) {
+    return is_load_of(fusion->region.terms[store.term], store.buffer);
+  });
 }
 
 /// Walks the steps in order. Among equals it pairs the first input with the first output, so that

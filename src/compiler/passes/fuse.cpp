@@ -106,6 +106,8 @@ class Fuser {
   void place_used(NodeId id, const ir::Node& node, const Uses& uses) {
     if (node.op == &ops::kBarrier || (node.op == &ops::kReshape && uses.needs_memory)) {
       alias(id, node, uses);
+    } else if (node.results.size() > 1) {
+      open_for_results(id, node);
     } else if (node.op == &ops::kScatterAdd) {
       scatter(id, node);
     } else if (node.op == &ops::kConcat && is_better_in_pieces(node)) {
@@ -223,6 +225,14 @@ class Fuser {
       add_row_axis(group, reduced_count(graph_, node));
     }
     return demand;
+  }
+
+  /// An anchor with several results writes them all, and nothing else.
+  void open_for_results(NodeId id, const ir::Node& node) {
+    placements_[id].kind = Placement::Kind::Memory;
+    const int group = open(Group::Kind::Closed, id, {});
+    groups_[group].anchor = id;
+    compute(id, {group, {}});
   }
 
   static void add_row_axis(Group& group, int64_t length) {

@@ -95,10 +95,12 @@ class GroupLowering {
     if (!group_.anchor) return {{}, with_merged_axes(with_row_last())};
 
     const ir::Node& anchor = ir::node_at(graph_, *group_.anchor);
-    Fusion fusion{{},
-                  reindexed(region_, anchor.results.front().shape, group_.from_anchor),
-                  anchor.op,
-                  anchor.attributes};
+    Fusion fusion{{}, {}, anchor.op, anchor.attributes};
+    if (anchor.results.size() == 1) {
+      fusion.region = reindexed(region_, anchor.results.front().shape, group_.from_anchor);
+    } else {
+      fusion.results = results_of(*group_.anchor);
+    }
     for (const AnchorOperand& operand : group_.anchor_operands) {
       fusion.operands.emplace_back(operand.view).buffer = homes_.storage_of(operand.base);
     }
@@ -118,12 +120,22 @@ class GroupLowering {
     if (!computes(group_.root)) names.push_back(root.op->name);
     std::string text;
     for (const std::string_view name : names) text.append(text.empty() ? "" : ", ").append(name);
-    return text + outcome_of(root, group_.writes.size());
+    return text + outcome_of(root, std::max(group_.writes.size(), root.results.size()));
   }
 
  private:
   Index offset_in(ir::Ref value, const Position& position) const {
     return kernel::flatten(position, ir::type_of(graph_, value).shape);
+  }
+
+  std::vector<StridedView> results_of(NodeId id) {
+    std::vector<StridedView> views;
+    for (const TensorType& type : ir::node_at(graph_, id).results) {
+      const ir::Ref result{id, static_cast<std::uint32_t>(views.size())};
+      const Index offset = offset_in(result, kernel::variables_over(type.shape));
+      views.emplace_back(as_strided(offset, type).value()).buffer = homes_.storage_of(result);
+    }
+    return views;
   }
 
   bool computes(NodeId id) const {

@@ -66,6 +66,7 @@ Bits apply_real(const Instruction& instruction, Real a, Real b, Real c) {
     case Opcode::Floor: return bits_of(std::floor(a));
     case Opcode::Round: return bits_of(std::nearbyint(a));
     case Opcode::Fma: return bits_of(std::fma(a, b, c));
+    case Opcode::Exp2: return bits_of(a < -126 ? 0 : std::exp2(a));
     case Opcode::Add: return bits_of(a + b);
     case Opcode::Subtract: return bits_of(a - b);
     case Opcode::Multiply: return bits_of(a * b);
