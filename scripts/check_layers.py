@@ -49,6 +49,7 @@ PUBLIC_HEADERS = {
     "functions": "transforms",
     "nn": "nn",
     "convolution": "nn",
+    "selective_scan": "nn",
     "optim": "optim",
     "random": "random",
     "compile_options": "compiler",

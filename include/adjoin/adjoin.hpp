@@ -22,6 +22,7 @@
 #include "adjoin/profile.hpp"
 #include "adjoin/random.hpp"
 #include "adjoin/scalar.hpp"
+#include "adjoin/selective_scan.hpp"
 #include "adjoin/session.hpp"
 #include "adjoin/shape.hpp"
 #include "adjoin/transforms.hpp"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from adjoin import _core
 from adjoin._dtypes import EXACT, DType, Kind, kind_of
@@ -21,8 +21,9 @@ _WIDEST = {kind_of(dtype): dtype for dtype in EXACT.values()}
 class Operation(NamedTuple):
     """All that is fixed about an operation before it meets its operands."""
 
-    #: Takes the operands, as the extension's values, and then the options.
-    build: Callable[..., _core.Value]
+    #: Takes the operands, as the extension's values, and then the options. Gives a value, or for
+    #: `apply_several` a list of them.
+    build: Callable[..., Any]
     options: tuple[Any, ...] = ()
     #: How many leading operands take no part in promotion: conditions, masks and indices.
     apart: int = 0
@@ -40,9 +41,15 @@ def apply(operation: Operation, *operands: ArrayLike) -> Tensor:
     """The result is a Value if a graph is being built, and otherwise an Array."""
     given = [as_tensor(item) if isinstance(item, list | tuple) else item for item in operands]
     if (trace := active_trace(given)) is not None:
-        return _stage(trace, operation, given)
+        staged: Tensor = _stage(trace, operation, given)
+        return staged
     result: Tensor = _run_at_once(operation, *given)
     return result
+
+
+def apply_several(operation: Operation, *operands: ArrayLike) -> tuple[Tensor, ...]:
+    """As `apply`, for an operation that builds a list of results."""
+    return cast("tuple[Tensor, ...]", apply(operation, *operands))
 
 
 def apply_all(
@@ -93,7 +100,7 @@ def stack_operands(*arguments: Any) -> _core.Value:
     return _core.stack(arguments[:-1], arguments[-1])
 
 
-def _stage(trace: Trace, operation: Operation, operands: Sequence[Any]) -> Value:
+def _stage(trace: Trace, operation: Operation, operands: Sequence[Any]) -> Any:
     def lift(operand: Any, keep_scalar: bool) -> Any:
         keep = (operand is None and operation.takes_none) or (
             keep_scalar and type(operand) in EXACT
@@ -106,8 +113,12 @@ def _stage(trace: Trace, operation: Operation, operands: Sequence[Any]) -> Value
         meeting[0] = trace.lift(meeting[0])
     meeting, weak = _settle_weak(meeting, operation.floats)
     nodes = [item._node if isinstance(item, Value) else item for item in (*apart, *meeting)]
-    node = operation.build(*nodes, *operation.options)
-    return Value(node, weak and not operation.strong and node.dtype != DType.bool_.value)
+    built = operation.build(*nodes, *operation.options)
+
+    def wrap(node: _core.Value) -> Value:
+        return Value(node, weak and not operation.strong and node.dtype != DType.bool_.value)
+
+    return tuple(map(wrap, built)) if isinstance(built, list) else wrap(built)
 
 
 def _settle_weak(operands: list[Any], floats: bool) -> tuple[list[Any], bool]:

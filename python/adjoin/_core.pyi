@@ -200,6 +200,7 @@ group_norm: _Build
 grouped_matmul: _Build
 max_pool: _Build
 rope: _Build
+selective_scan: Callable[..., list[Value]]
 
 random_bernoulli: _Build
 random_bits: _Build

@@ -8,6 +8,7 @@ from adjoin import _core
 from adjoin._apply import Operation, apply
 from adjoin._arguments import integer
 from adjoin._convolution import avg_pool, conv, conv_transpose, max_pool
+from adjoin._selective_scan import selective_scan
 from adjoin._tensor import ArrayLike, Tensor
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "relu",
     "rms_norm",
     "rope",
+    "selective_scan",
     "sigmoid",
     "silu",
     "softmax",

@@ -8,6 +8,7 @@
 #include "adjoin/nn.hpp"
 #include "adjoin/optim.hpp"
 #include "adjoin/random.hpp"
+#include "adjoin/selective_scan.hpp"
 #include "binding.hpp"
 
 namespace adjoin::python {
@@ -48,6 +49,13 @@ void bind_layers(nb::module_& module) {
                                  std::optional<int64_t> ignore_index, std::string_view reduction) {
     return nn::cross_entropy(logits, labels, {ignore_index, parse_reduction(reduction)});
   });
+  module.def("selective_scan",
+             [](const OptionalValue& resets, const Value& x, const Value& delta, const Value& a,
+                const Value& b, const Value& c, const OptionalValue& initial_state) {
+               const auto [y, state] = nn::selective_scan(
+                   x, delta, a, b, c, {or_absent(initial_state), or_absent(resets)});
+               return Values{y, state};
+             });
   module.def("dropout", nn::dropout);
   module.def("conv", [](const Value& x, const Value& weights, const OptionalValue& bias,
                         const Shape& stride, const nn::Padding& padding, const Shape& dilation,

@@ -6,6 +6,7 @@
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
 #include "nn/definitions.hpp"
+#include "nn/selective_scan.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
 
@@ -19,6 +20,7 @@ std::span<const ir::OpDef* const> composites() {
   static const ops::OpList all = [] {
     ops::OpList list = ops::formula_composites();
     list.insert(list.end(), kTable.begin(), kTable.end());
+    list.insert(list.end(), {&kSelectiveScan, &kSelectiveScanTangent, &kSelectiveScanGradient});
     return list;
   }();
   return all;

@@ -1,5 +1,6 @@
 """The op table's rows for convolution, pooling and the other layers made of ordinary operations."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -70,6 +71,15 @@ def grouped_matmul(x, weights, group_sizes):
     return np.einsum("rd,rdc->rc", x, np.pad(weights, [(0, 1), (0, 0), (0, 0)])[owners])
 
 
+def selective_scan(x, delta, a, b, c):
+    state, ys = 0, []
+    for at in range(x.shape[1]):
+        step = delta[:, at, :, None]
+        state = np.exp(step * a) * state + step * x[:, at, :, None] * b[:, at, None]
+        ys.append((state * c[:, at, None]).sum(-1))
+    return np.stack(ys, 1)
+
+
 def cross_entropy(logits, labels, ignore_index):
     counted = labels != ignore_index
     return -special.log_softmax(logits, -1)[counted, labels[counted]].mean()
@@ -107,6 +117,9 @@ NETWORK_ROWS = [
     ),
     layer(rope, (2, 3, 5, 6), base=50),
     layer(grouped_matmul, (11, 7), (4, 7, 9), scale=10, group_sizes=np.array([5, 0, 1, 3])),
+    replace(
+        layer(selective_scan, (2, 3, 5), (2, 3, 5), (5, 3), (2, 3, 3), (2, 3, 3)), low=-1, high=1
+    ),
     layer(cross_entropy, (5, 37), labels=np.array([36, 0, -9, 4, 4]), ignore_index=-9),
     layer(
         dropout,

@@ -229,6 +229,32 @@ Values attention_derivative(Example& e, std::string_view name) {
                      {"varying", Axes{0, 1, 2, 3}}})};
 }
 
+Values selective_scan_cases(Example& e) {
+  const auto scan = [&](int64_t length, Shape shared, const nn::SelectiveScanOptions& options) {
+    shared.insert(shared.begin(), {2, length});
+    const Values x = {e.data({2, length, 4}, -1, 1), e.data({2, length, 4}, 0, 1),
+                      e.data({4, 3}, -2, 0), e.data(shared, -1, 1), e.data(shared, -1, 1)};
+    return nn::selective_scan(x[0], x[1], x[2], x[3], x[4], options);
+  };
+  const auto [y, state] = scan(3, {2, 3}, {e.data({2, 4, 3}), e.mask({2, 3})});
+  return {y, state, scan(0, {3}, {e.data({2, 4, 3})}).state};
+}
+
+/// Applies one of the selective scan's derivatives to two groups of channels, with resets.
+Values selective_scan_derivative(Example& e, std::string_view name) {
+  if (e.dtype != DType::F32 && e.dtype != DType::F64) throw DTypeError("expected f32 or f64");
+  Values operands = {e.data({1, 3, 4}, -1, 1),
+                     e.data({1, 3, 4}, 0, 1),
+                     e.data({1, 4, 3}, -2, 0),
+                     e.data({1, 3, 2, 3}, -1, 1),
+                     e.data({1, 3, 2, 3}, -1, 1),
+                     e.data({1, 4, 3}, -1, 1),
+                     e.mask({1, 3})};
+  const Axes varying = name == "selective_scan_tangent" ? Axes{0, 1, 2, 3, 4, 5} : Axes{0, 5};
+  for (const int64_t i : varying) operands.push_back(e.data(operands[i].shape(), -1, 1));
+  return ir::apply_all(find_op(name), operands, {{"has_resets", int64_t{1}}, {"varying", varying}});
+}
+
 std::vector<OpCase> elementwise_cases() {
   return {
       {"convert", convert_cases, convert_to_every_dtype},
@@ -389,6 +415,13 @@ std::vector<OpCase> structured_cases() {
        nullptr, kSummed},
       {"attention_gradient",
        [](Example& e) { return attention_derivative(e, "attention_gradient"); }, nullptr, kSummed},
+      {"selective_scan", selective_scan_cases, nullptr, kSummed},
+      {"selective_scan_tangent",
+       [](Example& e) { return selective_scan_derivative(e, "selective_scan_tangent"); }, nullptr,
+       kSummed},
+      {"selective_scan_gradient",
+       [](Example& e) { return selective_scan_derivative(e, "selective_scan_gradient"); }, nullptr,
+       kSummed},
   };
 }
 
