@@ -76,6 +76,9 @@ struct OpDefinition {
 
   /// On a device that has no kernel of its own, runs `cpu` on host copies of the operands.
   bool may_run_on_host = false;
+  /// Lets a kernel whose operands never change move out of a loop or a branch that might not have
+  /// run it. It must throw only for operands that no program has a use for.
+  bool may_run_early = false;
 };
 
 /// A registered operation. Copies are handles to the same one.

@@ -124,6 +124,7 @@ struct CustomOp::State : compiler::ExternalOp {
     name = definition.name;
     family = definition.decompose ? ir::Family::Composite : ir::Family::Opaque;
     is_external = true;
+    may_run_early = definition.may_run_early;
     infer = infer_results;
     runs_on = has_kernel;
     host_call = call_kernel;
