@@ -219,8 +219,7 @@ void Builder::loop(const Index& begin, const Index& end,
 
 void Builder::loop_while(int64_t count, const std::function<Expr(const Index&)>& body) {
   const Instruction opening{Opcode::Loop, {index_type_}, {value(0).id(), value(count).id(), -1}};
-  blocks_.emplace_back();
-  close_block(body(index(emit(opening), {0, count - 1})));
+  close_block(body(index(open_block(opening), {0, count - 1})));
 }
 
 void Builder::when(Expr condition, const std::function<void()>& body) {
@@ -242,9 +241,13 @@ void Builder::fault(Expr condition, Expr index, Expr extent) {
 void Builder::barrier() { emit({Opcode::Barrier}); }
 
 void Builder::block(const Instruction& opening, const std::function<void(Expr)>& body) {
-  blocks_.emplace_back();
-  body(emit(opening));
+  body(open_block(opening));
   close_block({});
+}
+
+Expr Builder::open_block(const Instruction& opening) {
+  blocks_.emplace_back();
+  return emit(opening);
 }
 
 void Builder::close_block(Expr repeats) {

@@ -107,6 +107,9 @@ class Builder {
 
   /// The general form, which checks nothing.
   Expr emit(const Instruction& instruction);
+  /// The general form of a Loop or an If, and of its End, whose operand may be null.
+  Expr open_block(const Instruction& opening);
+  void close_block(Expr repeats);
   const Instruction& instruction(int id) const { return kernel_.instructions[id]; }
 
  private:
@@ -117,7 +120,6 @@ class Builder {
   Expr value(const Atom& atom);
   Instruction access(Opcode opcode, int buffer, const Index& offset);
   void block(const Instruction& opening, const std::function<void(Expr)>& body);
-  void close_block(Expr repeats);
   bool is_pure(const Instruction& instruction) const;
   std::size_t depth_for(const Instruction& instruction) const;
 
