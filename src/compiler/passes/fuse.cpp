@@ -107,7 +107,7 @@ class Fuser {
     if (node.op == &ops::kBarrier || (node.op == &ops::kReshape && uses.needs_memory)) {
       alias(id, node, uses);
     } else if (node.results.size() > 1) {
-      open_for_results(id, node);
+      open_for_results(id);
     } else if (node.op == &ops::kScatterAdd) {
       scatter(id, node);
     } else if (node.op == &ops::kConcat && is_better_in_pieces(node)) {
@@ -228,7 +228,7 @@ class Fuser {
   }
 
   /// An anchor with several results writes them all, and nothing else.
-  void open_for_results(NodeId id, const ir::Node& node) {
+  void open_for_results(NodeId id) {
     placements_[id].kind = Placement::Kind::Memory;
     const int group = open(Group::Kind::Closed, id, {});
     groups_[group].anchor = id;
