@@ -3,6 +3,7 @@
 #   make build   the library, the tests, the `adjoin` command and the Python package, in .venv
 #   make demo    differentiate a small graph, then rank sentences with a real model
 #   make test    the C++ and Python tests
+#   make test-models  slower checks against the `transformers` package
 #   make lint    formatting, static checks and the direction of dependencies
 #   make format  rewrite the sources as `make lint` wants them formatted
 #   make bench   compare with PyTorch, JAX and ONNX Runtime; ONLY=name picks one workload
@@ -17,9 +18,10 @@ JSON ?= build/bench.json
 
 BUILD := build/release
 BIN := .venv/bin
+MODELS_BIN := build/models-venv/bin
 CPP_FILES = $(shell find include src cli examples python tests -name '*.[ch]pp')
 
-.PHONY: build demo test lint format bench clean product configure lint-tools
+.PHONY: build demo test test-models lint format bench clean product configure lint-tools
 .NOTPARALLEL:
 
 build: configure
@@ -33,6 +35,12 @@ test: build
 	@$(BIN)/python scripts/install_python_packages.py demo test
 	$(BUILD)/tests/cpp/adjoin_tests --gtest_brief=1
 	$(BIN)/python -m pytest
+
+# `transformers` needs an older `tokenizers` than the examples do, and so gets a venv of its own.
+test-models: product
+	@test -x $(MODELS_BIN)/pip || $(BIN)/python -m venv $(dir $(MODELS_BIN))
+	@$(MODELS_BIN)/python scripts/install_python_packages.py test-models
+	PYTHONPATH=$(BUILD)/python $(MODELS_BIN)/python -m pytest tests/models
 
 lint: lint-tools
 	$(BIN)/python scripts/check_layers.py

@@ -49,6 +49,7 @@ PUBLIC_HEADERS = {
     "functions": "transforms",
     "nn": "nn",
     "convolution": "nn",
+    "mamba": "nn",
     "selective_scan": "nn",
     "optim": "optim",
     "random": "random",

@@ -14,6 +14,7 @@
 #include "adjoin/functions.hpp"
 #include "adjoin/graph.hpp"
 #include "adjoin/jit.hpp"
+#include "adjoin/mamba.hpp"
 #include "adjoin/nn.hpp"
 #include "adjoin/npy.hpp"
 #include "adjoin/onnx.hpp"

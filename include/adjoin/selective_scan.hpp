@@ -6,17 +6,16 @@
 
 namespace adjoin::nn {
 
-struct SelectiveScanOptions {
-  /// [batch, channels, state]. Zeros if absent.
+struct RecurrenceOptions {
+  /// Zeros if absent.
   Value initial_state = {};
   /// Bools, [batch, length]. Where one is true, the state becomes zero before that step.
   Value resets = {};
 };
 
-struct SelectiveScanResult {
-  /// [batch, length, channels]
+struct RecurrenceResult {
   Value y;
-  /// [batch, channels, state], after the last step. It is f32 where `y` is f16 or bf16.
+  /// After the last step.
   Value state;
 };
 
@@ -27,10 +26,10 @@ struct SelectiveScanResult {
 ///
 /// `x` and `delta` are [batch, length, channels], and `a` is [channels, state]. `b` and `c` are
 /// both [batch, length, state], or both [batch, length, groups, state], where each group serves a
-/// run of neighbouring channels. The operands promote, except that an f32 `a` or initial state does
-/// not widen a half `y`.
-ADJOIN_API SelectiveScanResult selective_scan(const Value& x, const Value& delta, const Value& a,
-                                              const Value& b, const Value& c,
-                                              const SelectiveScanOptions& options = {});
+/// run of neighbouring channels. The state is [batch, channels, state], and at least f32. The
+/// operands promote, except that an f32 `a` or initial state does not widen a half `y`.
+ADJOIN_API RecurrenceResult selective_scan(const Value& x, const Value& delta, const Value& a,
+                                           const Value& b, const Value& c,
+                                           const RecurrenceOptions& options = {});
 
 }  // namespace adjoin::nn

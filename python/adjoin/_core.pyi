@@ -201,6 +201,9 @@ grouped_matmul: _Build
 max_pool: _Build
 rope: _Build
 selective_scan: Callable[..., list[Value]]
+causal_conv: Callable[..., list[Value]]
+gated_delta_rule: Callable[..., list[Value]]
+mamba_block: Callable[..., list[Value]]
 
 random_bernoulli: _Build
 random_bits: _Build

@@ -8,22 +8,28 @@ from adjoin import _core
 from adjoin._apply import Operation, apply
 from adjoin._arguments import integer
 from adjoin._convolution import avg_pool, conv, conv_transpose, max_pool
+from adjoin._mamba import MambaState, MambaWeights, causal_conv, gated_delta_rule, mamba_block
 from adjoin._selective_scan import selective_scan
 from adjoin._tensor import ArrayLike, Tensor
 
 __all__ = [
+    "MambaState",
+    "MambaWeights",
     "attention",
     "avg_pool",
+    "causal_conv",
     "conv",
     "conv_transpose",
     "cross_entropy",
     "dropout",
+    "gated_delta_rule",
     "gelu",
     "group_norm",
     "grouped_matmul",
     "layer_norm",
     "log_softmax",
     "logsumexp",
+    "mamba_block",
     "max_pool",
     "relu",
     "rms_norm",

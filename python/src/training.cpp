@@ -5,10 +5,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "adjoin/convolution.hpp"
+#include "adjoin/mamba.hpp"
 #include "adjoin/nn.hpp"
 #include "adjoin/optim.hpp"
 #include "adjoin/random.hpp"
-#include "adjoin/selective_scan.hpp"
 #include "binding.hpp"
 
 namespace adjoin::python {
@@ -49,13 +49,6 @@ void bind_layers(nb::module_& module) {
                                  std::optional<int64_t> ignore_index, std::string_view reduction) {
     return nn::cross_entropy(logits, labels, {ignore_index, parse_reduction(reduction)});
   });
-  module.def("selective_scan",
-             [](const OptionalValue& resets, const Value& x, const Value& delta, const Value& a,
-                const Value& b, const Value& c, const OptionalValue& initial_state) {
-               const auto [y, state] = nn::selective_scan(
-                   x, delta, a, b, c, {or_absent(initial_state), or_absent(resets)});
-               return Values{y, state};
-             });
   module.def("dropout", nn::dropout);
   module.def("conv", [](const Value& x, const Value& weights, const OptionalValue& bias,
                         const Shape& stride, const nn::Padding& padding, const Shape& dilation,
@@ -75,6 +68,36 @@ void bind_layers(nb::module_& module) {
   module.def("avg_pool", [](const Value& x, const Shape& window, const Shape& stride,
                             const nn::Padding& padding, const Shape& dilation, bool counts_pad) {
     return nn::avg_pool(x, window, {stride, padding, dilation}, counts_pad);
+  });
+}
+
+Values listed(const nn::RecurrenceResult& result) { return {result.y, result.state}; }
+
+void bind_recurrences(nb::module_& module) {
+  module.def("selective_scan", [](const OptionalValue& resets, const Value& x, const Value& delta,
+                                  const Value& a, const Value& b, const Value& c,
+                                  const OptionalValue& state) {
+    return listed(nn::selective_scan(x, delta, a, b, c, {or_absent(state), or_absent(resets)}));
+  });
+  module.def("causal_conv", [](const OptionalValue& resets, const Value& x, const Value& weights,
+                               const OptionalValue& bias, const OptionalValue& state) {
+    return listed(
+        nn::causal_conv(x, weights, or_absent(bias), {or_absent(state), or_absent(resets)}));
+  });
+  module.def("gated_delta_rule", [](const OptionalValue& resets, const Value& q, const Value& k,
+                                    const Value& v, const Value& log_decay, const Value& beta,
+                                    const OptionalValue& state, std::optional<double> scale) {
+    return listed(nn::gated_delta_rule(q, k, v, log_decay, beta,
+                                       {or_absent(state), or_absent(resets)}, scale));
+  });
+  module.def("mamba_block", [](const OptionalValue& resets, const Value& x,
+                               const std::vector<OptionalValue>& state,
+                               const std::vector<OptionalValue>& weights) {
+    const auto at = [&](std::size_t field) { return or_absent(weights.at(field)); };
+    const auto [y, last] = nn::mamba_block(
+        x, {at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7), at(8), at(9), at(10)},
+        {{or_absent(state.at(0)), or_absent(state.at(1))}, or_absent(resets)});
+    return Values{y, last.conv, last.scan};
   });
 }
 
@@ -152,6 +175,7 @@ void bind_optimizers(nb::module_& module) {
 
 void bind_training(nb::module_& module) {
   bind_layers(module);
+  bind_recurrences(module);
   bind_random(module);
   bind_optimizers(module);
 }

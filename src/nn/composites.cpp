@@ -20,7 +20,8 @@ std::span<const ir::OpDef* const> composites() {
   static const ops::OpList all = [] {
     ops::OpList list = ops::formula_composites();
     list.insert(list.end(), kTable.begin(), kTable.end());
-    list.insert(list.end(), {&kSelectiveScan, &kSelectiveScanTangent, &kSelectiveScanGradient});
+    list.insert(list.end(), {&kSelectiveScan, &kSelectiveScanTangent, &kSelectiveScanGradient,
+                             &kGatedDeltaRule});
     return list;
   }();
   return all;

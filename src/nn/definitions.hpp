@@ -32,6 +32,10 @@ extern const ir::OpDef kRmsNorm;
 /// attributes too. Gives the tangent of its result.
 extern const ir::OpDef kAttentionTangent;
 
+/// (state, q, k, v, log_decay, beta, then perhaps resets), as in `gated_delta_rule`, with q already
+/// scaled. Gives y and the final state.
+extern const ir::OpDef kGatedDeltaRule;
+
 /// The shape rule of a composite that gives the type of its only operand, an f32 or f64.
 std::vector<TensorType> infer_same_real(const ir::OpDef& op, std::span<const TensorType> operands,
                                         const ir::Attributes& attributes);

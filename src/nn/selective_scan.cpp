@@ -8,7 +8,7 @@
 #include "adjoin/selective_scan.hpp"
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
-#include "nn/definitions.hpp"
+#include "nn/recurrence.hpp"
 #include "ops/batching.hpp"
 #include "ops/operands.hpp"
 #include "ops/tangents.hpp"
@@ -155,25 +155,19 @@ constexpr ir::OpDef composite(ir::OpDef op) {
 
 // The user's operands
 
-void require_shape(std::string_view name, const Value& value, std::string_view axes,
-                   const Shape& shape) {
-  if (value.shape() == shape) return;
-  ops::reject<ShapeError>(value, "{}: {} must be {} = {}, got {}", kName, name, axes,
-                          to_string(shape), to_string(value.shape()));
-}
+constexpr ShapeCheck kCheck{kName};
 
 /// The extents that x, a and b set. Throws ShapeError unless they agree.
 ScanExtents extents_of(const Value& x, const Value& a, const Value& b) {
-  if (x.rank() != 3) {
-    ops::reject<ShapeError>(x, "{}: x must be [batch, length, channels], got {}", kName,
-                            to_string(x.shape()));
-  }
+  kCheck.extents<3>("x", x, "[batch, length, channels]");
+  kCheck.require_present("a", a);
+  kCheck.require_present("b", b);
   if (a.rank() != 2 || a.extent(0) != x.extent(2)) {
     ops::reject<ShapeError>(a, "{}: a must be [channels, state] for an x of {}, got {}", kName,
                             to_string(x.shape()), to_string(a.shape()));
   }
   if (b.rank() != 4) {
-    require_shape("b", b, "[batch, length, state]", {x.extent(0), x.extent(1), a.extent(1)});
+    kCheck.required("b", b, "[batch, length, state]", {x.extent(0), x.extent(1), a.extent(1)});
     return {x.shape(), {x.extent(0), x.extent(1), 1, a.extent(1)}};
   }
   const int64_t groups = b.extent(2);
@@ -181,8 +175,8 @@ ScanExtents extents_of(const Value& x, const Value& a, const Value& b) {
     ops::reject<ShapeError>(b, "{}: the groups of b must divide the channels of x, got {} and {}",
                             kName, to_string(b.shape()), to_string(x.shape()));
   }
-  require_shape("b", b, "[batch, length, groups, state]",
-                {x.extent(0), x.extent(1), groups, a.extent(1)});
+  kCheck.required("b", b, "[batch, length, groups, state]",
+                  {x.extent(0), x.extent(1), groups, a.extent(1)});
   return {x.shape(), b.shape()};
 }
 
@@ -197,25 +191,18 @@ constinit const ir::OpDef kSelectiveScanTangent = composite({.name = "selective_
 constinit const ir::OpDef kSelectiveScanGradient = composite(
     {.name = "selective_scan_gradient", .infer = infer_gradient, .decompose = decompose_gradient});
 
-SelectiveScanResult selective_scan(const Value& x, const Value& delta, const Value& a,
-                                   const Value& b, const Value& c,
-                                   const SelectiveScanOptions& options) {
+RecurrenceResult selective_scan(const Value& x, const Value& delta, const Value& a, const Value& b,
+                                const Value& c, const RecurrenceOptions& options) {
   const auto& [initial_state, resets] = options;
-  DType y_dtype = result_dtype(kName, x);
-  for (const Value& each : {delta, b, c}) y_dtype = promote(y_dtype, result_dtype(kName, each));
-  DType dtype = promote(promote(y_dtype, DType::F32), result_dtype(kName, a));
-  if (initial_state) dtype = promote(dtype, result_dtype(kName, initial_state));
-  if (dtype != DType::F32) y_dtype = dtype;
-
   const ScanExtents extents = extents_of(x, a, b);
   const Shape state = {extents.batch, extents.channels, extents.state};
   const Shape shared = {extents.batch, extents.length, extents.groups, extents.state};
-  require_shape("delta", delta, "[batch, length, channels]", x.shape());
-  require_shape("c", c, "of the shape of b", b.shape());
-  if (initial_state) {
-    require_shape("initial_state", initial_state, "[batch, channels, state]", state);
-  }
+  kCheck.required("delta", delta, "[batch, length, channels]", x.shape());
+  kCheck.required("c", c, "of the shape of b", b.shape());
+  kCheck("initial_state", initial_state, "[batch, channels, state]", state);
+  kCheck.resets(resets, extents.batch, extents.length);
 
+  const auto [dtype, y_dtype] = recurrence_dtypes({x, delta, b, c}, {a, initial_state});
   Values operands = {
       astype(x, dtype),
       astype(delta, dtype),
@@ -223,14 +210,7 @@ SelectiveScanResult selective_scan(const Value& x, const Value& delta, const Val
       reshape(astype(b, dtype), shared),
       reshape(astype(c, dtype), shared),
       initial_state ? astype(initial_state, dtype) : full(x.graph(), state, 0, dtype)};
-  if (resets) {
-    if (resets.dtype() != DType::Bool) {
-      ops::reject<DTypeError>(resets, "{}: resets must be bool, got {}", kName,
-                              to_string(resets.dtype()));
-    }
-    require_shape("resets", resets, "[batch, length]", {extents.batch, extents.length});
-    operands.push_back(resets);
-  }
+  if (resets) operands.push_back(resets);
   const Values results =
       ir::apply_all(kSelectiveScan, operands, {{"has_resets", int64_t{resets ? 1 : 0}}});
   return {astype(results[0], y_dtype), results[1]};

@@ -9,13 +9,15 @@ import pytest
 
 import adjoin as aj
 from array_table import ARRAY_ROWS
+from mamba_table import MAMBA_ROWS
 from network_table import NETWORK_ROWS
 from op_table import FLOATS
 from op_table import ROWS as BASIC_ROWS
 
-ROWS = BASIC_ROWS + ARRAY_ROWS + NETWORK_ROWS
+ROWS = BASIC_ROWS + ARRAY_ROWS + NETWORK_ROWS + MAMBA_ROWS
 
 NOT_OPERATIONS = {"block_until_ready", "device_put", "devices", "from_dlpack", "load_onnx"}
+NOT_OPERATIONS |= {"load_weights", "save_weights"}
 NOT_OPERATIONS |= {"can_cast", "finfo", "iinfo", "isdtype", "result_type"}
 TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad", "vmap", "checkpoint"}
 TRANSFORMS |= {"custom_jvp", "custom_vjp", "hessian", "jacfwd", "jacrev", "linearize", "vjp"}
@@ -50,7 +52,9 @@ def test_every_public_operation_has_a_row():
     functions = {
         name for name in aj.__all__ if callable(getattr(aj, name)) and not name[0].isupper()
     }
-    public = (functions - NOT_OPERATIONS - TRANSFORMS) | {f"nn.{name}" for name in aj.nn.__all__}
+    public = (functions - NOT_OPERATIONS - TRANSFORMS) | {
+        f"nn.{name}" for name in aj.nn.__all__ if name.islower()
+    }
     assert public - {row.name.split()[0] for row in ROWS} == set()
 
 

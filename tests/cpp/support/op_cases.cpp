@@ -230,7 +230,7 @@ Values attention_derivative(Example& e, std::string_view name) {
 }
 
 Values selective_scan_cases(Example& e) {
-  const auto scan = [&](int64_t length, Shape shared, const nn::SelectiveScanOptions& options) {
+  const auto scan = [&](int64_t length, Shape shared, const nn::RecurrenceOptions& options) {
     shared.insert(shared.begin(), {2, length});
     const Values x = {e.data({2, length, 4}, -1, 1), e.data({2, length, 4}, 0, 1),
                       e.data({4, 3}, -2, 0), e.data(shared, -1, 1), e.data(shared, -1, 1)};
@@ -238,6 +238,15 @@ Values selective_scan_cases(Example& e) {
   };
   const auto [y, state] = scan(3, {2, 3}, {e.data({2, 4, 3}), e.mask({2, 3})});
   return {y, state, scan(0, {3}, {e.data({2, 4, 3})}).state};
+}
+
+Values delta_rule_cases(Example& e) {
+  const Values x = {e.data({2, 3, 1, 3}, -1, 1), e.data({2, 3, 1, 3}, -0.5, 0.5),
+                    e.data({2, 3, 1, 2}, -1, 1), e.data({2, 3, 1}, -1, 0),
+                    e.data({2, 3, 1}, 0, 1),     e.data({2, 1, 3, 2}, -1, 1)};
+  const auto [y, state] =
+      nn::gated_delta_rule(x[0], x[1], x[2], x[3], x[4], {x[5], e.mask({2, 3})});
+  return {y, state};
 }
 
 /// Applies one of the selective scan's derivatives to two groups of channels, with resets.
@@ -415,6 +424,7 @@ std::vector<OpCase> structured_cases() {
        nullptr, kSummed},
       {"attention_gradient",
        [](Example& e) { return attention_derivative(e, "attention_gradient"); }, nullptr, kSummed},
+      {"gated_delta_rule", delta_rule_cases, nullptr, kSummed},
       {"selective_scan", selective_scan_cases, nullptr, kSummed},
       {"selective_scan_tangent",
        [](Example& e) { return selective_scan_derivative(e, "selective_scan_tangent"); }, nullptr,
