@@ -1,6 +1,5 @@
-"""Continues a text with a Mamba language model in the Hugging Face layout, taking each time the
-likeliest token. The folder holds config.json, the safetensors weights and, for text, tokenizer.json.
-"""
+"""Continues a text greedily with a Mamba language model in the Hugging Face layout: a folder with
+config.json, safetensors weights and, for text, tokenizer.json."""
 
 import argparse
 import itertools
