@@ -77,7 +77,7 @@ class Backend final : public compiler::Backend {
     return is_library_product(call.operands[0].type(), call.operands[1].type());
   }
 
-  Graph lay_out(const Graph& graph) const override { return gpu::lay_out(graph); }
+  Graph lay_out(const Graph& graph) const override { return gpu::lay_out(graph, target_); }
 
   bool reads_in_place(const ir::OpDef& anchor, std::size_t /*operand*/,
                       const compiler::StridedView& view) const override {

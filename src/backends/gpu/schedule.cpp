@@ -112,7 +112,7 @@ bool claims(const ir::Call& call, const Target& target) {
          attention_fits(call.operands[0].type(), call.operands[2].type(), target);
 }
 
-Graph lay_out(const Graph& graph) {
+Graph lay_out(const Graph& graph, const Target& /*target*/) {
   return ir::rewrite(graph, [](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
     if (&call.op != &nn::kAttentionGradient) return std::nullopt;
     return {{gradient_in_parts(call)}};

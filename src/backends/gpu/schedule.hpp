@@ -10,8 +10,8 @@ namespace adjoin::gpu {
 /// fuses an epilogue.
 bool claims(const ir::Call& call, const Target& target);
 
-/// Cuts each claimed gradient of attention into the parts that have kernels.
-Graph lay_out(const Graph& graph);
+/// Cuts each claimed operation that takes several kernels into its parts.
+Graph lay_out(const Graph& graph, const Target& target);
 
 compiler::ReductionLimits reduction_limits();
 

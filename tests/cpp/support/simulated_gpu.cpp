@@ -419,7 +419,7 @@ std::shared_ptr<exec::Runtime> SimulatedGpu::runtime() const {
 
 bool SimulatedGpu::claims(const ir::Call& call) const { return gpu::claims(call, target_); }
 
-Graph SimulatedGpu::lay_out(const Graph& graph) const { return gpu::lay_out(graph); }
+Graph SimulatedGpu::lay_out(const Graph& graph) const { return gpu::lay_out(graph, target_); }
 
 compiler::ReductionLimits SimulatedGpu::reduction_limits() const { return gpu::reduction_limits(); }
 
