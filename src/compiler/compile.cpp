@@ -134,10 +134,16 @@ exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& 
 decltype(exec::Step::action) control_action(const ir::Node& node, Backend& backend,
                                             const CompileOptions& options) {
   if (auto kernel = options.optimize ? backend.compile_control(node) : nullptr) return kernel;
-  return std::make_shared<const exec::ControlFlow>(plan_control_flow(node, [&](const Graph& body) {
-    const std::vector<StepList> lists = {steps_of(body, backend, options)};
-    return plan_of(body, lists.front(), executables_of(lists, backend), backend, options);
-  }));
+  const auto plan_body = [&](const Graph& body, std::span<const exec::Donation> wanted) {
+    std::vector<StepList> lists = {steps_of(body, backend, options)};
+    std::vector<exec::Donation> donations;
+    if (options.optimize) donations = donate_in_pairs(lists.front(), body.inputs(), wanted);
+    exec::Plan plan =
+        plan_of(body, lists.front(), executables_of(lists, backend), backend, options);
+    plan.donations = std::move(donations);
+    return plan;
+  };
+  return std::make_shared<const exec::ControlFlow>(plan_control_flow(node, plan_body));
 }
 
 }  // namespace

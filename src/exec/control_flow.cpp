@@ -57,7 +57,7 @@ class CondContext final : public Context {
   Body if_true_;
 };
 
-/// Steps write each carry in turn to its result's buffer and to a spare one.
+/// A carry stays in its result's buffer, or else steps write it in turn there and to a spare one.
 class LoopContext final : public Context {
  public:
   LoopContext(Runtime& runtime, const ControlFlow& loop)
@@ -65,13 +65,16 @@ class LoopContext final : public Context {
     for (const TensorType& type : plan_.inputs) input_bytes_.push_back(size_bytes(type));
     for (const TensorType& type : plan_.outputs) output_bytes_.push_back(size_bytes(type));
     for (const ControlFlow::Carry& carry : loop.carries) {
-      spares_.push_back(runtime.allocate(input_bytes_[carry.input]));
+      spares_.push_back(carry.is_in_place ? nullptr : runtime.allocate(input_bytes_[carry.input]));
     }
   }
 
   IndexFault run(std::span<void* const> buffers) override {
     const std::span<void* const> results = buffers.last(plan_.outputs.size());
     body_.bind(buffers);
+    for (const ControlFlow::Carry& carry : loop_.carries) {
+      if (carry.is_in_place) move_to_result(carry, results);
+    }
     for (int64_t step = 0; step < loop_.length && goes_on(); ++step) {
       const int64_t position = loop_.is_reversed ? loop_.length - 1 - step : step;
       for (const std::size_t i : loop_.sliced_inputs) {
@@ -83,19 +86,25 @@ class LoopContext final : public Context {
       const bool writes_results = (loop_.length - step) % 2 == 1;
       for (std::size_t i = 0; i < spares_.size(); ++i) {
         const std::size_t output = loop_.carries[i].output;
-        body_.output(output) = writes_results ? results[output] : spares_[i].get();
+        body_.output(output) = writes_results || !spares_[i] ? results[output] : spares_[i].get();
       }
       if (const IndexFault fault = body_.run(); fault.occurred != 0) return fault;
-      for (const auto [input, output] : loop_.carries) body_.input(input) = body_.output(output);
+      for (const ControlFlow::Carry& carry : loop_.carries) {
+        body_.input(carry.input) = body_.output(carry.output);
+      }
     }
-    for (const auto [input, output] : loop_.carries) {
-      if (body_.input(input) == results[output]) continue;
-      runtime_.copy(results[output], body_.input(input), input_bytes_[input]);
-    }
+    for (const ControlFlow::Carry& carry : loop_.carries) move_to_result(carry, results);
     return {};
   }
 
  private:
+  void move_to_result(const ControlFlow::Carry& carry, std::span<void* const> results) {
+    void*& current = body_.input(carry.input);
+    if (current == results[carry.output]) return;
+    runtime_.copy(results[carry.output], current, input_bytes_[carry.input]);
+    current = results[carry.output];
+  }
+
   bool goes_on() {
     return loop_.kind != ControlFlow::Kind::While ||
            holds(runtime_, body_.input(loop_.carries.front().input));
@@ -117,16 +126,18 @@ const ControlFlow* control_flow_of(const Step& step) {
   return control == nullptr ? nullptr : control->get();
 }
 
+std::unique_ptr<Context> make_driven_context(Runtime& runtime, const ControlFlow& control) {
+  if (control.kind == ControlFlow::Kind::Cond) {
+    return std::make_unique<CondContext>(runtime, control);
+  }
+  return std::make_unique<LoopContext>(runtime, control);
+}
+
 std::vector<std::unique_ptr<Context>> make_nested_contexts(Runtime& runtime, const Plan& plan) {
   std::vector<std::unique_ptr<Context>> contexts(plan.steps.size());
   for (std::size_t i = 0; i < contexts.size(); ++i) {
     const ControlFlow* const control = control_flow_of(plan.steps[i]);
-    if (control == nullptr) continue;
-    if (control->kind == ControlFlow::Kind::Cond) {
-      contexts[i] = std::make_unique<CondContext>(runtime, *control);
-    } else {
-      contexts[i] = std::make_unique<LoopContext>(runtime, *control);
-    }
+    if (control != nullptr) contexts[i] = make_driven_context(runtime, *control);
   }
   return contexts;
 }
@@ -141,7 +152,7 @@ int64_t workspace_bytes(const Plan& plan) {
     if (control == nullptr) continue;
     for (const Plan& body : control->plans) add(workspace_bytes(body));
     for (const ControlFlow::Carry& carry : control->carries) {
-      add(size_bytes(control->plans.front().inputs[carry.input]));
+      if (!carry.is_in_place) add(size_bytes(control->plans.front().inputs[carry.input]));
     }
   }
   return total;

@@ -1,4 +1,4 @@
-// Loops and branches that the host drives, on any device: a step that runs other plans.
+// Loops and branches: a step that runs other plans, and how the host drives it on any device.
 #pragma once
 
 #include <cstddef>
@@ -22,6 +22,8 @@ struct ControlFlow {
   struct Carry {
     std::size_t input = 0;
     std::size_t output = 0;
+    /// Whether the body expects the two to be one buffer. Otherwise they must not overlap.
+    bool is_in_place = false;
   };
 
   Kind kind = Kind::Scan;
@@ -41,8 +43,11 @@ struct ControlFlow {
 /// Null for any other step.
 const ControlFlow* control_flow_of(const Step& step);
 
-/// For each step of `plan`: null, or a context whose table is the buffers of that control flow.
-/// The work before such a step must be complete when it runs.
+/// A context whose table is the buffers of the step. The work before the step must be complete
+/// when it runs.
+std::unique_ptr<Context> make_driven_context(Runtime& runtime, const ControlFlow& control);
+
+/// For each step of `plan`: null, or the driven context of that control flow.
 std::vector<std::unique_ptr<Context>> make_nested_contexts(Runtime& runtime, const Plan& plan);
 
 /// The memory that a context takes for intermediate values, with those of nested plans.

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "adjoin/error.hpp"
+#include "backends/cuda/control_flow.hpp"
+#include "backends/cuda/recording.hpp"
 #include "exec/control_flow.hpp"
 
 namespace adjoin::cuda {
@@ -12,27 +13,17 @@ namespace {
 /// A stream that is ordered with the default stream, where other libraries fill our inputs and
 /// read our outputs.
 constexpr unsigned kOrderedStream = 0;
-/// CU_STREAM_NON_BLOCKING. Recording on an ordered stream would bar all use of the default one.
-constexpr unsigned kIndependentStream = 1;
-/// CU_STREAM_CAPTURE_MODE_RELAXED, which restricts no other thread.
-constexpr int kRelaxedCapture = 2;
 /// CU_MEMHOSTALLOC_DEVICEMAP
 constexpr unsigned kMappedToDevice = 2;
 /// Fewer steps than this are launched as quickly one by one.
 constexpr std::size_t kShortestRecording = 3;
-
-/// Null for a host call or control flow.
-const Launchable* launchable_of(const exec::Step& step) {
-  const auto* executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
-  return executable != nullptr ? static_cast<const Launchable*>(executable->get()) : nullptr;
-}
 
 class Context final : public exec::Context {
  public:
   Context(Runtime& runtime, const exec::Plan& plan)
       : runtime_(runtime),
         plan_(plan),
-        nested_(exec::make_nested_contexts(runtime, plan)),
+        nested_(plan.steps.size()),
         entries_(plan.table_size()),
         recordings_(plan.steps.size()) {
     std::size_t most_buffers = 0;
@@ -49,7 +40,7 @@ class Context final : public exec::Context {
     workspace_ = runtime.allocate(workspace_bytes);
 
     const CurrentContext current(runtime.context());
-    stream_ = create_stream(kOrderedStream);
+    stream_ = create_stream(runtime.context(), kOrderedStream);
     void* fault = nullptr;
     check(driver().allocate_pinned(&fault, sizeof(exec::IndexFault), kMappedToDevice),
           "allocate host memory");
@@ -112,14 +103,14 @@ class Context final : public exec::Context {
     std::size_t end = 0;
   };
 
+  /// Control flow runs on the device, unless that has once proved impossible.
+  struct Nested {
+    std::unique_ptr<RecordedControl> recorded;
+    std::unique_ptr<exec::Context> driven;
+  };
+
   exec::IndexFault& fault() { return *static_cast<exec::IndexFault*>(fault_.get()); }
   void wait() { check(driver().synchronize(stream_.get()), "run a program"); }
-
-  Owned<StreamHandle> create_stream(unsigned flags) const {
-    StreamHandle stream = nullptr;
-    check(driver().create_stream(&stream, flags), "create a stream");
-    return {stream, {runtime_.context(), driver().destroy_stream}};
-  }
 
   std::int64_t bytes_of(std::size_t entry) const {
     if (entry < plan_.first_param()) return size_bytes(plan_.inputs[entry]);
@@ -203,15 +194,27 @@ class Context final : public exec::Context {
         wait();
         if (fault().occurred != 0) return;
         exec::call_on_host(runtime_, *call, resolve(step).first(step.buffers.size()));
-      } else if (const auto& nested = nested_[i - 1]) {
-        wait();
-        if (fault().occurred == 0) fault() = nested->run(resolve(step).first(step.buffers.size()));
-        if (fault().occurred != 0) return;
+      } else if (const exec::ControlFlow* const control = exec::control_flow_of(step)) {
+        if (!launch_control(*control, nested_[i - 1], resolve(step).first(step.buffers.size())))
+          return;
       } else {
         launch(step, stream_.get());
       }
     }
     mark(marks, plan_.steps.size());
+  }
+
+  /// Returns whether the run goes on, which it does unless it is known to have a fault.
+  bool launch_control(const exec::ControlFlow& control, Nested& nested,
+                      std::span<void* const> buffers) {
+    if (!nested.driven) {
+      if (!nested.recorded) nested.recorded = record_control(runtime_, control, fault_on_device_);
+      if (nested.recorded && nested.recorded->launch(buffers, stream_.get())) return true;
+    }
+    wait();
+    if (!nested.driven) nested = {nullptr, exec::make_driven_context(runtime_, control)};
+    if (fault().occurred == 0) fault() = nested.driven->run(buffers);
+    return fault().occurred == 0;
   }
 
   bool can_record(const exec::Step& step) const {
@@ -237,28 +240,15 @@ class Context final : public exec::Context {
     }
   }
 
-  /// Null if recording fails, as it does when another thread waits for the whole GPU meanwhile.
-  /// The steps are then launched directly, which reports any lasting error.
   Owned<ReplayHandle> record(std::size_t begin, std::size_t end) {
-    const Owned<StreamHandle> stream = create_stream(kIndependentStream);
-    if (driver().begin_capture(stream.get(), kRelaxedCapture) != kSuccess) return nullptr;
-    bool is_whole = true;
-    try {
-      for (std::size_t i = begin; i < end; ++i) launch(plan_.steps[i], stream.get());
-    } catch (const Error&) {
-      is_whole = false;
-    }
-    GraphHandle captured = nullptr;
-    if (driver().end_capture(stream.get(), &captured) != kSuccess) return nullptr;
-    const Owned<GraphHandle> graph(captured, {runtime_.context(), driver().destroy_graph});
-    ReplayHandle replay = nullptr;
-    if (!is_whole || driver().instantiate(&replay, graph.get(), 0) != kSuccess) return nullptr;
-    return {replay, {runtime_.context(), driver().destroy_replay}};
+    return cuda::record(runtime_.context(), [&](StreamHandle stream) {
+      for (std::size_t i = begin; i < end; ++i) launch(plan_.steps[i], stream);
+    });
   }
 
   Runtime& runtime_;
   const exec::Plan& plan_;
-  std::vector<std::unique_ptr<exec::Context>> nested_;
+  std::vector<Nested> nested_;
   std::shared_ptr<void> arena_;
   std::shared_ptr<void> workspace_;
   Owned<StreamHandle> stream_;

@@ -13,6 +13,8 @@ constexpr int kProcessorCount = 16;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 
+constexpr int kFirstWithConditionalNodes = 12040;
+
 std::string describe(const Driver& api, Status status) {
   const char* text = nullptr;
   api.error_text(status, &text);
@@ -68,6 +70,14 @@ Driver open_driver() {
     fail<DeviceError>("cuda: cannot start NVIDIA's driver: {}", describe(api, status));
   }
   api.major_version = version / 1000;
+  api.has_conditional_nodes = version >= kFirstWithConditionalNodes;
+  if (api.has_conditional_nodes) {
+    library.bind(api.create_condition, "cuGraphConditionalHandleCreate");
+    library.bind(api.add_node, "cuGraphAddNode_v2");
+    library.bind(api.capture_state, "cuStreamGetCaptureInfo_v3");
+    library.bind(api.continue_capture, "cuStreamUpdateCaptureDependencies_v2");
+    library.bind(api.begin_capture_into, "cuStreamBeginCaptureToGraph");
+  }
   return api;
 }
 

@@ -2,6 +2,7 @@
 // the build needs no toolkit. Device addresses are 64-bit integers there and pointers here.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -16,10 +17,33 @@ using EventHandle = struct OpaqueEvent*;
 using ModuleHandle = struct OpaqueModule*;
 using FunctionHandle = struct OpaqueFunction*;
 using GraphHandle = struct OpaqueGraph*;
+using NodeHandle = struct OpaqueGraphNode*;
+using ConditionHandle = std::uint64_t;
 using ReplayHandle = struct OpaqueGraphExec*;
 
 inline constexpr Status kSuccess = 0;
 inline constexpr Status kOutOfMemory = 2;
+
+/// CU_STREAM_NON_BLOCKING. Recording on an ordered stream would bar all use of the default one.
+inline constexpr unsigned kIndependentStream = 1;
+/// CU_STREAM_CAPTURE_MODE_RELAXED, which restricts no other thread.
+inline constexpr int kRelaxedCapture = 2;
+
+/// CUgraphNodeParams, for a node of type CU_GRAPH_NODE_TYPE_CONDITIONAL.
+struct ConditionalNode {
+  enum class Kind : std::uint32_t { If, While };
+
+  int node_type = 13;
+  std::array<int, 3> reserved = {};
+  ConditionHandle condition = 0;
+  Kind kind = Kind::If;
+  unsigned body_count = 1;
+  /// Set by the driver.
+  GraphHandle* bodies = nullptr;
+  ContextHandle context = nullptr;
+  std::array<std::int64_t, 26> padding = {};
+};
+static_assert(sizeof(ConditionalNode) == 256);
 
 struct Driver {
   /// 12 for a driver of CUDA 12.x.
@@ -66,6 +90,19 @@ struct Driver {
   Status (*instantiate)(ReplayHandle*, GraphHandle, std::uint64_t flags);
   Status (*replay)(ReplayHandle, StreamHandle);
   Status (*destroy_replay)(ReplayHandle);
+
+  /// Whether graphs can loop and branch, as they can from CUDA 12.4. If not, the rest is null.
+  bool has_conditional_nodes = false;
+  Status (*create_condition)(ConditionHandle*, GraphHandle, ContextHandle, unsigned initial,
+                             unsigned flags);
+  Status (*add_node)(NodeHandle*, GraphHandle, const NodeHandle* after, const void* edges,
+                     std::size_t after_count, ConditionalNode*);
+  Status (*capture_state)(StreamHandle, int* status, std::uint64_t* id, GraphHandle*,
+                          const NodeHandle** last, const void** edges, std::size_t* last_count);
+  Status (*continue_capture)(StreamHandle, NodeHandle* after, const void* edges,
+                             std::size_t after_count, unsigned flags);
+  Status (*begin_capture_into)(StreamHandle, GraphHandle, const NodeHandle* after,
+                               const void* edges, std::size_t after_count, int mode);
 };
 
 /// Opens and initialises the driver on first use. Throws DeviceError.

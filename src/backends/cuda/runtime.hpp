@@ -32,6 +32,12 @@ class Launchable : public exec::Executable {
   virtual std::int64_t workspace_bytes() const { return 0; }
 };
 
+/// Null for a host call or control flow.
+inline const Launchable* launchable_of(const exec::Step& step) {
+  const auto* executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
+  return executable != nullptr ? static_cast<const Launchable*>(executable->get()) : nullptr;
+}
+
 /// Works in the GPU's primary context, which other CUDA libraries in the process share.
 class Runtime final : public exec::Runtime {
  public:

@@ -248,21 +248,26 @@ Graph lower_bodies(const Graph& graph, const BodyPipeline& pipeline) {
   return ir::rewrite(graph, lower);
 }
 
-exec::ControlFlow plan_control_flow(const ir::Node& node,
-                                    const std::function<exec::Plan(const Graph&)>& plan_body) {
+exec::ControlFlow plan_control_flow(const ir::Node& node, const BodyPlanner& plan_body) {
   using Kind = exec::ControlFlow::Kind;
   if (!is_loop(*node.op)) {
     const auto [if_false, if_true] = transforms::branches_of(node.attributes);
-    return {Kind::Cond, {plan_body(if_false), plan_body(if_true)}};
+    return {Kind::Cond, {plan_body(if_false, {}), plan_body(if_true, {})}};
   }
   const Loop loop = Loop::of(node.attributes);
+  std::vector<exec::Donation> wanted;
+  for (const auto [input, output] : loop.carries()) wanted.push_back({input, output});
   exec::ControlFlow control{.kind = loop.is_conditional ? Kind::While : Kind::Scan,
-                            .plans = {plan_body(loop.body)},
+                            .plans = {plan_body(loop.body, wanted)},
                             .length = loop.length,
                             .is_reversed = loop.is_reversed,
                             .sliced_inputs = positions_of_slices(loop.inputs),
                             .sliced_outputs = positions_of_slices(loop.outputs)};
-  for (const auto [input, output] : loop.carries()) control.carries.push_back({input, output});
+  Flags is_donated(loop.inputs.size());
+  for (const exec::Donation& made : control.plans.front().donations) is_donated[made.input] = true;
+  for (const auto [input, output] : wanted) {
+    control.carries.push_back({input, output, is_donated[input]});
+  }
   return control;
 }
 

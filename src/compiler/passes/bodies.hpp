@@ -19,8 +19,11 @@ using BodyPipeline = std::function<Stages(const Graph& body, bool may_not_run)>;
 /// are a loop's invariants, or the operands of a `cond` that depend on those of `graph` alone.
 Graph lower_bodies(const Graph& graph, const BodyPipeline& pipeline);
 
-/// How the host drives `node`, whose bodies are lowered.
-exec::ControlFlow plan_control_flow(const ir::Node& node,
-                                    const std::function<exec::Plan(const Graph&)>& plan_body);
+/// Plans a body, with as many of the `wanted` donations as it can have.
+using BodyPlanner =
+    std::function<exec::Plan(const Graph& body, std::span<const exec::Donation> wanted)>;
+
+/// The step for `node`, whose bodies are lowered.
+exec::ControlFlow plan_control_flow(const ir::Node& node, const BodyPlanner& plan_body);
 
 }  // namespace adjoin::compiler

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "compiler/region_emitter.hpp"
@@ -88,29 +89,40 @@ bool copies_onto_itself(const Step& step) {
   });
 }
 
+/// For each input and each output, a key. One may take the other's memory if their keys are equal.
+struct Keys {
+  /// Empty for an input that is not donated.
+  std::vector<std::string> inputs;
+  std::unordered_map<std::size_t, std::string> outputs;
+};
+
 /// Walks the steps in order. Among equals it pairs the first input with the first output, so that
 /// each array of a state that is passed from run to run tends to stay where it is.
 class Matcher {
  public:
-  Matcher(StepList& list, const std::vector<Value>& inputs, const std::vector<bool>& is_donated)
-      : list_(list), last_readers_(inputs.size()), is_written_(list.storages.size()) {
+  Matcher(StepList& list, Keys keys)
+      : list_(list),
+        keys_(std::move(keys)),
+        last_readers_(keys_.inputs.size()),
+        is_written_(list.storages.size()) {
     for (const Step& step : list.steps) {
       for (const int number : step.storages) {
         const Storage& storage = list.storages[number];
-        if (storage.kind == Storage::Kind::Input && is_donated[storage.position]) {
+        if (storage.kind == Storage::Kind::Input && !keys_.inputs[storage.position].empty()) {
           last_readers_[storage.position] = &step;
         }
       }
     }
-    for (std::size_t input = 0; input < inputs.size(); ++input) {
-      if (is_donated[input] && last_readers_[input] == nullptr) {
-        dead_[to_string(inputs[input].type())].push_back(input);
+    for (std::size_t input = 0; input < keys_.inputs.size(); ++input) {
+      if (!keys_.inputs[input].empty() && last_readers_[input] == nullptr) {
+        dead_[keys_.inputs[input]].push_back(input);
       }
     }
   }
 
   std::vector<exec::Donation> run() && {
     for (Step& step : list_.steps) visit(step);
+    std::erase_if(list_.steps, copies_onto_itself);
     return std::move(donations_);
   }
 
@@ -134,7 +146,7 @@ class Matcher {
       if (!take_in_place(step, dying, output)) take_dead(list_.storages[output]);
     }
     for (const auto& [position, input] : dying) {
-      dead_[to_string(list_.storages[input].type)].push_back(position);
+      dead_[keys_.inputs[position]].push_back(position);
     }
   }
 
@@ -145,7 +157,7 @@ class Matcher {
       return static_cast<int>(std::ranges::find(step.storages, storage) - step.storages.begin());
     };
     const auto donor = std::ranges::find_if(dying, [&](const auto& entry) {
-      return list_.storages[entry.second].type == list_.storages[output].type &&
+      return keys_.inputs[entry.first] == keys_.outputs[list_.storages[output].position] &&
              can_overwrite(*fusion, buffer_of(entry.second), buffer_of(output));
     });
     if (donor == dying.end()) return false;
@@ -156,17 +168,18 @@ class Matcher {
   }
 
   void take_dead(const Storage& output) {
-    std::deque<std::size_t>& donors = dead_[to_string(output.type)];
+    std::deque<std::size_t>& donors = dead_[keys_.outputs[output.position]];
     if (donors.empty()) return;
     donations_.push_back({donors.front(), output.position});
     donors.pop_front();
   }
 
   StepList& list_;
+  Keys keys_;
   /// For each input; null unless it is donated and read.
   std::vector<const Step*> last_readers_;
   std::vector<bool> is_written_;
-  /// The donated inputs that no later step reads and no output has taken, by type.
+  /// The donated inputs that no later step reads and no output has taken, by key.
   std::unordered_map<std::string, std::deque<std::size_t>> dead_;
   std::vector<exec::Donation> donations_;
 };
@@ -191,9 +204,24 @@ std::vector<bool> donated_inputs(const Graph& graph, const std::vector<std::stri
 std::vector<exec::Donation> donate(StepList& list, const std::vector<Value>& inputs,
                                    const std::vector<bool>& is_donated) {
   if (std::ranges::count(is_donated, true) == 0) return {};
-  std::vector<exec::Donation> donations = Matcher(list, inputs, is_donated).run();
-  std::erase_if(list.steps, copies_onto_itself);
-  return donations;
+  Keys keys{std::vector<std::string>(inputs.size()), {}};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (is_donated[i]) keys.inputs[i] = to_string(inputs[i].type());
+  }
+  for (const Storage& storage : list.storages) {
+    if (storage.kind == Storage::Kind::Output) keys.outputs[storage.position] = to_string(storage.type);
+  }
+  return Matcher(list, std::move(keys)).run();
+}
+
+std::vector<exec::Donation> donate_in_pairs(StepList& list, const std::vector<Value>& inputs,
+                                            std::span<const exec::Donation> wanted) {
+  if (wanted.empty()) return {};
+  Keys keys{std::vector<std::string>(inputs.size()), {}};
+  for (const auto [input, output] : wanted) {
+    keys.inputs[input] = keys.outputs[output] = std::to_string(input);
+  }
+  return Matcher(list, std::move(keys)).run();
 }
 
 }  // namespace adjoin::compiler

@@ -1,6 +1,7 @@
 // Lets outputs take the memory of inputs that the caller gives up.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "adjoin/graph.hpp"
@@ -16,5 +17,9 @@ std::vector<bool> donated_inputs(const Graph& graph, const std::vector<std::stri
 /// then reads the output in its place, and is dropped if it was a mere copy.
 std::vector<exec::Donation> donate(StepList& list, const std::vector<Value>& inputs,
                                    const std::vector<bool>& is_donated);
+
+/// As `donate`, but an input may go only to the output that `wanted` names: a loop's carry.
+std::vector<exec::Donation> donate_in_pairs(StepList& list, const std::vector<Value>& inputs,
+                                            std::span<const exec::Donation> wanted);
 
 }  // namespace adjoin::compiler
