@@ -6,6 +6,7 @@
 #include <limits>
 #include <unordered_set>
 
+#include "backends/cuda/cuda.hpp"
 #include "base/integers.hpp"
 #include "exec/control_flow.hpp"
 
@@ -59,9 +60,11 @@ std::string place_of(const exec::Step& step, Device device) {
     if (call->is_stand_in) return "host, for lack of a kernel on " + to_string(device);
     return call->kernel ? to_string(device) + " custom kernel" : "host callback";
   }
-  const exec::Executable* const executable = executable_of(step);
-  return to_string(device) + " " +
-         (executable != nullptr ? executable->describe() : "control flow, driven by the host");
+  if (const exec::ControlFlow* const control = exec::control_flow_of(step)) {
+    const bool stays = device.kind == DeviceKind::Cuda && cuda::stays_on_device(device.index, *control);
+    return to_string(device) + " control flow, " + (stays ? "on the device" : "driven by the host");
+  }
+  return to_string(device) + " " + executable_of(step)->describe();
 }
 
 ProgramStatistics count_steps(const compiler::Compilation& compilation) {

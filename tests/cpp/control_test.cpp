@@ -1,6 +1,9 @@
 // Loops and branches from C++, by the scalar evaluator and compiled with and without optimisation.
 // tests/python/test_control.py holds them against every transform.
 
+#include "backends/cuda/nvrtc.hpp"
+#include "backends/cuda/transition.hpp"
+#include "base/cuda_libraries.hpp"
 #include "ops/evaluator.hpp"
 #include "support/devices.hpp"
 
@@ -69,7 +72,38 @@ TEST_P(ControlFlow, WorkOnCapturedValuesStaysInItsBranch) {
   expect_results(graph, {doubles({2}, {3, 4}), doubles({}, {9})}, {doubles({}, {7})});
 }
 
+TEST_P(ControlFlow, CarriesAreUpdatedInPlaceWhereThatIsSafe) {
+  constexpr std::int64_t kSize = 5001;
+  Graph graph;
+  const Value x = graph.input("x", {kSize}, DType::F64);
+  const Value y = graph.input("y", {kSize}, DType::F64);
+  const auto step = [](const Value& i, const Values& c) {
+    return Values{c[0] + (c[1] * 0.5),  flip(c[1], {0}),          c[3], c[2] - sum(c[0]) / kSize,
+                  roll(c[4], 1, 0) + 1, scatter_add(c[5], {i}, 2)};
+  };
+  graph.set_outputs(fori_loop(0, 5, step, {x, y, x, y, x, y}));
+  test::Random random(1);
+  const std::vector<Array> arguments = {random.array({kSize}, DType::F64),
+                                        random.array({kSize}, DType::F64)};
+  EXPECT_TRUE(all_close(run(graph, arguments), ops::evaluate(graph, arguments), {1e-12, 1e-12}));
+
+  const auto relax = [&](const Value& /*i*/, const Values& c) { return Values{tanh(c[0]) + y}; };
+  graph.set_outputs(fori_loop(0, 5, relax, {x}));
+  EXPECT_LT(session().compile(graph).statistics().workspace_bytes, kSize);
+}
+
 ADJOIN_TEST_ON_DEVICES(ControlFlow);
+
+TEST(CudaControlFlow, TheKernelsBetweenStepsCompile) {
+  std::optional<cuda::SourceCompiler> nvrtc;
+  try {
+    nvrtc.emplace(80, kNewestCudaMajor, DiskCache(""));
+  } catch (const DeviceError& error) {
+    GTEST_SKIP() << error.what();
+  }
+  const std::vector<std::string> sources = {std::string(cuda::Transitions::source())};
+  EXPECT_EQ(nvrtc->compile(sources).front().substr(1, 3), "ELF");
+}
 
 }  // namespace
 }  // namespace adjoin

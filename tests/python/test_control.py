@@ -4,6 +4,7 @@ values, and unrolled into a graph for transforms."""
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -310,6 +311,43 @@ def test_a_small_body_is_one_kernel_and_a_large_one_is_nested(rng):
     assert "driven by the host] scan of 1000 steps" in large
     assert large.split("in each step:")[1].count("\n") == 2, "the product is the only step"
     assert "kernel" in hoisted
+
+
+@pytest.mark.parametrize("width", [3, 1001, 4096])
+def test_nested_control_flow_follows_buffers_that_move(device, rng, width):
+    def run(control, state, rows, flags):
+        def step(carry, x):
+            total, marks = carry
+            total = control.while_loop(lambda t: (t * t).sum() > 1, lambda t: t / 2, total + x[0])
+            total = control.cond(x[0][0] > 0, lambda: total[::-1], lambda: -total)
+            return (total, marks ^ x[1]), (total, marks)
+
+        return control.scan(step, (state, flags[0]), (rows, flags), reverse=True)
+
+    def scan(step, carry, xs, reverse):
+        ys = []
+        for x in list(zip(*xs, strict=True))[:: -1 if reverse else 1]:
+            carry, y = step(carry, x)
+            ys.insert(0, y)
+        return carry, tuple(map(np.stack, zip(*ys, strict=True)))
+
+    def while_loop(holds, step, carry):
+        while holds(carry):
+            carry = step(carry)
+        return carry
+
+    plain = SimpleNamespace(scan=scan, while_loop=while_loop, cond=lambda p, a, b: a() if p else b())
+    jitted = aj.jit(lambda *arguments: run(aj, *arguments), device=device)
+    calls = []
+    for _ in range(4):
+        given = rng.normal(size=width), rng.normal(size=(7, width)), rng.random((7, width)) < 0.5
+        held = [aj.asarray(array, device=device) for array in given]
+        calls.append((held, jitted(*held), run(plain, *given)))
+    for _, actual, expected in calls:
+        for ours, theirs in zip(sum(actual, ()), sum(expected, ()), strict=True):
+            np.testing.assert_array_equal(np.asarray(ours.to_device("cpu")), theirs)
+    if device == "cuda":
+        assert jitted.explain(*held).count("control flow, on the device") == 3
 
 
 def test_reverse_mode_keeps_no_more_than_it_needs(rng):
