@@ -61,7 +61,8 @@ std::string place_of(const exec::Step& step, Device device) {
     return call->kernel ? to_string(device) + " custom kernel" : "host callback";
   }
   if (const exec::ControlFlow* const control = exec::control_flow_of(step)) {
-    const bool stays = device.kind == DeviceKind::Cuda && cuda::stays_on_device(device.index, *control);
+    const bool stays =
+        device.kind == DeviceKind::Cuda && cuda::stays_on_device(device.index, *control);
     return to_string(device) + " control flow, " + (stays ? "on the device" : "driven by the host");
   }
   return to_string(device) + " " + executable_of(step)->describe();

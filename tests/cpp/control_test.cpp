@@ -78,8 +78,8 @@ TEST_P(ControlFlow, CarriesAreUpdatedInPlaceWhereThatIsSafe) {
   const Value x = graph.input("x", {kSize}, DType::F64);
   const Value y = graph.input("y", {kSize}, DType::F64);
   const auto step = [](const Value& i, const Values& c) {
-    return Values{c[0] + (c[1] * 0.5),  flip(c[1], {0}),          c[3], c[2] - sum(c[0]) / kSize,
-                  roll(c[4], 1, 0) + 1, scatter_add(c[5], {i}, 2)};
+    return Values{c[0] + (c[1] * 0.5),      flip(c[1], {0}),      c[3],
+                  c[2] - sum(c[0]) / kSize, roll(c[4], 1, 0) + 1, scatter_add(c[5], {i}, 2)};
   };
   graph.set_outputs(fori_loop(0, 5, step, {x, y, x, y, x, y}));
   test::Random random(1);

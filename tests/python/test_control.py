@@ -336,7 +336,9 @@ def test_nested_control_flow_follows_buffers_that_move(device, rng, width):
             carry = step(carry)
         return carry
 
-    plain = SimpleNamespace(scan=scan, while_loop=while_loop, cond=lambda p, a, b: a() if p else b())
+    plain = SimpleNamespace(
+        scan=scan, while_loop=while_loop, cond=lambda p, a, b: a() if p else b()
+    )
     jitted = aj.jit(lambda *arguments: run(aj, *arguments), device=device)
     calls = []
     for _ in range(4):

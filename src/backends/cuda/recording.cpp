@@ -62,9 +62,9 @@ void record_conditional(ContextHandle context, StreamHandle stream, ConditionalN
   const CaptureState state = state_of(stream);
   ConditionalNode parameters{.condition = condition, .kind = kind, .context = context};
   NodeHandle node = nullptr;
-  check(driver().add_node(&node, state.graph, state.last, state.edges, state.last_count,
-                          &parameters),
-        kAction);
+  check(
+      driver().add_node(&node, state.graph, state.last, state.edges, state.last_count, &parameters),
+      kAction);
   check(driver().continue_capture(stream, &node, nullptr, 1, kReplaceDependencies), kAction);
 
   // The node owns its body's graph.

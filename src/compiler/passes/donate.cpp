@@ -209,7 +209,8 @@ std::vector<exec::Donation> donate(StepList& list, const std::vector<Value>& inp
     if (is_donated[i]) keys.inputs[i] = to_string(inputs[i].type());
   }
   for (const Storage& storage : list.storages) {
-    if (storage.kind == Storage::Kind::Output) keys.outputs[storage.position] = to_string(storage.type);
+    if (storage.kind == Storage::Kind::Output)
+      keys.outputs[storage.position] = to_string(storage.type);
   }
   return Matcher(list, std::move(keys)).run();
 }
