@@ -1,6 +1,7 @@
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
 find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
 find_path(ADJOIN_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
 
@@ -15,7 +16,7 @@ target_include_directories(adjoin_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS}
                                                          ${ADJOIN_PROTOZERO_INCLUDE})
 target_link_libraries(adjoin_objects PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
                                             ${llvm_libraries})
-target_link_libraries(adjoin_objects PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(adjoin_objects PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 adjoin_precompile(adjoin_objects <fmt/core.h>)
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS
                                                         ADJOIN_VERSION="${PROJECT_VERSION}")

@@ -11,11 +11,11 @@
 
 namespace adjoin {
 
-/// Reads a safetensors file, the index of a sharded one, or a folder that holds either under
-/// Hugging Face's name. The arrays map the file, so while they live it may be replaced or removed,
-/// but not changed in place.
+/// Reads an .npz file, a safetensors file, the index of a sharded one, or a Hugging Face model's
+/// folder. The arrays may map the file, so while they live it may be replaced or removed, but not
+/// changed in place.
 ADJOIN_API NamedArrays load_weights(const std::string& path);
-/// Copies the arrays out of a safetensors file's bytes.
+/// Copies the arrays out of a file's bytes.
 ADJOIN_API NamedArrays load_weights(std::span<const std::byte> bytes);
 
 struct SaveOptions {

@@ -14,10 +14,10 @@ from adjoin._tensor import Array, ArrayLike, Value
 def load_weights(
     source: str | os.PathLike[str] | bytes | bytearray | memoryview, /
 ) -> dict[str, Array]:
-    """Reads safetensors from a file, a sharded one's index, a model's folder or a file's bytes.
+    """Reads an .npz or safetensors file or its bytes, an index of shards, or a model's folder.
 
-    The arrays map the file, so while they live it may be replaced or removed, but not changed in
-    place. Raises FileError, FormatError, or UnsupportedError for a dtype that Adjoin lacks.
+    The arrays may map the file, so while they live it may be replaced or removed, but not changed
+    in place. Raises FileError, FormatError, or UnsupportedError for a dtype that Adjoin lacks.
     """
     if isinstance(source, bytes | bytearray | memoryview):
         return _core.load_weights_bytes(bytes(source))

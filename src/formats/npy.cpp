@@ -12,7 +12,8 @@
 #include "base/files.hpp"
 #include "base/integers.hpp"
 #include "base/strided.hpp"
-#include "formats/source.hpp"
+#include "formats/npy.hpp"
+#include "formats/zip.hpp"
 
 namespace adjoin {
 namespace formats {
@@ -223,6 +224,26 @@ std::string preamble(const std::string& path, const TensorType& type) {
 }
 
 }  // namespace
+
+NamedArrays read_npz(Source& source) {
+  constexpr std::string_view kEnding = ".npy";
+  NamedArrays arrays;
+  for (const ZipMember& member : list_members(source)) {
+    if (!member.name.ends_with(kEnding)) {
+      fail<UnsupportedError>("{} is an archive that holds {:?}; expected only .npy files",
+                             source.name(), member.name);
+    }
+    const Array contents = extract(source, member);
+    Source file(std::as_bytes(contents.span<std::uint8_t>()),
+                fmt::format("{:?} in {}", member.name, source.name()));
+    const std::string name = member.name.substr(0, member.name.size() - kEnding.size());
+    if (!arrays.try_emplace(name, read_npy(file)).second) {
+      source.fail_at(member.stored.offset, fmt::format("{:?} occurs twice", member.name));
+    }
+  }
+  return arrays;
+}
+
 }  // namespace formats
 
 Array load_npy(const std::string& path) {

@@ -20,8 +20,8 @@ constexpr int64_t kWindowBytes = 8 << 10;
 Source::Source(const std::string& path)
     : name_(fmt::format("'{}'", path)), file_(std::in_place, path), size_(file_->size()) {}
 
-Source::Source(std::span<const std::byte> bytes)
-    : name_("the buffer"),
+Source::Source(std::span<const std::byte> bytes, std::string name)
+    : name_(std::move(name)),
       size_(std::ssize(bytes)),
       window_(reinterpret_cast<const char*>(bytes.data()), bytes.size()) {}
 

@@ -28,7 +28,7 @@ class Source {
  public:
   explicit Source(const std::string& path);
   /// `bytes` must outlive the source.
-  explicit Source(std::span<const std::byte> bytes);
+  explicit Source(std::span<const std::byte> bytes, std::string name = "the buffer");
 
   std::int64_t size() const { return size_; }
 
@@ -41,7 +41,7 @@ class Source {
   /// otherwise a copy.
   Array map(std::int64_t offset, const TensorType& type);
 
-  /// "'model.onnx'", or "the buffer".
+  /// For errors: "'model.onnx'", or "the buffer".
   const std::string& name() const { return name_; }
   /// Throws FormatError.
   [[noreturn]] void fail_at(std::int64_t offset, std::string_view problem) const;

@@ -4,8 +4,10 @@
 #include "adjoin/session.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
+#include "formats/npy.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/source.hpp"
+#include "formats/zip.hpp"
 
 namespace adjoin {
 namespace {
@@ -14,7 +16,7 @@ using formats::Source;
 
 NamedArrays read_file(Source source) {
   formats::refuse_placeholder(source);
-  return formats::read_safetensors(source);
+  return formats::is_zip(source) ? formats::read_npz(source) : formats::read_safetensors(source);
 }
 
 NamedArrays read_shards(const std::string& index_path) {

@@ -1,7 +1,9 @@
-"""safetensors files, checked against the format's own package."""
+"""safetensors and .npz files, checked against the formats' own packages."""
 
+import io
 import json
 import struct
+import zipfile
 
 import numpy as np
 import pytest
@@ -143,3 +145,46 @@ def test_a_failed_save_keeps_the_old_file(name, tmp_path):
     with pytest.raises(aj.ArgumentError):
         aj.save_weights(tmp_path / "w", {name: np.ones(2)})
     assert (tmp_path / "w").read_text() == "old"
+
+
+def archived(save, **arrays):
+    file = io.BytesIO()
+    save(file, **arrays)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz(save, is_wide, weights, rng, tmp_path, monkeypatch):
+    if is_wide:
+        # Makes every size and offset take the form that those over 4 GiB do.
+        monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1)
+    del weights[str(aj.bfloat16)]
+    weights["large"] = np.asfortranarray(rng.standard_normal((701, 599)))
+    weights["zeros"] = np.zeros(10**7, np.uint8)
+    (tmp_path / "w.npz").write_bytes(archived(save, **weights))
+    assert_same(aj.load_weights(tmp_path / "w.npz"), weights)
+    assert aj.load_weights(archived(save)) == {}
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_damaged_npz_never_gives_other_numbers(save):
+    whole = archived(save, x=np.arange(9.0))
+    for at in range(len(whole)):
+        with pytest.raises(aj.FormatError):
+            aj.load_weights(whole[:at])
+        try:
+            loaded = aj.load_weights(whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :])
+        except (aj.FormatError, aj.UnsupportedError):
+            continue
+        assert [array.tolist() for array in loaded.values()] == [list(range(9))]
+
+
+def test_archives_of_other_things_are_refused():
+    with pytest.raises(aj.UnsupportedError, match=r'"x.npy" in the buffer holds elements'):
+        aj.load_weights(archived(np.savez, x=np.array([{}])))
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("model/data.pkl", "")
+    with pytest.raises(aj.UnsupportedError, match=r"model/data\.pkl"):
+        aj.load_weights(file.getvalue())
