@@ -8,6 +8,7 @@
 #include "backends/cuda/product.hpp"
 #include "backends/cuda/runtime.hpp"
 #include "backends/gpu/schedule.hpp"
+#include "base/dtype_info.hpp"
 #include "base/fail.hpp"
 #include "ops/primitives.hpp"
 
@@ -15,17 +16,23 @@ namespace adjoin::cuda {
 namespace {
 
 gpu::Target target_of(const Properties& properties) {
+  const gpu::TileShape tile =
+      properties.architecture >= 80 ? gpu::TileShape{16, 16, 16} : gpu::TileShape{};
   return {.subgroup_threads = 32,
           .workgroup_threads = 256,
           .shared_bytes = 48 << 10,
           .vector_bytes = kArgumentAlignment,
           .processors = properties.processors,
-          .has_exp2 = true};
+          .has_exp2 = true, .f16_tile = tile, .bf16_tile = tile};
 }
+
+/// CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+constexpr int kMostLaunchSharedBytes = 8;
 
 struct Grid {
   unsigned blocks = 1;
   unsigned threads = 1;
+  unsigned shared_bytes = 0;
 };
 
 Grid grid_of(const kernel::Kernel& kernel) {
@@ -34,7 +41,7 @@ Grid grid_of(const kernel::Kernel& kernel) {
     fail<UnsupportedError>("cuda: a kernel needs {} blocks of threads, and the limit is {}",
                            kernel.tasks, kMostBlocks);
   }
-  return {static_cast<unsigned>(kernel.tasks), static_cast<unsigned>(kernel.threads)};
+  return {static_cast<unsigned>(kernel.tasks), static_cast<unsigned>(kernel.threads), static_cast<unsigned>(launch_shared_bytes(kernel))};
 }
 
 class LoadedKernel final : public Launchable {
@@ -45,6 +52,9 @@ class LoadedKernel final : public Launchable {
     check(driver().load_module(&module, cubin.data()), "load a kernel");
     module_ = {module, {context, driver().unload_module}};
     check(driver().module_function(&function_, module, kKernelName), "load a kernel");
+    if (grid.shared_bytes == 0) return;
+    check(driver().set_function_attribute(function_, kMostLaunchSharedBytes, static_cast<int>(grid.shared_bytes)),
+          "give a kernel its shared memory");
   }
 
   std::string describe() const override {
@@ -52,7 +62,7 @@ class LoadedKernel final : public Launchable {
   }
 
   void launch(const Launch& launch) const override {
-    check(driver().launch(function_, grid_.blocks, 1, 1, grid_.threads, 1, 1, 0, launch.stream,
+    check(driver().launch(function_, grid_.blocks, 1, 1, grid_.threads, 1, 1, grid_.shared_bytes, launch.stream,
                           launch.arguments, nullptr),
           "launch a kernel");
   }
@@ -74,18 +84,19 @@ class Backend final : public compiler::Backend {
   std::shared_ptr<exec::Runtime> runtime() const override { return runtime_; }
 
   bool claims(const ir::Call& call) const override {
-    if (&call.op != &ops::kDot) return gpu::claims(call, target_);
-    return is_library_product(call.operands[0].type(), call.operands[1].type());
+    return gpu::claims(call, target_) ||
+           (&call.op == &ops::kDot &&
+            is_library_product(call.operands[0].type(), call.operands[1].type()));
   }
 
   Graph lay_out(const Graph& graph) const override { return gpu::lay_out(graph, target_); }
 
   bool reads_in_place(const ir::OpDef& anchor, std::size_t /*operand*/,
                       const compiler::StridedView& view) const override {
-    return &anchor != &ops::kDot || is_library_operand(view);
+    return &anchor != &ops::kDot || is_half(view.type.dtype) || is_library_operand(view);
   }
 
-  bool fuses_epilogue(const ir::OpDef& anchor) const override { return &anchor != &ops::kDot; }
+  bool fuses_epilogue(const ir::OpDef& /*anchor*/) const override { return true; }
 
   compiler::ReductionLimits reduction_limits() const override { return gpu::reduction_limits(); }
 
@@ -93,9 +104,13 @@ class Backend final : public compiler::Backend {
       std::span<const compiler::Fusion* const> fusions) override {
     std::vector<std::string> sources;
     std::vector<Grid> grids;
+    std::vector<bool> has_kernel;
     for (const compiler::Fusion* fusion : fusions) {
-      if (fusion->anchor == &ops::kDot) continue;
-      const kernel::Kernel kernel = gpu::schedule(*fusion, target_);
+      const std::optional<compiler::Fusion> generated =
+          prefers_library(*fusion, target_) ? separate_epilogue(*fusion) : *fusion;
+      has_kernel.push_back(generated.has_value());
+      if (!generated) continue;
+      const kernel::Kernel kernel = gpu::schedule(*generated, target_);
       grids.push_back(grid_of(kernel));
       sources.push_back(print(kernel));
     }
@@ -104,13 +119,13 @@ class Backend final : public compiler::Backend {
     std::vector<std::shared_ptr<const exec::Executable>> executables;
     std::size_t next = 0;
     for (const compiler::Fusion* fusion : fusions) {
-      if (fusion->anchor == &ops::kDot) {
-        executables.push_back(prepare_product(*runtime_, *fusion));
-      } else {
-        executables.push_back(
-            std::make_shared<LoadedKernel>(runtime_->context(), cubins[next], grids[next]));
+      std::shared_ptr<const Launchable> step;
+      if (has_kernel[executables.size()]) {
+        step = std::make_shared<LoadedKernel>(runtime_->context(), cubins[next], grids[next]);
         ++next;
       }
+      if (prefers_library(*fusion, target_)) step = prepare_product(*runtime_, *fusion, step);
+      executables.push_back(step);
     }
     return executables;
   }

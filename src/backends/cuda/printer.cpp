@@ -52,27 +52,94 @@ static __device__ __forceinline__ void report(u64* fault, i64 index, i64 extent)
 
 )";
 
+/// Tiles of 16 x 16 x 16, for compute capability 8.0 and later. A tile is four quarters of 8 x 8, down
+/// and then across, and a thread holds two neighbours from each.
+constexpr std::string_view kTilePrelude = R"(struct factor_tile { u32 x[4]; };
+struct sum_tile { f32 x[8]; };
+
+#define LOAD_TILE(name, transposition)                                                     \
+  static __device__ __forceinline__ factor_tile name(const u16* corner, i32 pitch,         \
+                                                     bool by_columns) {                    \
+    const i32 lane = threadIdx.x % 32, down = lane / 8 % 2 * 8, across = lane / 16 * 8;    \
+    const u16* line = corner + (by_columns ? (across + lane % 8) * pitch + down            \
+                                           : (down + lane % 8) * pitch + across);          \
+    factor_tile tile;                                                                      \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" transposition                             \
+                 ".shared.b16 {%0, %1, %2, %3}, [%4];"                                     \
+                 : "=r"(tile.x[0]), "=r"(tile.x[1]), "=r"(tile.x[2]), "=r"(tile.x[3])      \
+                 : "r"((u32)__cvta_generic_to_shared(line)) : "memory");                   \
+    return tile;                                                                           \
+  }
+LOAD_TILE(load_along_depth, "")
+LOAD_TILE(load_across_depth, ".trans")
+
+#define MULTIPLY_TILES(type)                                                               \
+  static __device__ __forceinline__ sum_tile multiply_##type(factor_tile a, factor_tile b, \
+                                                             sum_tile c) {                 \
+    _Pragma("unroll") for (i32 i = 0; i < 2; ++i) {                                        \
+      asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type ".f32 "        \
+                   "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
+                   : "+f"(c.x[4 * i]), "+f"(c.x[4 * i + 1]), "+f"(c.x[4 * i + 2]),         \
+                     "+f"(c.x[4 * i + 3])                                                  \
+                   : "r"(a.x[0]), "r"(a.x[1]), "r"(a.x[2]), "r"(a.x[3]), "r"(b.x[2 * i]),  \
+                     "r"(b.x[2 * i + 1]));                                                 \
+    }                                                                                      \
+    return c;                                                                              \
+  }
+MULTIPLY_TILES(f16)
+MULTIPLY_TILES(bf16)
+
+static __device__ __forceinline__ void store_tile(f32* corner, i32 pitch, sum_tile tile) {
+  f32* first = corner + threadIdx.x % 32 / 4 * pitch + threadIdx.x % 4 * 2;
+#pragma unroll
+  for (i32 i = 0; i < 4; ++i) {
+    *(float2*)(first + i % 2 * 8 * pitch + i / 2 * 8) = make_float2(tile.x[2 * i], tile.x[2 * i + 1]);
+  }
+}
+
+)";
+
 constexpr int kWidestAccessBytes = 16;
+constexpr int64_t kMostDeclaredSharedBytes = 48 << 10;
 constexpr std::string_view kComponents = "xyzw";
 
 /// The type of an element in memory.
 std::string_view stored(DType dtype) { return to_string(dtype == DType::Bool ? DType::U8 : dtype); }
 
+int64_t shared_bytes(const Buffer& buffer) {
+  if (buffer.space != Buffer::Space::Shared) return 0;
+  return round_up(buffer.elements * size_bytes(buffer.dtype), kWidestAccessBytes);
+}
+
 /// CUDA's vector types are named by this and a count.
 std::string_view vector_stem(DType dtype) {
   switch (dtype) {
     case DType::I8: return "char";
-    case DType::I16: return "short";
     case DType::I32: return "int";
     case DType::I64: return "longlong";
     case DType::Bool:
     case DType::U8: return "uchar";
-    case DType::U32: return "uint";
     case DType::U64: return "ulonglong";
     case DType::F32: return "float";
     case DType::F64: return "double";
-    default: return "ushort";
+    default: return "uint";
   }
+}
+
+/// The vector type that moves `width` elements at once. Those of 16 bits go two to a component.
+struct Packing {
+  Packing(DType dtype, int width)
+      : lanes(size_bytes(dtype) == 2 ? 2 : 1),
+        type(fmt::format("{}{}", vector_stem(dtype), width / lanes)) {}
+
+  int lanes;
+  std::string type;
+};
+
+/// The type of one lane of a value.
+std::string_view lane_type(const kernel::Type& type) {
+  if (!type.is_tile()) return to_string(type.element);
+  return type.tile.role == kernel::Tile::Role::Sum ? "sum_tile" : "factor_tile";
 }
 
 std::string from_bits(DType dtype, const std::string& bits) {
@@ -101,6 +168,15 @@ std::string wrapping(DType dtype, const std::string& a, std::string_view sign,
                      size_bytes(dtype) == 8 ? "u64" : "u32", a, sign, b);
 }
 
+std::string constant(const Instruction& instruction) {
+  if (instruction.type.is_tile()) {
+    ensure(instruction.immediate == 0, "a constant tile is 0");
+    return "{}";
+  }
+  return from_bits(instruction.type.element,
+                   fmt::format("{:#x}ull", static_cast<std::uint64_t>(instruction.immediate)));
+}
+
 /// A GPU's thread has no vector arithmetic, so each lane becomes a scalar of its own. Lanes meet
 /// again only in wide loads and stores.
 class Printer {
@@ -110,6 +186,10 @@ class Printer {
 
   std::string print() {
     text_ = kPrelude;
+    if (std::any_of(kernel_.instructions.begin(), kernel_.instructions.end(),
+                    [](const Instruction& each) { return each.type.is_tile(); })) {
+      text_ += kTilePrelude;
+    }
     print_head();
     for (std::size_t id = 0; id < kernel_.instructions.size(); ++id) print(static_cast<int>(id));
     text_ += "}\n";
@@ -134,9 +214,17 @@ class Printer {
            stored(buffer.dtype), i);
     }
     line("  u64* __restrict__ fault) {{");
+    const bool is_given = launch_shared_bytes(kernel_) > 0;
+    if (is_given) line("extern __shared__ __align__({}) u8 given[];", kWidestAccessBytes);
+    int64_t taken = 0;
     for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const Buffer& buffer = kernel_.buffers[i];
       if (buffer.is_argument()) continue;
+      if (is_given && buffer.space == Buffer::Space::Shared) {
+        line("{0}* const b{1} = ({0}*)(given + {2});", stored(buffer.dtype), i, taken);
+        taken += shared_bytes(buffer);
+        continue;
+      }
       line("{}__align__({}) {} b{}[{}];",
            buffer.space == Buffer::Space::Shared ? "__shared__ " : "", kWidestAccessBytes,
            stored(buffer.dtype), i, buffer.elements);
@@ -154,7 +242,7 @@ class Printer {
   /// Names the next lane of instruction `id`.
   void define(int id, const std::string& value, std::string_view qualifier = "const ") {
     std::string name = fmt::format("v{}_{}", id, lanes_[id].size());
-    line("{}{} {} = {};", qualifier, to_string(type_of(id).element), name, value);
+    line("{}{} {} = {};", qualifier, lane_type(type_of(id)), name, value);
     lanes_[id].push_back(std::move(name));
   }
 
@@ -165,11 +253,12 @@ class Printer {
       case Opcode::Store: print_store(instruction); break;
       case Opcode::Prefetch: break;
       case Opcode::Barrier: line("__syncthreads();"); break;
-      case Opcode::Constant:
-        define(id, from_bits(
-                       instruction.type.element,
-                       fmt::format("{:#x}ull", static_cast<std::uint64_t>(instruction.immediate))));
+      case Opcode::SubgroupBarrier: line("__syncwarp();"); break;
+      case Opcode::StoreTile:
+        line("store_tile(&{}, {}, {});", element(instruction, 0), instruction.immediate,
+             operand(instruction, 1));
         break;
+      case Opcode::Constant: define(id, constant(instruction)); break;
       case Opcode::Splat: lanes_[id] = {operand(instruction, 0)}; break;
       case Opcode::Extract:
         lanes_[id] = {operand(instruction, 0, static_cast<int>(instruction.immediate))};
@@ -259,6 +348,16 @@ class Printer {
       case Opcode::SubgroupExchange:
         return fmt::format("__shfl_xor_sync(0xffffffffu, {}{}, {})",
                            size_bytes(dtype) < 4 ? "(i32)" : "", at(0), instruction.immediate);
+      case Opcode::LoadTile:
+      case Opcode::LoadTileTransposed: {
+        const bool by_columns = instruction.opcode == Opcode::LoadTileTransposed;
+        const bool is_right = instruction.type.tile.role == kernel::Tile::Role::Right;
+        return fmt::format("load_{}_depth(&{}, {}, {})", by_columns == is_right ? "along" : "across",
+                           element(instruction, 0), instruction.immediate, by_columns);
+      }
+      case Opcode::MultiplyTiles:
+        return fmt::format("multiply_{}({}, {}, {})",
+                           to_string(type_of(instruction.operands[0]).element), at(0), at(1), at(2));
       default: throw InternalError("internal error, expected an opcode that CUDA can print");
     }
   }
@@ -269,9 +368,9 @@ class Printer {
     const bool is_contiguous = type_of(access.operands[0]).lanes == 1 && access.immediate == 1;
     // A private array stays in registers only if it is accessed by element.
     if (!is_contiguous || buffer.space == Buffer::Space::Private) return 1;
-    const int widest = kWidestAccessBytes / static_cast<int>(size_bytes(buffer.dtype));
-    return std::min(
-        {access.alignment, lanes & -lanes, widest, static_cast<int>(kComponents.size())});
+    const int bytes = static_cast<int>(size_bytes(buffer.dtype));
+    const int components = static_cast<int>(kComponents.size()) * (bytes == 2 ? 2 : 1);
+    return std::min({access.alignment, lanes & -lanes, kWidestAccessBytes / bytes, components});
   }
 
   std::string element(const Instruction& access, int lane) const {
@@ -290,10 +389,11 @@ class Printer {
         define(id, element(load, lane));
         continue;
       }
-      line("const {0}{1} w{2}_{3} = *(const {0}{1}*)&{4};", vector_stem(load.type.element), width,
-           id, lane, element(load, lane));
-      for (const char component : kComponents.substr(0, width)) {
-        define(id, fmt::format("w{}_{}.{}", id, lane, component));
+      const Packing packing(load.type.element, width);
+      line("const {0} w{1}_{2} = *(const {0}*)&{3};", packing.type, id, lane, element(load, lane));
+      for (int i = 0; i < width; ++i) {
+        const std::string word = fmt::format("w{}_{}.{}", id, lane, kComponents[i / packing.lanes]);
+        define(id, i % packing.lanes == 0 ? word : word + " >> 16");
       }
     }
   }
@@ -302,14 +402,19 @@ class Printer {
     const kernel::Type& type = type_of(store.operands[1]);
     const int width = access_width(store, type.lanes);
     for (int lane = 0; lane < type.lanes; lane += width) {
-      std::string values = operand(store, 1, lane);
       if (width == 1) {
-        line("{} = {};", element(store, lane), values);
+        line("{} = {};", element(store, lane), operand(store, 1, lane));
         continue;
       }
-      for (int i = 1; i < width; ++i) values += ", " + operand(store, 1, lane + i);
-      line("*({0}{1}*)&{2} = make_{0}{1}({3});", vector_stem(type.element), width,
-           element(store, lane), values);
+      const Packing packing(type.element, width);
+      std::string words;
+      for (int i = lane; i < lane + width; i += packing.lanes) {
+        if (i > lane) words += ", ";
+        words += packing.lanes == 1 ? operand(store, 1, i)
+                                    : fmt::format("(u16){} | (u32){} << 16", operand(store, 1, i),
+                                                  operand(store, 1, i + 1));
+      }
+      line("*({0}*)&{1} = make_{0}({2});", packing.type, element(store, lane), words);
     }
   }
 
@@ -323,5 +428,11 @@ class Printer {
 }  // namespace
 
 std::string print(const kernel::Kernel& kernel) { return Printer(kernel).print(); }
+
+int64_t launch_shared_bytes(const kernel::Kernel& kernel) {
+  int64_t bytes = 0;
+  for (const Buffer& buffer : kernel.buffers) bytes += shared_bytes(buffer);
+  return bytes > kMostDeclaredSharedBytes ? bytes : 0;
+}
 
 }  // namespace adjoin::cuda

@@ -6,19 +6,27 @@
 #include <mutex>
 #include <numeric>
 #include <optional>
+#include <vector>
 
+#include "backends/gpu/product.hpp"
+#include "backends/gpu/staging.hpp"
 #include "base/cuda_libraries.hpp"
 #include "base/fail.hpp"
+#include "ops/primitives.hpp"
 
 namespace adjoin::cuda {
 namespace {
 
+using compiler::Fusion;
 using compiler::StridedView;
+using compiler::Term;
 
 // From cublasLt.h, cublas_api.h and library_types.h.
 constexpr Status kAllocationFailed = 3;
 constexpr int kReal32 = 0;
 constexpr int kReal64 = 1;
+constexpr int kReal16 = 2;
+constexpr int kRealBrain16 = 14;
 constexpr int kCompute32 = 68;
 constexpr int kCompute64 = 70;
 constexpr int kLayoutBatchCount = 5;
@@ -29,13 +37,25 @@ constexpr int kPreferenceWorkspace = 1;
 constexpr int kPreferenceReductions = 3;
 /// Those of B, C and D follow it.
 constexpr int kPreferenceAlignmentA = 5;
-/// Partial sums go to the workspace and are added in order, without atomics.
+/// Partial sums go to the workspace and are added in order, in the type of the sums and without
+/// atomics.
 constexpr std::uint32_t kReduceInWorkspace = 2;
 
 constexpr std::uint64_t kMostWorkspaceBytes = 32 << 20;
 constexpr int64_t kLargestExtent = std::numeric_limits<std::int32_t>::max();
 /// Some of the library's kernels put the batch on an axis of the grid that is this long.
 constexpr int64_t kLargestBatch = 65535;
+constexpr int64_t kWorkspaceAlignment = 256;
+
+/// Up to this many multiplications for each processor, a half product is bound by latency, where a
+/// generated kernel does as well as the library and also fuses the epilogue.
+constexpr int64_t kMostLatentWork = int64_t{1} << 21;
+/// A product with fewer rows or columns costs as much as one with this many: it waits for memory.
+constexpr int64_t kFewestCountedLines = 64;
+/// Up to this depth, a further pass over the result costs more than the library's kernels save.
+constexpr int64_t kDeepestFused = 768;
+/// Above this depth only the library, which splits it among workgroups, fills the GPU.
+constexpr int64_t kDeepestUnsplit = 4096;
 
 /// cublasLtMatmulHeuristicResult_t
 struct Choice {
@@ -151,6 +171,15 @@ std::optional<Matrices> as_matrices(const StridedView& view) {
   return matrices;
 }
 
+int library_type(DType dtype) {
+  switch (dtype) {
+    case DType::F16: return kReal16;
+    case DType::BF16: return kRealBrain16;
+    case DType::F32: return kReal32;
+    default: return kReal64;
+  }
+}
+
 /// An operand or the result.
 class Matrix {
  public:
@@ -164,7 +193,7 @@ class Matrix {
         std::gcd(std::gcd(offset_bytes_, steps * size_bytes(view.type.dtype)), kArgumentAlignment);
 
     void* layout = nullptr;
-    check_library(api().create_layout(&layout, view.type.dtype == DType::F32 ? kReal32 : kReal64,
+    check_library(api().create_layout(&layout, library_type(view.type.dtype),
                                       matrices->line_length, matrices->lines, matrices->pitch));
     layout_.reset(layout);
     set(api().set_layout, layout_, kLayoutBatchCount, static_cast<std::int32_t>(matrices->batch));
@@ -175,8 +204,8 @@ class Matrix {
   /// A cublasOperation_t.
   std::int32_t transposition() const { return is_transposed_ ? 1 : 0; }
   std::uint32_t alignment() const { return static_cast<std::uint32_t>(alignment_); }
-  void* address(const Launch& launch) const {
-    return static_cast<std::byte*>(launch.buffers[buffer_]) + offset_bytes_;
+  void* address(std::span<void* const> buffers) const {
+    return static_cast<std::byte*>(buffers[buffer_]) + offset_bytes_;
   }
 
  private:
@@ -187,20 +216,43 @@ class Matrix {
   Descriptor layout_{nullptr, api().destroy_layout};
 };
 
-StridedView result_of(const compiler::Fusion& fusion) {
-  TensorType type = fusion.operands[0].type;
-  type.shape.back() = fusion.operands[1].type.shape.back();
+kernel::Index dense_index(const Shape& shape) {
+  return kernel::flatten(kernel::variables_over(shape), shape);
+}
+
+bool writes_result_itself(const Fusion& fusion) {
+  const compiler::Region& region = fusion.region;
+  const compiler::Store& store = region.stores.front();
+  const Term& stored = region.terms[store.term];
+  const bool is_narrowed =
+      stored.op == &ops::kConvert && stored.dtype == fusion.operands[0].type.dtype;
+  return region.stores.size() == 1 && (store.index - dense_index(region.extents)).is_constant() &&
+         region.terms[is_narrowed ? stored.operands[0] : store.term].kind == Term::Kind::Anchor;
+}
+
+/// Where the library writes: to the fusion's result, or to a buffer after the fusion's own.
+StridedView result_of(const Fusion& fusion) {
+  const Shape& shape = fusion.region.extents;
+  if (!writes_result_itself(fusion)) {
+    return {static_cast<int>(fusion.buffers.size()),
+            {shape, gpu::arithmetic_dtype(fusion.operands[0].type.dtype)},
+            0,
+            dense_strides(shape)};
+  }
   const compiler::Store& store = fusion.region.stores.front();
-  return {store.buffer, type, store.index.constant(), dense_strides(type.shape)};
+  return {store.buffer,
+          {shape, fusion.buffers[store.buffer].dtype},
+          store.index.constant(),
+          dense_strides(shape)};
 }
 
 /// The library's matrices are column-major, so it sees the transposes of ours, and is asked for
 /// resultᵀ = rightᵀ leftᵀ.
 class Product final : public Launchable {
  public:
-  Product(void* handle, const compiler::Fusion& fusion)
+  Product(void* handle, const Fusion& fusion)
       : handle_(handle),
-        is_single_(fusion.operands[0].type.dtype == DType::F32),
+        is_single_(fusion.operands[0].type.dtype != DType::F64),
         a_(fusion.operands[1]),
         b_(fusion.operands[0]),
         result_(result_of(fusion)) {
@@ -243,9 +295,9 @@ class Product final : public Launchable {
 
   template <class Real>
   void multiply(const Launch& launch, Real alpha, Real beta) const {
-    void* result = result_.address(launch);
-    check_library(api().multiply(handle_, operation_.get(), &alpha, a_.address(launch), a_.layout(),
-                                 b_.address(launch), b_.layout(), &beta, result, result_.layout(),
+    void* result = result_.address(launch.buffers);
+    check_library(api().multiply(handle_, operation_.get(), &alpha, a_.address(launch.buffers), a_.layout(),
+                                 b_.address(launch.buffers), b_.layout(), &beta, result, result_.layout(),
                                  result, result_.layout(), choice_.algorithm.data(),
                                  launch.workspace, choice_.workspace_bytes, launch.stream));
   }
@@ -257,6 +309,42 @@ class Product final : public Launchable {
   Matrix result_;
   Descriptor operation_{nullptr, api().destroy_operation};
   Choice choice_{};
+};
+
+/// Hands the product to its epilogue in the workspace, after the part that the library uses.
+class ProductAndEpilogue final : public Launchable {
+ public:
+  ProductAndEpilogue(void* handle, const Fusion& fusion, std::shared_ptr<const Launchable> epilogue)
+      : product_(handle, fusion),
+        epilogue_(std::move(epilogue)),
+        offset_(round_up(product_.workspace_bytes(), kWorkspaceAlignment)),
+        bytes_(size_bytes(result_of(fusion).type)) {}
+
+  std::string describe() const override {
+    return fmt::format("{}, then {}", product_.describe(), epilogue_->describe());
+  }
+  int64_t workspace_bytes() const override { return offset_ + bytes_; }
+
+  void launch(const Launch& launch) const override {
+    // Kept from run to run, so that a run allocates nothing.
+    thread_local std::vector<void*> buffers;
+    thread_local std::vector<void*> arguments;
+    buffers.assign(launch.buffers.begin(), launch.buffers.end());
+    buffers.insert(buffers.end() - 1, static_cast<std::byte*>(launch.workspace) + offset_);
+    arguments.clear();
+    for (void*& buffer : buffers) arguments.push_back(static_cast<void*>(&buffer));
+    Launch extended = launch;
+    extended.buffers = buffers;
+    extended.arguments = arguments.data();
+    product_.launch(extended);
+    epilogue_->launch(extended);
+  }
+
+ private:
+  Product product_;
+  std::shared_ptr<const Launchable> epilogue_;
+  int64_t offset_;
+  int64_t bytes_;
 };
 
 }  // namespace
@@ -274,10 +362,52 @@ bool is_library_product(const TensorType& left, const TensorType& right) {
 
 bool is_library_operand(const StridedView& view) { return as_matrices(view).has_value(); }
 
-std::shared_ptr<const Launchable> prepare_product(const Runtime& runtime,
-                                                  const compiler::Fusion& fusion) {
+bool prefers_library(const Fusion& fusion, const gpu::Target& target) {
+  if (fusion.anchor != &ops::kDot) return false;
+  const StridedView& left = fusion.operands[0];
+  const StridedView& right = fusion.operands[1];
+  const DType wide = gpu::arithmetic_dtype(left.type.dtype);
+  if (left.type.dtype != right.type.dtype || !is_library_operand(left) ||
+      !is_library_operand(right) ||
+      !is_library_product({left.type.shape, wide}, {right.type.shape, wide})) {
+    return false;
+  }
+  if (left.type.dtype == wide) return true;
+  // Before compute capability 8.0, only the library reaches the tensor cores, and only in f16.
+  if (!target.tile(left.type.dtype).exists()) return left.type.dtype == DType::F16;
+
+  const Shape& shape = fusion.region.extents;
+  const int64_t depth = left.type.shape.back();
+  if (depth > kDeepestUnsplit) return true;
+  const int64_t counted = element_count({shape.begin(), shape.end() - 2}) *
+                          std::max(shape[shape.size() - 2], kFewestCountedLines) *
+                          std::max(shape.back(), kFewestCountedLines);
+  if (counted <= kMostLatentWork * target.processors / depth) return false;
+  return depth > kDeepestFused || writes_result_itself(fusion);
+}
+
+std::optional<Fusion> separate_epilogue(const Fusion& fusion) {
+  if (writes_result_itself(fusion)) return std::nullopt;
+  const StridedView product = result_of(fusion);
+  Fusion epilogue{fusion.buffers, fusion.region};
+  epilogue.buffers.push_back(
+      {kernel::Buffer::Space::Input, product.type.dtype, element_count(product.type.shape)});
+  for (Term& term : epilogue.region.terms) {
+    if (term.kind != Term::Kind::Anchor) continue;
+    term = {.kind = Term::Kind::Load,
+            .dtype = term.dtype,
+            .index = dense_index(product.type.shape),
+            .number = product.buffer};
+  }
+  return epilogue;
+}
+
+std::shared_ptr<const Launchable> prepare_product(const Runtime& runtime, const Fusion& fusion,
+                                                  std::shared_ptr<const Launchable> epilogue) {
   const CurrentContext current(runtime.context());
-  return std::make_shared<Product>(handle_for(runtime.context()), fusion);
+  void* handle = handle_for(runtime.context());
+  if (!epilogue) return std::make_shared<Product>(handle, fusion);
+  return std::make_shared<ProductAndEpilogue>(handle, fusion, std::move(epilogue));
 }
 
 }  // namespace adjoin::cuda

@@ -5,9 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "backends/gpu/threads.hpp"
+#include "backends/gpu/attention_walk.hpp"
 #include "base/fail.hpp"
-#include "compiler/region_emitter.hpp"
 #include "kernel/math.hpp"
 
 namespace adjoin::gpu {
@@ -127,89 +126,43 @@ struct Tile {
   Index at(const Index& row, const Index& column) const { return (row * pitch) + column; }
 };
 
-/// What a thread knows of one query from the keys so far. The sums are of exp(score - peak).
-struct Running {
-  Variable peak;
-  /// Over this thread's keys alone.
-  Variable total;
-  std::vector<Variable> result;
-};
+/// The operand's type once it is loaded.
+TensorType widened(const StridedView& operand) {
+  return {operand.type.shape, arithmetic_dtype(operand.type.dtype)};
+}
 
-/// What attention and its gradient share: a workgroup keeps a tile of queries, and tiles of keys
-/// pass by. If `is_transposed`, "query" means a key here, and "key" a query.
-class TileEmitter {
+/// What attention and its gradient share when their products are fused multiply-adds. If
+/// `is_transposed`, "query" means a key here, and "key" a query.
+class WideEmitter {
  protected:
-  TileEmitter(Builder& builder, const compiler::Fusion& fusion, const Problem& problem,
+  WideEmitter(Builder& builder, const compiler::Fusion& fusion, const Problem& problem,
               bool is_transposed, const Target& target)
       : builder_(builder),
         fusion_(fusion),
-        dtype_(problem.queries.dtype),
-        query_count_(problem.queries.shape[2]),
-        key_count_(problem.values[2]),
-        before_(fusion.attributes.integer(is_transposed ? "after" : "before")),
-        after_(fusion.attributes.integer(is_transposed ? "before" : "after")),
         is_transposed_(is_transposed),
         tiling_(choose_tiling(problem, target)),
+        walk_(builder, fusion, {tiling_.queries(), tiling_.keys(), kThreads, kMembers, is_transposed}),
         queries_(make_tile(tiling_.queries(), tiling_.width_pitch())),
         keys_(make_tile(tiling_.keys(), tiling_.width_pitch())),
         values_(make_tile(tiling_.keys(), tiling_.value_pitch())),
-        weights_(make_tile(tiling_.queries(), tiling_.weight_pitch())) {}
+        weights_(make_tile(tiling_.queries(), tiling_.weight_pitch())),
+ team_(walk_.thread() / kMembers), member_(walk_.thread() % kMembers) {}
 
   /// Each query starts with `vectors` sums of `lanes` lanes.
   void start(int64_t vectors, int lanes) {
-    find_place();
-    for (int i = 0; i < tiling_.thread_queries; ++i) {
-      running_.push_back(
-          {Variable(number(kMinusInfinity)), Variable(number(0)), zeros(vectors, lanes)});
-    }
+    for (int i = 0; i < tiling_.thread_queries; ++i) running_.push_back(walk_.start(vectors, lanes));
   }
 
   int64_t padded_width() const { return tiling_.width_vectors * tiling_.lanes; }
 
   Tile make_tile(int64_t rows, int64_t pitch) {
-    return {builder_.allocate(kernel::Buffer::Space::Shared, dtype_, rows * pitch), rows, pitch};
-  }
-
-  Expr number(double value, int lanes = 1) { return builder_.constant({dtype_, lanes}, value); }
-
-  std::vector<Variable> zeros(int64_t count, int lanes) {
-    std::vector<Variable> variables;
-    for (int64_t i = 0; i < count; ++i) variables.emplace_back(number(0, lanes));
-    return variables;
+    return {builder_.allocate(kernel::Buffer::Space::Shared, walk_.dtype(), rows * pitch), rows, pitch};
   }
 
   Index columns(const Index& vector, int lanes) { return (vector * lanes) + builder_.lanes(lanes); }
   /// The tile's row for this thread's query number `i`, and for its key number `j`.
   Index query_row(int i) const { return team_ + (int64_t{i} * kTeams); }
   Index key_row(int j) const { return member_ + (int64_t{j} * kMembers); }
-
-  Expr load(const StridedView& operand, const Index& row, const Index& column) {
-    const int64_t group = fusion_.operands[0].type.shape[1] / operand.type.shape[1];
-    return builder_.load(operand.buffer, operand.at({batch_, head_ / group, row, column}));
-  }
-
-  /// Runs `body` with the first key of each tile that is within some query's window.
-  void for_each_tile(const std::function<void(const Index&)>& body) {
-    const Index begin = before_ < query_count_ ? builder_.max(first_query_ - before_, 0) : 0;
-    const Index last =
-        after_ < key_count_
-            ? builder_.min(first_query_ + (tiling_.queries() - 1 + after_), key_count_ - 1)
-            : key_count_ - 1;
-    builder_.loop(begin / tiling_.keys(), (last / tiling_.keys()) + 1,
-                  [&](const Index& tile) { body(tile * tiling_.keys()); });
-  }
-
-  void find_place() {
-    const Shape& shape = fusion_.operands[0].type.shape;
-    const Shape grid = {shape[0], shape[1], divide_up(query_count_, tiling_.queries())};
-    const kernel::Position place = kernel::unflatten(builder_.tasks(element_count(grid)), grid);
-    batch_ = place[0];
-    head_ = place[1];
-    first_query_ = place[2] * tiling_.queries();
-    thread_ = builder_.threads(kThreads);
-    team_ = thread_ / kMembers;
-    member_ = thread_ % kMembers;
-  }
 
   /// Copies rows of `operand` from `first_row` on to `width` columns of `tile`, padding with zeros.
   void fill(const Tile& tile, int64_t width, const StridedView& operand, const Index& first_row) {
@@ -218,12 +171,12 @@ class TileEmitter {
     const int64_t row_vectors = width / lanes;
     const int64_t vectors = tile.rows * row_vectors;
     builder_.loop(0, divide_up(vectors, kThreads), [&](const Index& step) {
-      const Share share(builder_, (step * kThreads) + thread_, vectors);
+      const Share share(builder_, (step * kThreads) + walk_.thread(), vectors);
       const Index row = share.item / row_vectors;
       const Index vector = share.item % row_vectors;
       const Share source_row(builder_, first_row + row, shape[2]);
       const Share source_vector(builder_, vector, shape[3] / lanes);
-      const Expr read = load(operand, source_row.item, columns(source_vector.item, lanes));
+      const Expr read = walk_.load(operand, source_row.item, columns(source_vector.item, lanes));
       const Expr value = select(source_row.is_real & source_vector.is_real, read, 0.0);
       builder_.when(share.is_real, [&] {
         builder_.store(tile.buffer, tile.at(row, columns(vector, lanes)), value);
@@ -234,7 +187,7 @@ class TileEmitter {
   /// The product of each of this thread's queries with each of its keys.
   std::vector<std::vector<Variable>> multiply(const Tile& query_tile, const Tile& key_tile) {
     std::vector<std::vector<Variable>> products(tiling_.thread_queries);
-    for (std::vector<Variable>& row : products) row = zeros(tiling_.thread_keys, 1);
+    for (std::vector<Variable>& row : products) row = walk_.zeros(tiling_.thread_keys, 1);
     builder_.loop(0, tiling_.width_vectors, [&](const Index& vector) {
       const Index column = columns(vector, tiling_.lanes);
       std::vector<Expr> queries(tiling_.thread_queries);
@@ -255,62 +208,16 @@ class TileEmitter {
     return products;
   }
 
-  /// Of the bias or the mask.
-  Expr load_pair(int64_t operand, const Share& query, const Share& key) {
-    const StridedView& view = fusion_.operands[operand];
-    return is_transposed_ ? load(view, key.item, query.item) : load(view, query.item, key.item);
-  }
-
-  /// False for a key that is masked, outside the window or past the end.
-  Expr attends(const Share& query, const Share& key) {
-    Expr result = key.is_real;
-    if (fusion_.attributes.integer("has_mask") != 0) {
-      result = result & load_pair(3 + fusion_.attributes.integer("has_bias"), query, key);
-    }
-    if (before_ < query_count_) result = result & (distance(key, query) <= before_);
-    if (after_ < key_count_) result = result & (distance(query, key) <= after_);
-    return result;
-  }
-
-  Expr score(const Share& query, const Share& key, Expr product) {
-    Expr value = product * fusion_.attributes.real("scale");
-    if (fusion_.attributes.integer("has_bias") != 0) value = value + load_pair(3, query, key);
-    return select(attends(query, key), value, kMinusInfinity);
-  }
-
-  Share query_share(int i) { return {builder_, first_query_ + query_row(i), query_count_}; }
-  Share key_share(const Index& first_key, int j) {
-    return {builder_, first_key + key_row(j), key_count_};
-  }
-
-  Expr distance(const Share& from, const Share& to) { return builder_.value(to.item - from.item); }
+  Share query_share(int i) { return walk_.query(query_row(i)); }
+  Share key_share(const Index& first_key, int j) { return walk_.key(first_key + key_row(j)); }
 
   /// Turns query `i`'s products into weights, and rescales its sums to match.
   std::vector<Expr> weigh(int i, const Index& first_key, const std::vector<Variable>& products) {
-    const Running& running = running_[i];
-    const Share query = query_share(i);
-    const Expr old_peak = running.peak.get();
-    Expr peak = old_peak;
     std::vector<Expr> scores;
     for (int j = 0; j < tiling_.thread_keys; ++j) {
-      scores.push_back(score(query, key_share(first_key, j), products[j].get()));
-      // A NaN stays out of the peak, and reaches the result through its own weight.
-      peak = kernel::max(scores.back(), peak);
+      scores.push_back(walk_.score(query_share(i), key_share(first_key, j), products[j].get()));
     }
-    peak = combine_in_subgroup(peak, kMembers, [](Expr a, Expr b) { return kernel::max(a, b); });
-    running.peak.set(peak);
-
-    const Expr shift = select(equal(peak, kMinusInfinity), 0.0, peak);
-    const Expr rescale = kernel::exp_of_nonpositive(old_peak - shift);
-    for (const Variable& sum : running.result) sum.set(sum.get() * rescale);
-    Expr total = number(0);
-    std::vector<Expr> weights;
-    for (const Expr each : scores) {
-      weights.push_back(kernel::exp_of_nonpositive(each - shift));
-      total = total + weights.back();
-    }
-    running.total.set(fma(running.total.get(), rescale, total));
-    return weights;
+    return walk_.weigh(running_[i], scores);
   }
 
   void store_weight(int i, int j, Expr weight) {
@@ -339,68 +246,32 @@ class TileEmitter {
     });
   }
 
-  static Expr team_sum(const Variable& part) {
-    return combine_in_subgroup(part.get(), kMembers, [](Expr a, Expr b) { return a + b; });
-  }
-
-  /// What makes the weights of query `i` sum to 1, or 0 if it has none.
-  Expr normalizer(int i) {
-    const Expr total = team_sum(running_[i].total);
-    return select(equal(total, 0.0), 0.0, 1.0 / total);
-  }
-
-  /// Runs the epilogue on an element or a vector of the result.
-  void store(const Share& query, const Index& column, Expr value) {
-    compiler::Point point(fusion_.region, builder_, {batch_, head_, query.item, column});
-    point.define_anchor(value);
-    point.store_all();
-  }
-
-  void store_result(int i, Expr scale) {
-    const Share query = query_share(i);
-    const int64_t vectors = fusion_.region.extents[3] / tiling_.value_lanes;
-    for (int64_t part = 0; part < tiling_.value_vectors; ++part) {
-      const Share vector(builder_, member_ + (part * kMembers), vectors);
-      builder_.when(query.is_real & vector.is_real, [&] {
-        store(query, columns(vector.item, tiling_.value_lanes),
-              running_[i].result[part].get() * scale);
-      });
-    }
-  }
+  void store_result(int i, Expr scale) { walk_.store_result(query_share(i), running_[i], scale); }
 
   Builder& builder_;
   const compiler::Fusion& fusion_;
-  DType dtype_;
-  int64_t query_count_;
-  int64_t key_count_;
-  int64_t before_;
-  int64_t after_;
   bool is_transposed_;
   Tiling tiling_;
+  AttentionWalk walk_;
   Tile queries_;
   Tile keys_;
   Tile values_;
   Tile weights_;
-
-  Index batch_;
-  Index head_;
-  Index first_query_;
-  Index thread_;
   Index team_;
   Index member_;
   std::vector<Running> running_;
 };
 
-class AttentionEmitter : TileEmitter {
+class AttentionEmitter : WideEmitter {
  public:
   AttentionEmitter(Builder& builder, const compiler::Fusion& fusion, const Target& target)
-      : TileEmitter(builder, fusion, {fusion.operands[0].type, fusion.operands[2].type.shape},
+      : WideEmitter(builder, fusion, {widened(fusion.operands[0]), fusion.operands[2].type.shape},
                     false, target) {}
 
   void emit() {
     start(tiling_.value_vectors, tiling_.value_lanes);
-    fill(queries_, padded_width(), fusion_.operands[0], first_query_);
-    for_each_tile([&](const Index& first_key) {
+    fill(queries_, padded_width(), fusion_.operands[0], walk_.first_query());
+    walk_.for_each_tile([&](const Index& first_key) {
       fill(keys_, padded_width(), fusion_.operands[1], first_key);
       fill(values_, values_.pitch, fusion_.operands[2], first_key);
       builder_.barrier();
@@ -413,18 +284,18 @@ class AttentionEmitter : TileEmitter {
       add_values();
       builder_.barrier();
     });
-    for (int i = 0; i < tiling_.thread_queries; ++i) store_result(i, normalizer(i));
+    for (int i = 0; i < tiling_.thread_queries; ++i) store_result(i, walk_.normalizer(running_[i]));
   }
 };
 
 /// Every part finds the scores again. The "slope" of a weight is its cotangent: the product of the
 /// result's cotangent with a row of v.
-class GradientEmitter : TileEmitter {
+class GradientEmitter : WideEmitter {
  public:
   GradientEmitter(Builder& builder, const compiler::Fusion& fusion, GradientPart part,
                   const Target& target)
-      : TileEmitter(builder, fusion,
-                    gradient_problem(fusion.operands[0].type, fusion.operands[2].type.shape, part),
+      : WideEmitter(builder, fusion,
+                    gradient_problem(widened(fusion.operands[0]), fusion.operands[2].type.shape, part),
                     is_transposed(part), target),
         part_(part),
         cotangent_(fusion.operands.size() - (part == GradientPart::Statistics ? 1 : 2)),
@@ -451,8 +322,8 @@ class GradientEmitter : TileEmitter {
 
   void emit_statistics() {
     start(1, 1);
-    fill_side(true, queries_, query_factors_, first_query_);
-    for_each_tile([&](const Index& first_key) {
+    fill_side(true, queries_, query_factors_, walk_.first_query());
+    walk_.for_each_tile([&](const Index& first_key) {
       fill_side(false, keys_, key_factors_, first_key);
       builder_.barrier();
       const Products products = multiply(queries_, keys_);
@@ -461,7 +332,7 @@ class GradientEmitter : TileEmitter {
         const std::vector<Expr> weights = weigh(i, first_key, products[i]);
         const Variable& sum = running_[i].result[0];
         for (int j = 0; j < tiling_.thread_keys; ++j) {
-          const Expr is_kept = attends(query_share(i), key_share(first_key, j));
+          const Expr is_kept = walk_.attends(query_share(i), key_share(first_key, j));
           sum.set(fma(weights[j], select(is_kept, slopes[i][j].get(), 0.0), sum.get()));
         }
       }
@@ -469,14 +340,14 @@ class GradientEmitter : TileEmitter {
     });
     for (int i = 0; i < tiling_.thread_queries; ++i) {
       const Expr peak = running_[i].peak.get();
-      const Expr factor = normalizer(i);
+      const Expr factor = walk_.normalizer(running_[i]);
       const std::array<Expr, kStatistics> statistics = {
           select(equal(peak, kMinusInfinity), 0.0, peak), factor,
-          team_sum(running_[i].result[0]) * factor};
+          walk_.team_sum(running_[i].result[0]) * factor};
       const Share query = query_share(i);
       builder_.when(query.is_real & builder_.inside(member_, 1), [&] {
         for (int64_t column = 0; column < kStatistics; ++column)
-          store(query, column, statistics[column]);
+          walk_.store(query, column, statistics[column]);
       });
     }
   }
@@ -485,8 +356,8 @@ class GradientEmitter : TileEmitter {
     const bool is_values = part_ == GradientPart::Values;
     const StridedView& summed = fusion_.operands[is_values ? cotangent_ : is_transposed_ ? 0 : 1];
     start(tiling_.value_vectors, tiling_.value_lanes);
-    fill_side(!is_transposed_, queries_, query_factors_, first_query_);
-    for_each_tile([&](const Index& first_key) {
+    fill_side(!is_transposed_, queries_, query_factors_, walk_.first_query());
+    walk_.for_each_tile([&](const Index& first_key) {
       fill_side(is_transposed_, keys_, key_factors_, first_key);
       fill(values_, values_.pitch, summed, first_key);
       builder_.barrier();
@@ -504,18 +375,18 @@ class GradientEmitter : TileEmitter {
       add_values();
       builder_.barrier();
     });
-    const Expr scale = number(is_values ? 1 : fusion_.attributes.real("scale"));
+    const Expr scale = builder_.constant({walk_.dtype()}, is_values ? 1 : fusion_.attributes.real("scale"));
     for (int i = 0; i < tiling_.thread_queries; ++i) store_result(i, scale);
   }
 
   /// The pair's weight, or with a slope, the cotangent of its score.
   Expr coefficient(const Share& query, const Share& key, Expr product, Expr slope) {
     const auto statistic = [&](int64_t column) {
-      return load(fusion_.operands.back(), is_transposed_ ? key.item : query.item, column);
+      return walk_.load(fusion_.operands.back(), is_transposed_ ? key.item : query.item, column);
     };
     const Expr weight =
-        kernel::exp_of_nonpositive(score(query, key, product) - statistic(0)) * statistic(1);
-    return select(attends(query, key), slope ? weight * (slope - statistic(2)) : weight, 0.0);
+        kernel::exp_of_nonpositive(walk_.score(query, key, product) - statistic(0)) * statistic(1);
+    return select(walk_.attends(query, key), slope ? weight * (slope - statistic(2)) : weight, 0.0);
   }
 
   GradientPart part_;

@@ -14,6 +14,11 @@ bool attention_fits(const TensorType& queries, const TensorType& values, const T
 /// running maximum and sum for each query, so no more than a tile of scores ever exists.
 void emit_attention(kernel::Builder& builder, const compiler::Fusion& fusion, const Target& target);
 
+/// The same with matrix tiles for both products, so the weights are rounded to the operands' type.
+/// Emits nothing and returns false unless q, k and v are of one half type that has tiles, and fit.
+bool emit_attention_in_tiles(kernel::Builder& builder, const compiler::Fusion& fusion,
+                             const Target& target);
+
 /// The gradient takes a kernel for each part, since workgroups cannot add to each other's sums.
 /// All but the first have the first's result as a further operand, and give a result for each head
 /// of q.

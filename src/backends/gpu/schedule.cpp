@@ -8,6 +8,7 @@
 #include "compiler/sequences.hpp"
 #include "ir/rewrite.hpp"
 #include "nn/composites.hpp"
+#include "ops/primitives.hpp"
 
 namespace adjoin::gpu {
 namespace {
@@ -104,6 +105,9 @@ bool has_many_scores(const Value& q, const Value& v) {
 }  // namespace
 
 bool claims(const ir::Call& call, const Target& target) {
+  if (&call.op == &ops::kDot) {
+    return is_blocked_product(call.operands[0].type(), call.operands[1].type());
+  }
   if (&call.op == &nn::kAttentionGradient) {
     return has_many_scores(call.operands[0], call.operands[2]) &&
            attention_gradient_fits(call.operands[0].type(), call.operands[2].type(), target);
@@ -127,14 +131,23 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
   kernel::Builder builder(fusion.buffers, index_type(fusion));
   if (compiler::is_walked(fusion.anchor)) {
     emit_walks(builder, fusion);
+  } else if (fusion.anchor == &ops::kDot) {
+    emit_product(builder, fusion, exact_route(fusion, target), target);
   } else if (fusion.anchor == &kGradientPart) {
     emit_gradient_part(builder, fusion, target);
   } else if (fusion.anchor != nullptr) {
     ensure(fusion.anchor == &nn::kAttention, "a GPU schedule's anchor is one that it claimed");
-    emit_attention(builder, fusion, target);
+    if (!emit_attention_in_tiles(builder, fusion, target)) emit_attention(builder, fusion, target);
   } else {
     emit_region(builder, compiler::with_merged_axes(fusion.region), target);
   }
+  return builder.finish();
+}
+
+kernel::Kernel schedule_product(const compiler::Fusion& fusion, ProductRoute route,
+                                const Target& target) {
+  kernel::Builder builder(fusion.buffers, index_type(fusion));
+  emit_product(builder, fusion, route, target);
   return builder.finish();
 }
 

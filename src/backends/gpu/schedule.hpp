@@ -1,6 +1,7 @@
 // How a GPU runs each fusion, whatever its language and driver.
 #pragma once
 
+#include "backends/gpu/product.hpp"
 #include "backends/gpu/target.hpp"
 #include "compiler/backend.hpp"
 
@@ -18,5 +19,9 @@ compiler::ReductionLimits reduction_limits();
 /// The kernel uses no atomics, and its order of operations depends on the fusion and the target
 /// alone, so it gives the same bits on every run.
 kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target);
+
+/// For a fusion whose anchor is `dot`, which `schedule` gives its `exact_route`.
+kernel::Kernel schedule_product(const compiler::Fusion& fusion, ProductRoute route,
+                                const Target& target);
 
 }  // namespace adjoin::gpu

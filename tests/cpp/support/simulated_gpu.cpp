@@ -9,6 +9,7 @@
 #include "base/fail.hpp"
 #include "base/host_memory.hpp"
 #include "compiler/compile.hpp"
+#include "ops/primitives.hpp"
 
 namespace adjoin::test {
 namespace {
@@ -191,7 +192,7 @@ class Interpreter {
   void run_workgroup(std::span<Thread> threads) {
     while (true) {
       for (int first = 0; first < kernel_.threads; first += subgroup_threads_) {
-        run_subgroup(threads.subspan(first, subgroup_threads_));
+        run_subgroup(threads.subspan(first, std::min(subgroup_threads_, kernel_.threads - first)));
       }
       if (meeting_point(threads) == end_) return;
       for (Thread& thread : threads) ++thread.next;
@@ -221,7 +222,7 @@ class Interpreter {
 
   void exchange(std::span<Thread> threads, int id) const {
     const Instruction& exchange = kernel_.instructions[id];
-    ensure(exchange.immediate < subgroup_threads_, "an exchange stays within its subgroup");
+    ensure(exchange.immediate < std::ssize(threads), "an exchange stays within its subgroup");
     for (std::size_t i = 0; i < threads.size(); ++i) {
       *value(threads[i], id) = *value(threads[i ^ exchange.immediate], exchange.operands[0]);
     }
@@ -427,7 +428,7 @@ std::vector<std::shared_ptr<const exec::Executable>> SimulatedGpu::compile(
     std::span<const compiler::Fusion* const> fusions) {
   std::vector<std::shared_ptr<const exec::Executable>> executables;
   for (const compiler::Fusion* fusion : fusions) {
-    const Kernel& kernel = kernels_.emplace_back(gpu::schedule(*fusion, target_));
+    const Kernel& kernel = kernels_.emplace_back(route_ && fusion->anchor == &ops::kDot ? gpu::schedule_product(*fusion, *route_, target_) : gpu::schedule(*fusion, target_));
     int64_t shared_bytes = 0;
     for (const Buffer& buffer : kernel.buffers) {
       if (buffer.space != Buffer::Space::Shared) continue;

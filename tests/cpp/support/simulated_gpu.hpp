@@ -1,10 +1,11 @@
 // A GPU made of an interpreter of kernel IR, so that the GPU schedules are tested on any machine.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "backends/gpu/target.hpp"
+#include "backends/gpu/product.hpp"
 #include "compiler/backend.hpp"
 #include "kernel/kernel.hpp"
 
@@ -15,7 +16,9 @@ namespace adjoin::test {
 /// each subgroup runs as far ahead as it may, so a missing store or barrier gives a wrong result.
 class SimulatedGpu final : public compiler::Backend {
  public:
-  explicit SimulatedGpu(gpu::Target target) : target_(target) {}
+  /// Every product takes `route`, if there is one.
+  explicit SimulatedGpu(gpu::Target target, std::optional<gpu::ProductRoute> route = {})
+      : target_(target), route_(route) {}
 
   /// Compiles and runs a graph that has no parameters. Throws IndexError for a fault.
   std::vector<Array> run(const Graph& graph, const std::vector<Array>& inputs);
@@ -38,6 +41,7 @@ class SimulatedGpu final : public compiler::Backend {
   std::vector<Array> run(const exec::Plan& plan, std::vector<Array> table) const;
 
   gpu::Target target_;
+  std::optional<gpu::ProductRoute> route_;
   std::vector<kernel::Kernel> kernels_;
 };
 

@@ -1,0 +1,158 @@
+#include "backends/gpu/product.hpp"
+
+#include <bit>
+
+#include "backends/gpu/product_blocks.hpp"
+#include "backends/gpu/threads.hpp"
+#include "compiler/region_emitter.hpp"
+
+namespace adjoin::gpu {
+namespace {
+
+using kernel::Expr;
+using kernel::Index;
+
+constexpr int64_t kFewestElements = 64;
+/// Workgroups that run together cover this many blocks of rows, to share operands in the cache.
+constexpr int kBandBlocks = 8;
+
+Shape batch_of(const compiler::Fusion& product) {
+  const Shape& shape = product.operands[0].type.shape;
+  return {shape.begin(), shape.end() - 2};
+}
+
+int64_t covering(int64_t extent, int64_t least, int64_t most) {
+  const auto power = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)));
+  return std::clamp(power, least, most);
+}
+
+}  // namespace
+
+bool is_blocked_product(const TensorType& left, const TensorType& right) {
+  const int64_t rows = left.shape[left.shape.size() - 2];
+  return is_float(left.dtype) && left.shape.back() > 1 &&
+         rows * right.shape.back() >= kFewestElements;
+}
+
+ProductRoute exact_route(const compiler::Fusion& fusion, const Target& target) {
+  const DType dtype = fusion.operands[0].type.dtype;
+  if (dtype != fusion.operands[1].type.dtype || !target.tile(dtype).exists()) {
+    return ProductRoute::Wide;
+  }
+  return dtype == DType::F16 ? ProductRoute::F16Tiles : ProductRoute::BF16Tiles;
+}
+
+void emit_product(kernel::Builder& builder, const compiler::Fusion& fusion, ProductRoute route,
+                  const Target& target) {
+  if (route == ProductRoute::Wide) {
+    emit_wide_product(builder, fusion, target);
+  } else {
+    emit_tile_product(builder, fusion, route == ProductRoute::F16Tiles ? DType::F16 : DType::BF16,
+                      target);
+  }
+}
+
+Extents extents_of(const compiler::Fusion& product) {
+  const Shape& left = product.operands[0].type.shape;
+  return {left[left.size() - 2], product.operands[1].type.shape.back(), left.back()};
+}
+
+Extents choose_block(const compiler::Fusion& product, Extents least, Extents most,
+                     const Target& target) {
+  const Extents whole = extents_of(product);
+  Extents block{covering(whole.rows, least.rows, most.rows),
+                covering(whole.columns, least.columns, most.columns),
+                covering(whole.depth, least.depth, most.depth)};
+  const auto count = [&] {
+    return element_count(batch_of(product)) * divide_up(whole.rows, block.rows) *
+           divide_up(whole.columns, block.columns);
+  };
+  while (3 * count() < 2 * target.processors) {
+    if (block.rows > least.rows && (block.rows >= block.columns || block.columns == least.columns)) {
+      block.rows /= 2;
+    } else if (block.columns > least.columns) {
+      block.columns /= 2;
+    } else {
+      break;
+    }
+  }
+  return block;
+}
+
+ProductBlocks::ProductBlocks(kernel::Builder& builder, const compiler::Fusion& fusion,
+                             const FactorLayouts& layouts, int64_t threads, const Target& target)
+    : builder_(builder),
+      fusion_(fusion),
+      target_(target),
+      extents_(extents_of(fusion)),
+      left_(builder, layouts.left, layouts.copies(extents_.depth)),
+      right_(builder, layouts.right, layouts.copies(extents_.depth)),
+      result_lanes_(lanes_dividing(extents_.columns, std::min(most_lanes(fusion.region, target), target.lanes(arithmetic_dtype(layouts.left.dtype))))),
+      thread_(builder.threads(static_cast<int>(threads))) {
+  const int64_t row_blocks = divide_up(extents_.rows, layouts.left.rows);
+  const int band = lanes_dividing(row_blocks, kBandBlocks);
+  Shape grid = batch_of(fusion);
+  const std::size_t rank = grid.size();
+  grid.insert(grid.end(),
+              {row_blocks / band, divide_up(extents_.columns, layouts.right.columns), band});
+  batch_ = kernel::unflatten(builder.tasks(element_count(grid)), grid);
+  first_row_ = ((batch_[rank] * band) + batch_[rank + 2]) * layouts.left.rows;
+  first_column_ = batch_[rank + 1] * layouts.right.columns;
+  batch_.resize(rank);
+}
+
+void ProductBlocks::for_each_pair(const std::function<void(const Index& copy)>& multiply) const {
+  const int64_t depth = left_.layout().columns;
+  const auto stage = [&](const Index& pair, const Index& copy,
+                         const std::function<void()>& meanwhile) {
+    const Transfer left(builder_, {&fusion_.operands[0], batch_, Summed::Columns}, first_row_,
+                        pair * depth, left_, thread_, target_);
+    const Transfer right(builder_, {&fusion_.operands[1], batch_, Summed::Rows}, pair * depth,
+                         first_column_, right_, thread_, target_);
+    meanwhile();
+    left.finish(copy);
+    right.finish(copy);
+    builder_.barrier();
+  };
+  // The last pair goes first: it alone may be partial, so the loop needs no test.
+  const int64_t last = divide_up(extents_.depth, depth) - 1;
+  stage(last, 0, [] {});
+  builder_.loop(0, last, [&](const Index& pair) {
+    stage(pair, (pair + 1) % 2, [&] { multiply(pair % 2); });
+  });
+  multiply(last % 2);
+}
+
+void ProductBlocks::store(const Index& row, const Index& column, Expr sums) const {
+  const Share result_row(builder_, first_row_ + row, extents_.rows);
+  const Share vector(builder_, (first_column_ + column) / result_lanes_,
+                     extents_.columns / result_lanes_);
+  builder_.when(result_row.is_real & vector.is_real, [&] {
+    kernel::Position position = batch_;
+    position.push_back(result_row.item);
+    position.push_back((vector.item * result_lanes_) + builder_.lanes(result_lanes_));
+    compiler::Point point(fusion_.region, builder_, std::move(position));
+    point.define_anchor(sums);
+    point.store_all();
+  });
+}
+
+void ProductBlocks::store_total(const SharedBlock& partial, const Index& first, int64_t count,
+                                const Index& member, const Index& row, const Index& column) const {
+  const int64_t members = member.range().high + 1;
+  const int64_t row_vectors = partial.layout().columns / result_lanes_;
+  const int64_t vectors = partial.layout().rows * row_vectors;
+  builder_.loop(0, divide_up(vectors, members), [&](const Index& step) {
+    const Share share(builder_, (step * members) + member, vectors);
+    const Index down = share.item / row_vectors;
+    const Index across = (share.item % row_vectors) * result_lanes_;
+    builder_.when(share.is_real, [&] {
+      const Index columns = across + builder_.lanes(result_lanes_);
+      Expr total = partial.load(down, columns, first);
+      for (int64_t i = 1; i < count; ++i) total = total + partial.load(down, columns, first + i);
+      store(row + down, column + across, total);
+    });
+  });
+}
+
+}  // namespace adjoin::gpu
