@@ -66,11 +66,20 @@ Json encode(const OutputReport& output) {
   Json json = {{"name", output.name}};
   json.update(encode(output.array));
   json["file"] = output.file ? Json(*output.file) : Json();
+  if (const std::optional<Comparison>& comparison = output.comparison) {
+    json["comparison"] = {{"largest_error", encode(comparison->largest_error)},
+                          {"relative_error", encode(comparison->relative_error)},
+                          {"cosine", encode(comparison->cosine)},
+                          {"non_finite_mismatches", comparison->non_finite_mismatches}};
+  }
   return json;
 }
 
 Json encode(const RunReport& run) {
-  return {{"device", to_string(run.device)}, {"outputs", encode(run.outputs)}};
+  Json json = {{"device", to_string(run.device)}, {"precision", to_string(run.precision)}};
+  if (run.reference) json["compared_with"] = to_string(*run.reference);
+  json["outputs"] = encode(run.outputs);
+  return json;
 }
 
 Json encode(const BenchReport& bench) {
@@ -81,6 +90,7 @@ Json encode(const BenchReport& bench) {
                {"steps", bench.statistics.steps},
                {"kernels", bench.statistics.kernels},
                {"workspace_bytes", bench.statistics.workspace_bytes},
+               {"parameter_bytes", bench.statistics.parameter_bytes},
                {"load_ms", bench.load_time},
                {"compile_ms", bench.compile_time},
                {"set_params_ms", bench.set_params_time},

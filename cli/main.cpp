@@ -11,6 +11,7 @@
 
 #include "adjoin/error.hpp"
 #include "adjoin/npy.hpp"
+#include "comparison.hpp"
 #include "inputs.hpp"
 #include "options.hpp"
 #include "report.hpp"
@@ -86,19 +87,26 @@ void require_distinct(const std::map<std::string, std::string>& files) {
 
 RunReport run(const Options& options) {
   const Session session = open_session(options);
+  RunReport report{session.device(), session.precision()};
+  if (options.compared_precision) report.reference = parse_precision(*options.compared_precision);
   const Model model = load_onnx(options.file);
   const auto files = assign_files("--output", options.outputs, model.outputs());
   require_distinct(files);
   const NamedArrays inputs = read_inputs(model, options);
 
-  Program program = session.compile(graph_for(model, inputs));
-  program.set_params(model.params());
-  const std::vector<Array> results = program.run(inputs);
+  const Graph graph = graph_for(model, inputs);
+  const auto run_at = [&](Precision precision) {
+    Program program = session.compile(graph, {.precision = precision});
+    program.set_params(model.params());
+    return program.run(inputs);
+  };
+  const std::vector<Array> results = run_at(report.precision);
+  const auto references = report.reference ? run_at(*report.reference) : std::vector<Array>();
 
-  RunReport report{session.device()};
   for (std::size_t position = 0; position < results.size(); ++position) {
     const Array result = device_put(results[position], Device::cpu());
     OutputReport output{model.outputs()[position].name, summarize(result)};
+    if (report.reference) output.comparison = compare(result, references[position]);
     if (const auto file = files.find(output.name); file != files.end()) {
       save_npy(file->second, result);
       output.file = file->second;

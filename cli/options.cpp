@@ -19,7 +19,8 @@ void add_assignments(CLI::App& command, const std::string& flag, std::vector<std
 void add_model_options(CLI::App& command, Options& options) {
   command.add_option("--device", options.device, "cpu or cuda, with an optional :index")
       ->capture_default_str();
-  command.add_option("--precision", options.precision, "How f32 values are stored and multiplied")
+  command
+      .add_option("--precision", options.precision, "How f32 values are stored: f32, f16 or bf16")
       ->capture_default_str();
   command.add_option("--threads", options.threads, "CPU threads; 0 uses all that are allowed")
       ->capture_default_str();
@@ -51,6 +52,9 @@ std::variant<Options, ExitStatus> parse_options(int count, const char* const* ar
   add_model_options(run, options);
   add_assignments(run, "--output", options.outputs, "NAME=FILE.npy",
                   "Write an output to a file; repeat for each output");
+  run.add_option("--compare", options.compared_precision,
+                 "Run at this precision too, and report each output's error against it")
+      ->type_name("PRECISION");
 
   CLI::App& bench = add_command(Command::Bench, "bench", "Time a model");
   bench.add_option("MODEL", options.file, "An ONNX file")->required();

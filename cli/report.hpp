@@ -18,15 +18,29 @@ struct ArrayReport {
   std::vector<Scalar::Number> first_values;
 };
 
+/// The errors are over the elements that are finite in both arrays.
+struct Comparison {
+  double largest_error = 0;
+  /// The Euclidean norm of the error, over that of the reference.
+  double relative_error = 0;
+  double cosine = 1;
+  /// The other elements, where they differ.
+  std::int64_t non_finite_mismatches = 0;
+};
+
 struct OutputReport {
   std::string name;
   ArrayReport array;
   /// Where it was written.
   std::optional<std::string> file;
+  std::optional<Comparison> comparison;
 };
 
 struct RunReport {
   Device device;
+  Precision precision = Precision::F32;
+  /// The precision that the outputs are compared with.
+  std::optional<Precision> reference;
   std::vector<OutputReport> outputs;
 };
 

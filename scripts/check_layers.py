@@ -47,6 +47,8 @@ PUBLIC_HEADERS = {
     "transforms": "transforms",
     "control": "transforms",
     "functions": "transforms",
+    "precision": "transforms",
+    "loss_scale": "optim",
     "nn": "nn",
     "convolution": "nn",
     "mamba": "nn",

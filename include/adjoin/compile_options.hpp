@@ -1,9 +1,27 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "adjoin/dtype.hpp"
+
 namespace adjoin {
+
+/// Exceptions to a program's precision. A class of operation that is left empty follows it.
+/// Arithmetic other than a product's multiplications is f32 under every policy.
+struct PrecisionPolicy {
+  /// The operands of matrix products, and so of convolutions and `einsum`.
+  std::optional<Precision> products = std::nullopt;
+  /// The queries, keys and values of attention. Its bias and its scores stay f32.
+  std::optional<Precision> attention = std::nullopt;
+  /// Tables of weights whose rows are looked up.
+  std::optional<Precision> embeddings = std::nullopt;
+  /// The results of half-precision products that wait in memory for a later step.
+  std::optional<Precision> intermediates = std::nullopt;
+  /// Nodes with one of these labels stay f32: see `Graph::set_source`. Each must label some node.
+  std::vector<std::string> pinned = {};
+};
 
 struct CompileOptions {
   /// False keeps the graph as written, one kernel to an operation: slow, but useful when hunting
@@ -17,6 +35,10 @@ struct CompileOptions {
 
   /// Has a run throw FloatingPointError at the first operation that produces NaN or infinity.
   bool check_finite = false;
+
+  /// Each takes the place of the session's, for this program.
+  std::optional<Precision> precision = std::nullopt;
+  std::optional<PrecisionPolicy> policy = std::nullopt;
 };
 
 }  // namespace adjoin

@@ -39,6 +39,8 @@ struct ProgramStatistics {
   std::int64_t parameter_steps = 0;
   /// The arena that holds a run's intermediate values.
   std::int64_t workspace_bytes = 0;
+  /// What the program holds between runs: parameters, or the forms that `set_param` gives them.
+  std::int64_t parameter_bytes = 0;
 };
 
 /// A compiled graph. Copies are handles to the same program. Any number of threads may run it and
@@ -46,6 +48,7 @@ struct ProgramStatistics {
 class ADJOIN_API Program {
  public:
   /// Keeps `value` on the device, and redoes the work that depends on it and on parameters alone.
+  /// Throws FloatingPointError if it is to be stored at a precision whose range it exceeds.
   void set_param(std::string_view name, const Array& value);
   /// A run sees all of the old values or all of the new. After an error, none has changed.
   void set_params(const NamedArrays& values);
@@ -81,13 +84,14 @@ class ADJOIN_API Program {
 };
 
 struct SessionOptions {
-  /// Only F32 is implemented; the others are refused with UnsupportedError.
+  /// How weights and intermediate f32 values are stored. Inputs and outputs keep their dtypes.
   Precision precision = Precision::F32;
   /// CPU threads for a run. 0 means as many as the affinity mask and the cgroup quota allow.
   int threads = 0;
   /// Refuses to compile a program that needs more bytes than this on the device for one run:
   /// its parameters and their packed forms, constants, workspace and outputs.
   std::optional<std::int64_t> memory_limit = std::nullopt;
+  PrecisionPolicy policy = {};
 };
 
 /// A device, opened for compiling. Copies are handles to the same session, which is thread-safe.

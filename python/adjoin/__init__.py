@@ -150,6 +150,7 @@ from adjoin._manipulation import (
     take,
 )
 from adjoin._onnx import Model, ModelPort, load_onnx
+from adjoin._precision import PrecisionPolicy, pin_f32
 from adjoin._reductions import matmul, max, mean, min, sum
 from adjoin._session import Port, Profile, Program, ProgramStatistics, Session, StepProfile
 from adjoin._sorting import (
@@ -228,6 +229,7 @@ __all__ = [
     "Node",
     "Port",
     "Precision",
+    "PrecisionPolicy",
     "Profile",
     "Program",
     "ProgramStatistics",
@@ -370,6 +372,7 @@ __all__ = [
     "pad",
     "permute_dims",
     "pi",
+    "pin_f32",
     "positive",
     "pow",
     "prod",

@@ -12,6 +12,7 @@ from adjoin._devices import Device
 from adjoin._dtypes import Precision
 from adjoin._errors import ArgumentError, DeviceError
 from adjoin._graph import Graph
+from adjoin._precision import PrecisionPolicy, fields_of
 from adjoin._session import Profile, Session
 from adjoin._tensor import Array, Value
 from adjoin._trace import Capture, Trace, active_trace, name_of
@@ -47,16 +48,25 @@ class Target(NamedTuple):
     device: Device | None = None
     precision: Precision | str = Precision.F32
     threads: int = 0
+    policy: PrecisionPolicy | None = None
 
     @staticmethod
-    def checked(device: Device | str | None, precision: Precision | str, threads: int) -> Target:
+    def checked(
+        device: Device | str | None,
+        precision: Precision | str,
+        threads: int,
+        policy: PrecisionPolicy | None,
+    ) -> Target:
         """Refuses bad options now, and not at the first call."""
-        target = Target(None if device is None else Device(device), precision, threads)
+        fields_of(policy)
+        target = Target(None if device is None else Device(device), precision, threads, policy)
         target.session(())
         return target
 
     def session(self, arrays: Iterable[Array]) -> Session:
-        return _shared_session(self.device or _device_of(arrays), self.precision, self.threads)
+        return _shared_session(
+            self.device or _device_of(arrays), self.precision, self.threads, policy=self.policy
+        )
 
 
 _shared_session = functools.cache(Session)
@@ -77,6 +87,7 @@ def jit(
     *,
     device: Device | str | None = None,
     precision: Precision | str = Precision.F32,
+    policy: PrecisionPolicy | None = None,
     threads: int = 0,
     static_argnums: Integers = (),
     static_argnames: str | Iterable[str] = (),
@@ -101,7 +112,7 @@ def jit(
     donated = _selection(function, donate_argnums, donate_argnames)
     if both := {*positions, *names} & {*donated[0], *donated[1]}:
         raise ArgumentError(f"jit: argument {max(both, key=str)!r} is both static and donated")
-    target = Target.checked(device, precision, threads)
+    target = Target.checked(device, precision, threads, policy)
     jitted = compile_on_demand(
         function, target, positions, names, donated=donated, check_finite=check_finite
     )

@@ -13,6 +13,7 @@ from adjoin._dtypes import DType, Precision
 from adjoin._errors import BindingError
 from adjoin._graph import Graph
 from adjoin._jit import Compiled, Target, compile_on_demand
+from adjoin._precision import PrecisionPolicy
 from adjoin._session import declared
 from adjoin._tensor import Array, ArrayLike, Value
 from adjoin._trace import active_trace
@@ -141,6 +142,7 @@ def load_onnx(
     *,
     device: Device | str | None = None,
     precision: Precision | str = Precision.F32,
+    policy: PrecisionPolicy | None = None,
     threads: int = 0,
 ) -> Model:
     """Reads a model from a path, or from the bytes of a file.
@@ -148,7 +150,7 @@ def load_onnx(
     Without `device`, a call runs where its inputs are. Raises FileError, FormatError, or an
     UnsupportedError that lists every unsupported operator.
     """
-    target = Target.checked(device, precision, threads)
+    target = Target.checked(device, precision, threads, policy)
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_core.load_onnx_bytes(bytes(source)), target)
     return Model(_core.load_onnx_file(os.fsencode(source)), target)

@@ -13,6 +13,7 @@ from adjoin._dtypes import EXACT, DType, Precision, as_precision, kind_of
 from adjoin._errors import ArgumentError, BindingError, DTypeError
 from adjoin._foreign import borrow_output
 from adjoin._graph import Graph
+from adjoin._precision import PrecisionPolicy, fields_of
 from adjoin._tensor import Array, ArrayLike, Value
 
 _UNTYPED = (*EXACT, list, tuple)
@@ -37,6 +38,8 @@ class ProgramStatistics(NamedTuple):
     parameter_steps: int
     #: The arena that holds a run's intermediate values.
     workspace_bytes: int
+    #: What the program holds between runs: parameters, or the forms that `set_param` gives them.
+    parameter_bytes: int
 
 
 class StepProfile(NamedTuple):
@@ -164,6 +167,7 @@ class Session:
 
     `threads=0` uses as many CPU threads as the affinity mask and the cgroup quota allow.
     `memory_limit` refuses to compile a program that needs more bytes on the device for one run.
+    `policy` makes exceptions to `precision`.
     """
 
     __slots__ = ("_device", "_precision", "_session")
@@ -174,12 +178,15 @@ class Session:
         precision: Precision | str = Precision.F32,
         threads: int = 0,
         memory_limit: int | None = None,
+        *,
+        policy: PrecisionPolicy | None = None,
     ) -> None:
         self._device = Device(device)
         self._precision = as_precision(precision)
+        fields = fields_of(policy)
         try:
             self._session = _core.open_session(
-                str(self._device), self._precision.value, threads, memory_limit
+                str(self._device), self._precision.value, threads, memory_limit, fields
             )
         except TypeError:
             raise ArgumentError(
@@ -209,8 +216,11 @@ class Session:
         optimize: bool = True,
         donate: str | Value | Iterable[str | Value] = (),
         check_finite: bool = False,
+        precision: Precision | str | None = None,
+        policy: PrecisionPolicy | None = None,
     ) -> Program:
         """`donate` lists inputs whose memory the outputs may take: `run` uses their arrays up.
+        `precision` and `policy` each take the place of the session's.
 
         To help find a wrong result, `optimize=False` keeps one kernel to an operation, and
         `check_finite` raises FloatingPointError at the first to produce NaN or infinity.
@@ -221,7 +231,10 @@ class Session:
         names = [item.name if isinstance(item, Value) else item for item in listed]
         if not all(isinstance(name, str) for name in names):
             raise ArgumentError(f"compile: expected inputs or their names to donate, got {names}")
-        compiled = self._session.compile(graph._graph, bool(optimize), names, bool(check_finite))
+        own = None if precision is None else as_precision(precision).value
+        compiled = self._session.compile(
+            graph._graph, bool(optimize), names, bool(check_finite), own, fields_of(policy)
+        )
         program = Program(compiled, names)
         if graph._param_values:
             program.set_params(graph._param_values)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import adjoin as aj
 from adjoin import _core
 from adjoin._apply import Operation, apply
 from adjoin._arguments import integer
@@ -17,6 +18,7 @@ from adjoin._tensor import ArrayLike, Tensor, Value
 from adjoin._trace import active_trace
 
 __all__ = [
+    "LossScaleState",
     "Optimizer",
     "Schedule",
     "State",
@@ -31,7 +33,9 @@ __all__ = [
     "global_norm",
     "linear_schedule",
     "lion",
+    "loss_scaled",
     "muon",
+    "scale_loss",
     "sgd",
     "warmup_cosine_decay_schedule",
 ]
@@ -58,6 +62,19 @@ class State(NamedTuple):
     step: Any
     #: Trees like the parameters, in f32, or in f64 for an f64 parameter.
     moments: tuple[Any, ...]
+
+
+class LossScaleState(NamedTuple):
+    """What `loss_scaled` carries from step to step."""
+
+    #: What `scale_loss` multiplies by.
+    scale: Any
+    #: The finite steps since the scale last changed.
+    finite_steps: Any
+    #: The steps skipped so far.
+    skipped_steps: Any
+    #: The state of the inner optimiser.
+    inner: Any
 
 
 def _nodes(tree: Any) -> tuple[list[_core.Value], _core.Structure]:
@@ -140,6 +157,56 @@ def chain(*optimizers: Optimizer) -> Optimizer:
         return gradients, tuple(following)
 
     return Optimizer(init, update)
+
+
+def loss_scaled(
+    inner: Optimizer,
+    *,
+    initial_scale: float = 65536.0,
+    factor: float = 2.0,
+    growth_interval: int = 2000,
+) -> Optimizer:
+    """`inner`, for the gradients of `scale_loss(loss, state)`, which it divides by the scale.
+
+    A step with an infinite or NaN gradient is skipped, and divides the scale by `factor`.
+    `growth_interval` finite steps in a row multiply it by `factor`.
+    """
+    scaler = _core.loss_scale(float(initial_scale), float(factor), integer(growth_interval))
+
+    def init(params: Any) -> LossScaleState:
+        scale, finite_steps, skipped_steps, _ = map(Value, scaler.init(_nodes(params)[0]))
+        return LossScaleState(scale, finite_steps, skipped_steps, inner.init(params))
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, LossScaleState]:
+        _require_scale("update", state)
+        nodes, structure = _nodes(gradients)
+        # The scaler's own inner optimiser does nothing but count.
+        unscaled, after = scaler.update(nodes, _nodes([*state[:3], state.finite_steps])[0])
+        scale, finite_steps, skipped_steps, _ = map(Value, after)
+        is_finite = skipped_steps == state.skipped_steps
+
+        updates, following = inner.update(_tree(structure, unscaled), state.inner, params)
+        leaves, structure = _core.flatten(updates)
+        updates = structure.build([aj.where(is_finite, leaf, 0) for leaf in leaves])
+        leaves, structure = _core.flatten(following)
+        pairs = zip(leaves, _nodes_like("update", structure, state.inner), strict=True)
+        following = structure.build([aj.where(is_finite, new, Value(old)) for new, old in pairs])
+        return updates, LossScaleState(scale, finite_steps, skipped_steps, following)
+
+    return Optimizer(compile_on_demand(init), compile_on_demand(update))
+
+
+def scale_loss(loss: ArrayLike, state: LossScaleState) -> Tensor:
+    """`loss` times the scale in the state of a `loss_scaled` optimiser. A half becomes f32."""
+    _require_scale("scale_loss", state)
+    return aj.multiply(loss, state.scale)
+
+
+def _require_scale(name: str, state: object) -> None:
+    if not isinstance(state, LossScaleState):
+        raise ArgumentError(
+            f"{name}: expected the state of a loss_scaled optimiser, got {type(state).__name__}"
+        )
 
 
 def clip(max_delta: float) -> Optimizer:

@@ -1,6 +1,7 @@
 // The extension's entry point: errors, sessions and programs.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
@@ -115,7 +116,7 @@ void bind_program(nb::module_& module) {
            [](const Program& self) {
              const ProgramStatistics counts = self.statistics();
              return nb::make_tuple(counts.steps, counts.kernels, counts.parameter_steps,
-                                   counts.workspace_bytes);
+                                   counts.workspace_bytes, counts.parameter_bytes);
            })
       .def("device", [](const Program& self) { return to_string(self.device()); })
       .def("inputs", [](const Program& self) { return describe(self.inputs()); })
@@ -152,6 +153,20 @@ void raise_current_exception() noexcept {
   }
 }
 
+/// The precisions of the classes of operation, and the pinned labels.
+using PolicyFields = std::pair<std::vector<std::optional<std::string>>, std::vector<std::string>>;
+
+std::optional<Precision> to_precision(const std::optional<std::string>& name) {
+  return name ? std::optional(parse_precision(*name)) : std::nullopt;
+}
+
+std::optional<PrecisionPolicy> to_policy(const std::optional<PolicyFields>& fields) {
+  if (!fields) return std::nullopt;
+  const auto& [classes, pinned] = *fields;
+  return PrecisionPolicy{to_precision(classes.at(0)), to_precision(classes.at(1)),
+                         to_precision(classes.at(2)), to_precision(classes.at(3)), pinned};
+}
+
 void bind_session(nb::module_& module) {
   module.def("parse_device", [](std::string_view text) { return to_string(Device::parse(text)); });
   module.def("devices", [] {
@@ -168,17 +183,22 @@ void bind_session(nb::module_& module) {
       .def(
           "compile",
           [](const Session& self, const Graph& graph, bool optimize,
-             std::vector<std::string> donate, bool check_finite) {
-            return self.compile(graph, {optimize, std::move(donate), check_finite});
+             std::vector<std::string> donate, bool check_finite,
+             const std::optional<std::string>& precision,
+             const std::optional<PolicyFields>& policy) {
+            return self.compile(graph, {optimize, std::move(donate), check_finite,
+                                        to_precision(precision), to_policy(policy)});
           },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
           kUnlocked);
   module.def(
       "open_session",
       [](std::string_view device, std::string_view precision, int threads,
-         std::optional<std::int64_t> memory_limit) {
-        return Session(Device::parse(device), {parse_precision(precision), threads, memory_limit});
+         std::optional<std::int64_t> memory_limit, const std::optional<PolicyFields>& policy) {
+        return Session(Device::parse(device), {parse_precision(precision), threads, memory_limit,
+                                               to_policy(policy).value_or(PrecisionPolicy())});
       },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), kUnlocked);
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), kUnlocked);
 }
 
 void bind(nb::module_& module) {

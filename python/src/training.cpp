@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "adjoin/convolution.hpp"
+#include "adjoin/loss_scale.hpp"
 #include "adjoin/mamba.hpp"
 #include "adjoin/nn.hpp"
 #include "adjoin/optim.hpp"
@@ -142,6 +143,18 @@ void bind_optimizers(nb::module_& module) {
         optim::Update update = self.update(gradients, state, params);
         return std::pair(std::move(update.updates), std::move(update.state));
       });
+  // The package runs the inner optimiser, which may be any pair of functions.
+  nb::class_<optim::LossScaled>(module, "LossScale")
+      .def("init",
+           [](const optim::LossScaled& self, const Values& params) { return self.init(params); })
+      .def("update",
+           [](const optim::LossScaled& self, const Values& gradients, const Values& state) {
+             optim::Update update = self.update(gradients, state);
+             return std::pair(std::move(update.updates), std::move(update.state));
+           });
+  module.def("loss_scale", [](double initial_scale, double factor, int64_t growth_interval) {
+    return optim::LossScaled(optim::chain({}), {initial_scale, factor, growth_interval});
+  });
   module.def("apply_updates", optim::apply_updates);
   module.def("global_norm", optim::global_norm);
   module.def("clip_gradients", optim::clip);

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "adjoin/functions.hpp"
+#include "adjoin/precision.hpp"
 #include "binding.hpp"
 
 namespace adjoin::python {
@@ -53,6 +54,8 @@ void bind_transforms(nb::module_& module) {
     return vmap(to_function(function), {in_axes, out_axes, size});
   });
   module.def("checkpoint", [](nb::callable function) { return checkpoint(to_function(function)); });
+  module.def("pin_value", [](const Value& value) { return pin_f32(value); });
+  module.def("pin_function", [](nb::callable function) { return pin_f32(to_function(function)); });
   module.def("custom_jvp", [](nb::callable function, nb::callable rule) {
     return custom_jvp(to_function(function), to_function(rule));
   });

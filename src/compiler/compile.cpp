@@ -10,10 +10,12 @@
 #include "compiler/passes/donate.hpp"
 #include "compiler/passes/expand.hpp"
 #include "compiler/passes/fuse.hpp"
+#include "compiler/passes/half_weights.hpp"
 #include "compiler/passes/hoist.hpp"
 #include "compiler/passes/lower.hpp"
 #include "compiler/passes/merge_products.hpp"
 #include "compiler/passes/plan_memory.hpp"
+#include "compiler/passes/precision.hpp"
 #include "compiler/passes/simplify.hpp"
 #include "compiler/passes/split_reductions.hpp"
 #include "ir/graph.hpp"
@@ -37,21 +39,23 @@ void require_complete(const Graph& graph) {
   fail<GraphError>("compile: the graph has no outputs; call set_outputs first");
 }
 
-Stages stages_of(Graph graph, const Backend& backend, const CompileOptions& options,
-                 bool may_not_run = false) {
-  const auto stages_of_body = [&](const Graph& body, bool body_may_not_run) {
-    return stages_of(body, backend, options, body_may_not_run);
+enum class Part : std::uint8_t { Program, Body, BodyThatMayNotRun };
+
+Stages stages_of(Graph graph, const Backend& backend, const CompileOptions& options, Part part) {
+  const auto stages_of_body = [&](const Graph& body, bool may_not_run) {
+    return stages_of(body, backend, options, may_not_run ? Part::BodyThatMayNotRun : Part::Body);
   };
-  graph = expand(graph, backend);
-  if (!options.optimize) {
-    return without_hoisting(lower_bodies(backend.lay_out(graph), stages_of_body));
-  }
-  graph = simplify(prune_bodies(graph));
-  graph = merge_products(graph);
-  graph = backend.lay_out(graph);
-  graph = prune_bodies(lower_bodies(graph, stages_of_body));
-  graph = simplify(graph);
-  return hoist(graph, may_not_run);
+  const Precisions precisions(options);
+  const bool rounds = !precisions.is_all_f32();
+  graph = expand(graph, backend, rounds);
+  if (rounds && options.policy) graph = pin_labelled(graph, options.policy->pinned);
+  if (options.optimize) graph = merge_products(simplify(prune_bodies(graph)));
+  if (rounds) graph = expand(round_to_precision(graph, precisions, part != Part::Program), backend);
+  graph = lower_bodies(backend.lay_out(graph), stages_of_body);
+  if (rounds) graph = round_stacks_early(graph);
+  if (rounds && part == Part::Program) graph = keep_checks_of_weights(graph);
+  if (!options.optimize) return without_hoisting(graph);
+  return hoist(simplify(prune_bodies(graph)), part == Part::BodyThatMayNotRun);
 }
 
 StepList steps_of(const Graph& graph, const Backend& backend, const CompileOptions& options) {
@@ -151,8 +155,10 @@ decltype(exec::Step::action) control_action(const ir::Node& node, Backend& backe
 Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& options) {
   require_complete(graph);
   const std::vector<bool> is_donated = donated_inputs(graph, options.donate);
-  const Stages stages =
-      stages_of(options.check_finite ? with_finite_checks(graph) : graph, backend, options);
+  if (options.policy) require_labels(graph, options.policy->pinned);
+  Stages stages = stages_of(options.check_finite ? with_finite_checks(graph) : graph, backend,
+                            options, Part::Program);
+  round_shared_sources(stages, graph.params().size());
   std::vector<StepList> lists = {steps_of(stages.run.graph, backend, options)};
   std::vector<exec::Donation> donations = donate(lists.front(), graph.inputs(), is_donated);
   for (const Stage& stage : stages.preparations) {
@@ -165,6 +171,9 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
                           stages.run.sources,
                           {},
                           graph.params().size()};
+  if (const Precisions precisions(options); !precisions.is_all_f32()) {
+    compilation.precision = to_string(precisions);
+  }
   compilation.plan.donations = std::move(donations);
   for (const Stage& stage : stages.preparations) {
     compilation.preparations.push_back(

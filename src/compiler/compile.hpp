@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "adjoin/compile_options.hpp"
@@ -18,7 +19,7 @@ using HeldIndex = std::size_t;
 /// Work on parameters alone. Its plan has no inputs, and must run again when a source changes.
 struct Preparation {
   exec::Plan plan;
-  /// The graph's parameter that each of the plan's is. Empty for work on constants alone.
+  /// The held array that each of the plan's parameters is. Empty for work on constants alone.
   std::vector<HeldIndex> sources;
   /// Where the plan's first output is held; the others follow it.
   HeldIndex first_result = 0;
@@ -29,9 +30,11 @@ struct Compilation {
   exec::Plan plan;
   /// The held array that each of the plan's parameters is.
   std::vector<HeldIndex> sources;
-  /// Independent of each other.
+  /// One may read the results of later ones, so they run from the last to the first.
   std::vector<Preparation> preparations;
   std::size_t held_count = 0;
+  /// For `explain`; empty if nothing is rounded.
+  std::string precision = {};
 };
 
 /// Throws GraphError if `graph` has captures, or neither outputs nor effects.

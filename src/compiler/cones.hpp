@@ -14,6 +14,8 @@ struct Cone {
   bool is_shallow = false;
   int operations = 0;
   int tensors = 0;
+  /// Whether that tensor is a product's result, stored as a half.
+  bool reads_half = false;
   /// If the node is elementwise work on a reduction's result, the length of that reduction's rows.
   int64_t row_length = 0;
 };
@@ -23,5 +25,7 @@ std::vector<Cone> cones_of(const Graph& graph, const std::vector<bool>& live);
 
 /// Whether the node is an input, a parameter or a constant.
 bool is_given(const ir::Node& node);
+/// Whether the node is an anchor that multiplies matrices, and has one result.
+bool is_product(const ir::Node& node);
 
 }  // namespace adjoin::compiler

@@ -10,6 +10,7 @@
 
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
+#include "exec/runtime.hpp"
 #include "kernel/math.hpp"
 #include "kernel/math_support.hpp"
 
@@ -38,13 +39,6 @@ double known_real(Expr x) {
 }
 
 // Conversions
-
-/// A half as an f32, and anything else as it is.
-Expr widen(Expr x) {
-  if (x.dtype() == DType::F16) return convert(x, DType::F32);
-  if (x.dtype() != DType::BF16) return x;
-  return bitcast(convert(bitcast(x, DType::U16), DType::U32) << 16, DType::F32);
-}
 
 Expr round_to_bf16(Expr single) {
   const Expr bits = kernel::bits_of(single);
@@ -215,6 +209,14 @@ Expr check_index(Expr index, Expr extent) {
   return from_start;
 }
 
+/// `limit` is the least magnitude that rounds to infinity.
+Expr check_range(Expr x, double limit, std::int64_t extent) {
+  kernel::Builder& builder = x.builder();
+  builder.fault((abs(x) >= limit) & (abs(x) < kernel::kInfinity),
+                convert(kernel::bits_of(x), DType::I64), builder.constant({DType::I64}, extent));
+  return x;
+}
+
 /// The code of a primitive. No operand is a half, and the result is converted to its dtype.
 struct Lowering {
   std::string_view name;
@@ -270,9 +272,19 @@ constexpr auto kLowerings = std::to_array<Lowering>({
     {"bitwise_right_shift", [](Operands x) { return shift_right(x[0], x[1]); }},
     {"select", [](Operands x) { return select(x[0], x[1], x[2]); }},
     {"check_index", [](Operands x) { return check_index(x[0], x[1]); }},
+    {"check_f16_range",
+     [](Operands x) { return check_range(x[0], 65520, exec::IndexFault::kBeyondF16); }},
+    {"check_bf16_range",
+     [](Operands x) { return check_range(x[0], 0x1.ffp127, exec::IndexFault::kBeyondBF16); }},
 });
 
 }  // namespace
+
+Expr widen(Expr x) {
+  if (x.dtype() == DType::F16) return convert(x, DType::F32);
+  if (x.dtype() != DType::BF16) return x;
+  return bitcast(convert(bitcast(x, DType::U16), DType::U32) << 16, DType::F32);
+}
 
 Expr emit_elementwise(const ir::OpDef& op, std::span<const Expr> operands, DType result) {
   if (op.name == "bitcast") return bitcast(operands[0], result);
@@ -280,9 +292,9 @@ Expr emit_elementwise(const ir::OpDef& op, std::span<const Expr> operands, DType
   if (lowering == kLowerings.end()) {
     fail<UnsupportedError>("{}: no kernel code is known for this operation", op.name);
   }
-  std::vector<Expr> widened(operands.size());
-  std::ranges::transform(operands, widened.begin(), widen);
-  return to_dtype(lowering->emit(widened), result);
+  std::vector<Expr> wide(operands.size());
+  std::ranges::transform(operands, wide.begin(), widen);
+  return to_dtype(lowering->emit(wide), result);
 }
 
 }  // namespace adjoin::compiler

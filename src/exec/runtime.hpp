@@ -12,6 +12,10 @@ namespace adjoin::exec {
 
 /// Where kernels record an index out of range. Generated code relies on this layout.
 struct IndexFault {
+  /// Extents that stand for a number too large for f16 or for bf16. `index` has its f32 bits.
+  static constexpr std::int64_t kBeyondF16 = -1;
+  static constexpr std::int64_t kBeyondBF16 = -2;
+
   std::int64_t occurred = 0;
   std::int64_t index = 0;
   std::int64_t extent = 0;

@@ -58,12 +58,18 @@ std::size_t hash_of(const Node& node) {
   return hash;
 }
 
+/// A node without operands has nothing to round, so one copy serves pinned work and the rest.
+bool is_pinned(const GraphState& graph, const Node& node) {
+  return graph.tags.is_pinned && !node.operands.empty();
+}
+
 NodeId append(GraphState& graph, Node node) {
   if (graph.nodes.size() == std::numeric_limits<NodeId>::max()) {
     fail<GraphError>("{}: graph {} has too many nodes", node.op->name, quote(graph.name));
   }
   node.results = infer_results(graph, node);
   node.tags = graph.tags;
+  node.tags.is_pinned = is_pinned(graph, node);
   if (node.tags.precision_class == PrecisionClass::General) {
     node.tags.precision_class = node.op->precision_class;
   }
@@ -77,7 +83,7 @@ NodeId intern(GraphState& graph, Node node) {
   for (auto [entry, end] = graph.nodes_by_hash.equal_range(hash); entry != end; ++entry) {
     const Node& other = graph.nodes[entry->second];
     if (other.op == node.op && other.operands == node.operands &&
-        other.attributes == node.attributes) {
+        other.attributes == node.attributes && other.tags.is_pinned == is_pinned(graph, node)) {
       return entry->second;
     }
   }
@@ -293,6 +299,7 @@ Tags nested_tags(const Graph& graph, const Tags& inner) {
   if (inner.source) tags.source = inner.source;
   if (tags.composite == nullptr) tags.composite = inner.composite;
   if (tags.precision_class == PrecisionClass::General) tags.precision_class = inner.precision_class;
+  tags.is_pinned = tags.is_pinned || inner.is_pinned;
   return tags;
 }
 

@@ -24,13 +24,16 @@ struct Ref {
   bool operator==(const Ref&) const = default;
 };
 
-/// What a node passes on to the nodes that replace it or derive from it. Interning ignores tags.
+/// What a node passes on to the nodes that replace it or derive from it. Of these, interning
+/// heeds only the pin.
 struct Tags {
   /// The user's label, or null.
   std::shared_ptr<const std::string> source;
   /// The outermost composite that the node was part of, or null.
   const OpDef* composite = nullptr;
   PrecisionClass precision_class = PrecisionClass::General;
+  /// Whether the node stays f32 at every precision.
+  bool is_pinned = false;
 };
 
 struct Node {

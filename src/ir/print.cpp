@@ -57,6 +57,7 @@ std::string line_of(const ir::GraphState& graph, ir::NodeId id) {
   }
   line += fmt::format("{}({})", node.op->name, arguments_of(graph, id));
   if (node.tags.composite != nullptr) line += fmt::format(" in {}", node.tags.composite->name);
+  if (node.tags.is_pinned) line += " pinned";
   if (node.tags.source) line += " at " + ir::quote(*node.tags.source);
   return line;
 }

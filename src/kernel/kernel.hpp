@@ -57,6 +57,9 @@ enum class Opcode : std::uint8_t {
   /// 2^x in f32, within 2 units in the last place, and 0 in place of a subnormal. The one opcode
   /// that is not exact: only for a GPU whose Target has it.
   Exp2,
+  /// (2 bf16, 2n bf16, n f32): lane i is c[i] + a[1] * b[2i + 1] + a[0] * b[2i], rounded after each
+  /// sum, with subnormal numbers taken for 0. Only for a CPU that has the instruction.
+  PairFma,
   Add,
   Subtract,
   Multiply,

@@ -9,6 +9,7 @@
 #include "backends/cuda/cuda.hpp"
 #include "base/integers.hpp"
 #include "exec/control_flow.hpp"
+#include "session/parameters.hpp"
 
 namespace adjoin::session {
 namespace {
@@ -17,6 +18,10 @@ namespace {
 const exec::Executable* executable_of(const exec::Step& step) {
   const auto* const executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
   return executable == nullptr ? nullptr : executable->get();
+}
+
+int64_t saturated_sum(int64_t total, int64_t bytes) {
+  return total + std::min(bytes, std::numeric_limits<int64_t>::max() - total);
 }
 
 std::string counted(int64_t count, std::string_view noun) {
@@ -83,6 +88,21 @@ ProgramStatistics count_steps(const compiler::Compilation& compilation) {
     if (!preparation.sources.empty())
       statistics.parameter_steps += std::ssize(preparation.plan.steps);
   }
+
+  const std::vector<bool> is_kept = kept_arrays(compilation);
+  std::vector<int64_t> held_bytes(is_kept.size());
+  const auto note_sources = [&](const exec::Plan& plan, const auto& sources) {
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (is_kept[sources[i]]) held_bytes[sources[i]] = size_bytes(plan.params[i]);
+    }
+  };
+  note_sources(compilation.plan, compilation.sources);
+  for (const compiler::Preparation& preparation : compilation.preparations) {
+    note_sources(preparation.plan, preparation.sources);
+  }
+  for (const int64_t bytes : held_bytes) {
+    statistics.parameter_bytes = saturated_sum(statistics.parameter_bytes, bytes);
+  }
   return statistics;
 }
 
@@ -93,12 +113,13 @@ std::string explain(std::string_view name, Device device, const compiler::Compil
       fmt::format("program \"{}\" on {}: {}, {}, {} of workspace\n", name, to_string(device),
                   counted(statistics.steps, "step"), counted(statistics.kernels, "kernel"),
                   counted(statistics.workspace_bytes, "byte"));
+  if (!compilation.precision.empty()) {
+    text += fmt::format("precision: {}; {} of parameters\n", compilation.precision,
+                        counted(statistics.parameter_bytes, "byte"));
+  }
   text += "in each run:\n" + list_steps(compilation.plan, device);
   for (const compiler::Preparation& preparation : compilation.preparations) {
-    std::string sources;
-    for (const compiler::HeldIndex source : preparation.sources) {
-      sources += fmt::format("{}\"{}\"", sources.empty() ? "" : ", ", params[source].name);
-    }
+    const std::string sources = names_of_sources(compilation, preparation, params);
     text += sources.empty() ? "once, in compile:\n" : fmt::format("in set_param of {}:\n", sources);
     text += list_steps(preparation.plan, device);
   }
@@ -107,9 +128,7 @@ std::string explain(std::string_view name, Device device, const compiler::Compil
 
 int64_t bytes_for_one_run(const compiler::Compilation& compilation, std::span<const Value> params) {
   int64_t total = exec::workspace_bytes(compilation.plan);
-  const auto add = [&](const TensorType& type) {
-    total += std::min(size_bytes(type), std::numeric_limits<int64_t>::max() - total);
-  };
+  const auto add = [&](const TensorType& type) { total = saturated_sum(total, size_bytes(type)); };
   const auto add_plan = [&](const exec::Plan& plan) {
     for (const exec::Plan* each : plans_within(plan)) {
       for (const Array& constant : each->constants) add(constant.type());

@@ -1,6 +1,7 @@
 #include "session/parameters.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "base/fail.hpp"
@@ -8,30 +9,63 @@
 
 namespace adjoin::session {
 
-void check_fault(std::string_view operation, const exec::IndexFault& fault) {
+void check_fault(std::string_view operation, const exec::IndexFault& fault,
+                 const std::function<std::string(float number)>& holder) {
   if (fault.occurred == 0) return;
-  fail<IndexError>("{}: index {} is out of range for an axis of extent {}", operation, fault.index,
-                   fault.extent);
+  if (fault.extent >= 0) {
+    fail<IndexError>("{}: index {} is out of range for an axis of extent {}", operation,
+                     fault.index, fault.extent);
+  }
+  const auto number = std::bit_cast<float>(static_cast<std::uint32_t>(fault.index));
+  const bool is_f16 = fault.extent == exec::IndexFault::kBeyondF16;
+  fail<FloatingPointError>(
+      "{}: the number {} in {} is beyond the range of {}; compile at {}, or pin the operations "
+      "that use it to f32",
+      operation, number, holder(number), is_f16 ? "f16" : "bf16", is_f16 ? "bf16" : "f32");
 }
 
-Parameters::Parameters(const compiler::Compilation& compilation, std::size_t count,
+std::vector<bool> kept_arrays(const compiler::Compilation& compilation) {
+  std::vector<bool> is_kept(compilation.held_count);
+  for (const compiler::HeldIndex source : compilation.sources) is_kept[source] = true;
+  for (const compiler::Preparation& preparation : compilation.preparations) {
+    if (preparation.sources.size() < 2) continue;
+    for (const compiler::HeldIndex source : preparation.sources) is_kept[source] = true;
+  }
+  return is_kept;
+}
+
+std::string names_of_sources(const compiler::Compilation& compilation,
+                             const compiler::Preparation& preparation,
+                             std::span<const Port> params) {
+  std::string names;
+  for (const compiler::HeldIndex source : preparation.sources) {
+    if (!names.empty()) names += ", ";
+    if (source < params.size()) {
+      names += fmt::format("\"{}\"", params[source].name);
+    } else {
+      const auto after = std::ranges::upper_bound(compilation.preparations, source, {},
+                                                  &compiler::Preparation::first_result);
+      names += names_of_sources(compilation, after[-1], params);
+    }
+  }
+  return names;
+}
+
+Parameters::Parameters(const compiler::Compilation& compilation, std::span<const Port> params,
                        exec::Runtime& runtime)
     : compilation_(compilation),
+      params_(params),
       runtime_(runtime),
-      readers_(count),
-      is_kept_(compilation.held_count) {
+      readers_(compilation.held_count),
+      is_kept_(kept_arrays(compilation)) {
   auto first = std::make_shared<Snapshot>();
   first->held.resize(compilation.held_count);
-  first->missing.resize(count);
+  first->missing.resize(params.size());
   std::iota(first->missing.begin(), first->missing.end(), 0);
-  for (const compiler::HeldIndex source : compilation.sources) is_kept_[source] = true;
   for (std::size_t i = 0; i < compilation.preparations.size(); ++i) {
     const compiler::Preparation& preparation = compilation.preparations[i];
     if (preparation.sources.empty()) prepare("compile", preparation, *first);
-    for (const compiler::HeldIndex source : preparation.sources) {
-      readers_[source].push_back(i);
-      if (preparation.sources.size() > 1) is_kept_[source] = true;
-    }
+    for (const compiler::HeldIndex source : preparation.sources) readers_[source].push_back(i);
   }
   snapshot_ = std::move(first);
 }
@@ -44,7 +78,7 @@ std::shared_ptr<const Parameters::Snapshot> Parameters::snapshot() const {
 void Parameters::set(std::string_view operation, std::span<const Change> changes) {
   const std::scoped_lock change_lock(change_mutex_);
   Snapshot next = *snapshot();
-  std::vector<bool> is_changed(readers_.size());
+  std::vector<bool> is_changed(params_.size());
   std::vector<bool> is_stale(compilation_.preparations.size());
   for (const auto& [position, value] : changes) {
     is_changed[position] = true;
@@ -57,11 +91,16 @@ void Parameters::set(std::string_view operation, std::span<const Change> changes
   std::erase_if(next.missing, [&](std::size_t position) { return is_changed[position]; });
 
   const auto is_held = [&](compiler::HeldIndex index) { return next.held[index].has_value(); };
-  for (std::size_t i = 0; i < is_stale.size(); ++i) {
+  for (std::size_t i = is_stale.size(); i-- > 0;) {
     const compiler::Preparation& preparation = compilation_.preparations[i];
     if (is_stale[i] &&
         std::all_of(preparation.sources.begin(), preparation.sources.end(), is_held)) {
       prepare(operation, preparation, next);
+      for (std::size_t result = 0; result < preparation.plan.outputs.size(); ++result) {
+        for (const std::size_t reader : readers_[preparation.first_result + result]) {
+          is_stale[reader] = true;
+        }
+      }
     }
   }
   for (const Change& change : changes) {
@@ -88,7 +127,10 @@ void Parameters::prepare(std::string_view operation, const compiler::Preparation
     result = allocate_array(runtime_, plan.outputs[i]);
     table.push_back(result->data());
   }
-  check_fault(operation, runtime_.make_context(plan)->run(table));
+  check_fault(operation, runtime_.make_context(plan)->run(table), [&](float /*number*/) {
+    const std::string names = names_of_sources(compilation_, preparation, params_);
+    return names.empty() ? "a constant" : "parameter " + names;
+  });
 }
 
 }  // namespace adjoin::session

@@ -2,21 +2,35 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "adjoin/session.hpp"
 #include "compiler/compile.hpp"
 #include "exec/fork_safe_mutex.hpp"
 #include "exec/runtime.hpp"
 
 namespace adjoin::session {
 
-/// Throws IndexError if a fault occurred.
-void check_fault(std::string_view operation, const exec::IndexFault& fault);
+/// Throws IndexError if a fault occurred, or FloatingPointError if it is that of a number too large
+/// for a half. `holder` says where that number is: "parameter \"w\"".
+void check_fault(std::string_view operation, const exec::IndexFault& fault,
+                 const std::function<std::string(float number)>& holder);
+
+/// By HeldIndex: whether a program keeps the array between runs. It does if a run reads it, or a
+/// preparation that another parameter can set off. So a weight that is only packed is not kept.
+std::vector<bool> kept_arrays(const compiler::Compilation& compilation);
+
+/// The names of the parameters that a preparation depends on, each in quotes, between commas.
+std::string names_of_sources(const compiler::Compilation& compilation,
+                             const compiler::Preparation& preparation,
+                             std::span<const Port> params);
 
 /// Thread-safe. A change builds a new snapshot, so runs never wait for one or see half of it.
 class Parameters {
@@ -34,8 +48,9 @@ class Parameters {
     Array value;
   };
 
-  /// Runs the preparations that need no parameter. Both references outlive this.
-  Parameters(const compiler::Compilation& compilation, std::size_t count, exec::Runtime& runtime);
+  /// Runs the preparations that need no parameter. The arguments outlive this.
+  Parameters(const compiler::Compilation& compilation, std::span<const Port> params,
+             exec::Runtime& runtime);
 
   std::shared_ptr<const Snapshot> snapshot() const;
 
@@ -47,11 +62,10 @@ class Parameters {
                Snapshot& snapshot) const;
 
   const compiler::Compilation& compilation_;
+  std::span<const Port> params_;
   exec::Runtime& runtime_;
-  /// For each of the graph's parameters, the preparations that read it.
+  /// By HeldIndex: the preparations that read it.
   std::vector<std::vector<std::size_t>> readers_;
-  /// By HeldIndex: whether a run reads it, or a preparation that another parameter can set off.
-  /// A weight that is only packed is not kept, which halves a model's memory.
   std::vector<bool> is_kept_;
 
   /// Held for the whole of a change.

@@ -106,6 +106,21 @@ void Program::State::check_overlap(std::span<const Array> outputs, const Snapsho
     keep_clear(constant, "a constant", nullptr);
 }
 
+std::string Program::State::holder_of(float number, const Frame& frame) const {
+  std::vector<bool> is_donated(inputs.size());
+  for (const exec::Donation& donation : compilation.plan.donations) {
+    is_donated[donation.input] = true;
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Port& input = inputs.list()[i];
+    if (is_donated[i] || input.type.dtype != DType::F32) continue;
+    const Array copy = device_put(*frame.inputs[i], Device::cpu());
+    const std::span elements(static_cast<const float*>(copy.data()), copy.size());
+    if (std::ranges::count(elements, number) > 0) return fmt::format("input {:?}", input.name);
+  }
+  return "an input or a weight";
+}
+
 /// The arrays have been checked. Those on another device go through a copy on this one.
 void Program::State::execute(std::string_view operation, const Snapshot& snapshot,
                              std::span<const Array> outputs, Frame& frame,
@@ -141,8 +156,10 @@ void Program::State::execute(std::string_view operation, const Snapshot& snapsho
       runtime->copy(output_addresses[output], frame.table[input], outputs[output].size_bytes());
     }
   }
-  session::check_fault(operation, ends.empty() ? frame.context->run(frame.table)
-                                               : frame.context->run_timed(frame.table, ends));
+  session::check_fault(
+      operation,
+      ends.empty() ? frame.context->run(frame.table) : frame.context->run_timed(frame.table, ends),
+      [&](float number) { return holder_of(number, frame); });
   for (const auto& [output, staged] : staged_outputs) session::copy_into(*output, staged);
 }
 

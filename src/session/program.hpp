@@ -41,7 +41,7 @@ class Program::State {
         params("parameter", graph.params()),
         runtime(std::move(device)),
         compilation(std::move(compiled)),
-        parameters(compilation, params.size(), *runtime) {}
+        parameters(compilation, params.list(), *runtime) {}
 
   /// `given` is NamedArrays or a span of arrays.
   template <class Inputs>
@@ -69,6 +69,8 @@ class Program::State {
   void check_overlap(std::span<const Array> outputs, const Snapshot& snapshot, Frame& frame) const;
   /// `donors` has each input, or is empty if none may give up its memory.
   std::vector<Array> make_outputs(std::span<const Array* const> donors) const;
+  /// For an error message: the input that holds `number`, if one still does.
+  std::string holder_of(float number, const Frame& frame) const;
   /// Times the steps unless `ends` is empty: see `exec::Context::run_timed`.
   void execute(std::string_view operation, const Snapshot& snapshot, std::span<const Array> outputs,
                Frame& frame, std::span<double> ends = {}) const;

@@ -16,10 +16,7 @@ constexpr int kMostThreads = 1024;
 
 /// The options, checked, with a number in place of "as many threads as there are".
 SessionOptions resolve(SessionOptions options) {
-  if (options.precision != Precision::F32) {
-    fail<UnsupportedError>("Session: precision {} is not implemented; use f32",
-                           to_string(options.precision));
-  }
+  size_bytes(options.precision);  // Refuses a number that is no precision.
   if (options.threads < 0 || options.threads > kMostThreads) {
     fail<ArgumentError>("Session: expected 0 to {} threads, got {}", kMostThreads, options.threads);
   }
@@ -45,7 +42,10 @@ Session::Session(Device device, const SessionOptions& options)
     : state_(std::make_shared<State>(device, options)) {}
 
 Program Session::compile(const Graph& graph, const CompileOptions& options) const {
-  compiler::Compilation compilation = compiler::compile(graph, *state_->backend, options);
+  CompileOptions resolved = options;
+  if (!resolved.precision) resolved.precision = state_->options.precision;
+  if (!resolved.policy) resolved.policy = state_->options.policy;
+  compiler::Compilation compilation = compiler::compile(graph, *state_->backend, resolved);
   if (const std::optional<int64_t> limit = state_->options.memory_limit) {
     const int64_t needed = session::bytes_for_one_run(compilation, graph.params());
     if (needed > *limit) {

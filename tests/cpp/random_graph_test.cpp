@@ -18,14 +18,14 @@ std::uint64_t setting(const char* name, std::uint64_t otherwise) {
 }
 
 /// Sums cancel, so an element's error is measured against the largest element of its array.
-testing::AssertionResult agree(const std::vector<Array>& actual,
-                               const std::vector<Array>& expected) {
+testing::AssertionResult agree(const std::vector<Array>& actual, const std::vector<Array>& expected,
+                               double single = 1e-4) {
   for (std::size_t i = 0; i < expected.size(); ++i) {
     double largest = 1;
     for (const double element : to_doubles(expected[i])) {
       largest = std::max(largest, std::abs(element));
     }
-    const double precision = expected[i].dtype() == DType::F64 ? 1e-11 : 1e-4;
+    const double precision = expected[i].dtype() == DType::F64 ? 1e-11 : single;
     testing::AssertionResult result =
         all_close(actual.at(i), expected[i], {.absolute = precision * largest});
     if (!result) return result << ", in output " << i;
@@ -59,6 +59,23 @@ TEST_P(RandomGraphs, AgreeWithTheEvaluator) {
     SCOPED_TRACE("seed " + std::to_string(seed) +
                  (HasFailure() ? "" : "\n" + to_string(example.graph)));
     EXPECT_NO_THROW(check(example, device() == Device::cpu() && seed % 8 == 0));
+  }
+}
+
+// Each factor has a relative error of at most the unit roundoff, and few products follow each
+// other.
+TEST_P(RandomGraphs, StayCloseAtHalfPrecision) {
+  constexpr double kRoundoffs = 16;
+  const std::uint64_t first = setting("ADJOIN_TEST_FIRST_SEED", 1000);
+  const std::uint64_t count = setting("ADJOIN_TEST_SEEDS", 60);
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    const auto [graph, arguments] = random_graph(seed);
+    const bool is_f16 = seed % 3 != 0;
+    const CompileOptions options{.optimize = seed % 8 != 0,
+                                 .precision = is_f16 ? Precision::F16 : Precision::BF16};
+    EXPECT_TRUE(agree(run(graph, arguments, options), ops::evaluate(graph, arguments),
+                      kRoundoffs * (is_f16 ? 0x1p-11 : 0x1p-8)));
   }
 }
 

@@ -386,7 +386,6 @@ TEST(Sessions, RefuseAbsentDevicesAndBadOptions) {
   const auto opening = [](SessionOptions options) {
     return [=] { Session(Device::cpu(), options).threads(); };
   };
-  EXPECT_TRUE(fails_with<UnsupportedError>(opening({.precision = Precision::F16}), "f16"));
   EXPECT_TRUE(fails_with<ArgumentError>(opening({.threads = -1}), "got -1"));
   EXPECT_TRUE(fails_with<ArgumentError>(opening({.threads = 1'000'000}), "got 1000000"));
   EXPECT_TRUE(fails_with<ArgumentError>(opening({.memory_limit = -5}), "got -5"));

@@ -65,6 +65,25 @@ def test_run_writes_outputs(device):
     np.testing.assert_allclose(shown["first_values"], z, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("precision", ["f16", "bf16"])
+def test_run_reports_the_error_of_a_precision(precision, device):
+    words = ["run", "linear.onnx", "--input", "x.npy", "--output", "y=y.npy", "--device", device]
+    words += ["--precision", precision, "--compare", "f32"]
+    report = adjoin_json(*words)
+    assert (report["precision"], report["compared_with"]) == (precision, "f32")
+    y = np.load("y.npy").astype(np.float64)
+    exact, _ = reference_outputs("linear.onnx", {"x": np.load("x.npy")})
+    assert report["outputs"][0]["comparison"] == {
+        "largest_error": pytest.approx(np.abs(y - exact).max(), 1e-2),
+        "relative_error": pytest.approx(np.linalg.norm(y - exact) / np.linalg.norm(exact), 1e-2),
+        "cosine": pytest.approx(np.vdot(y, exact) / np.linalg.norm(y) / np.linalg.norm(exact)),
+        "non_finite_mismatches": 0,
+    }
+    line = adjoin(*words).splitlines()[1]
+    printed = re.match(rf"  {precision} against f32: largest error (\S+), relative", line)[1]
+    assert float(printed) == pytest.approx(np.abs(y - exact).max(), 2e-2)
+
+
 def test_run_prints_first_values():
     lines = adjoin("run", "linear.onnx", "--input", "x.npy").splitlines()
     y, _ = reference_outputs("linear.onnx", {"x": np.load("x.npy")})
@@ -184,6 +203,7 @@ def test_json_keeps_large_integers_and_spells_what_is_not_finite():
         ("run linear.onnx --input x.npy --device tpu", "tpu"),
         ("run linear.onnx --input x.npy --device cuda:99", "cuda"),
         ("run linear.onnx --input x.npy --precision f8", "f8"),
+        ("run linear.onnx --input x.npy --compare f8", "f8"),
         ("run linear.onnx --input x.npy --threads -1", "threads"),
         ("bench linear.onnx --dimension rows=2", "the model has 'batch'"),
         ("bench linear.onnx --dimension batch=2x", "expected an extent"),

@@ -46,6 +46,21 @@ def test_the_output_matches_onnx_runtime(model, reference, device, rng, batch, l
     assert_allclose(outputs[OUTPUT], reference(inputs), 0, 1e-4)
 
 
+@pytest.mark.parametrize(("precision", "least_cosine"), [("f16", 0.9999), ("bf16", 0.999)])
+def test_half_precision_keeps_the_embeddings(
+    model, reference, device, rng, precision, least_cosine
+):
+    inputs = sentences(model, rng, 3, 37)
+    graph = model.graph(dict.fromkeys(inputs, (3, 37)))
+    single, half = (aj.Session(device, own).compile(graph) for own in ("f32", precision))
+    half.set_params(model.params)
+    found, wanted = np.asarray(half.run(inputs)[0], np.float64), reference(inputs)
+    norms = np.linalg.norm(found, axis=-1) * np.linalg.norm(wanted, axis=-1)
+    assert (np.sum(found * wanted, axis=-1) / norms).min() >= least_cosine
+    # Biases and the scales of norms stay f32.
+    assert half.statistics().parameter_bytes < 0.505 * single.statistics().parameter_bytes
+
+
 def test_every_way_of_running_agrees(model, reference, device, rng):
     inputs = sentences(model, rng, 2, 11)
     program = aj.Session(device).compile(model.graph(dict.fromkeys(inputs, (2, 11))))

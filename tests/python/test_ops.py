@@ -22,7 +22,7 @@ NOT_OPERATIONS |= {"can_cast", "finfo", "iinfo", "isdtype", "result_type"}
 TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad", "vmap", "checkpoint"}
 TRANSFORMS |= {"custom_jvp", "custom_vjp", "hessian", "jacfwd", "jacrev", "linearize", "vjp"}
 # These take functions too. The C++ table holds the loops and `cond` to every rule.
-TRANSFORMS |= {"cond", "fori_loop", "pure_callback", "scan", "while_loop"}
+TRANSFORMS |= {"cond", "fori_loop", "pin_f32", "pure_callback", "scan", "while_loop"}
 DIFFERENTIABLE = [
     row for row in ROWS if aj.float64 in row.dtypes and row.result(aj.float64) in FLOATS
 ]

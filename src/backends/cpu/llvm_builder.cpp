@@ -1,5 +1,6 @@
 #include "backends/cpu/llvm_builder.hpp"
 
+#include <array>
 #include <vector>
 
 #include "base/fail.hpp"
@@ -103,6 +104,7 @@ LLVMValueRef LlvmBuilder::arithmetic(Opcode opcode, Type result, DType from, LLV
     case Opcode::Floor: return intrinsic("llvm.floor", {a});
     case Opcode::Round: return intrinsic("llvm.rint", {a});
     case Opcode::Fma: return intrinsic("llvm.fma", {a, b, c});
+    case Opcode::PairFma: return pair_fma(a, b, c, result.lanes);
     case Opcode::Add: return binary(LLVMFAdd, LLVMAdd, LLVMAdd);
     case Opcode::Subtract: return binary(LLVMFSub, LLVMSub, LLVMSub);
     case Opcode::Multiply: return binary(LLVMFMul, LLVMMul, LLVMMul);
@@ -127,6 +129,32 @@ LLVMValueRef LlvmBuilder::arithmetic(Opcode opcode, Type result, DType from, LLV
     case Opcode::Bitcast: return LLVMBuildBitCast(*this, a, type(result), "");
     default: fail<InternalError>("the CPU has no kernel opcode {}", static_cast<int>(opcode));
   }
+}
+
+/// The intrinsic is for one register, and LLVM does not split it as it does ordinary vectors.
+LLVMValueRef LlvmBuilder::pair_fma(LLVMValueRef pair, LLVMValueRef pairs, LLVMValueRef sums,
+                                   int lanes) const {
+  constexpr int kLanes = 16;
+  constexpr std::string_view kName = "llvm.x86.avx512bf16.dpbf16ps.512";
+  ensure(lanes == kLanes || lanes == 2 * kLanes, "pairs are multiplied in one or two registers");
+  LLVMValueRef callee = LLVMGetIntrinsicDeclaration(
+      module_, LLVMLookupIntrinsicID(kName.data(), kName.size()), nullptr, 0);
+  const auto as_operand = [&](LLVMValueRef value) {
+    return LLVMBuildBitCast(*this, value, LLVMTypeOf(LLVMGetParam(callee, 1)), "");
+  };
+  LLVMValueRef repeated = splat(LLVMBuildBitCast(*this, pair, type({DType::U32}), ""), kLanes);
+  LLVMValueRef words = LLVMBuildBitCast(*this, pairs, type({DType::U32, lanes}), "");
+  const auto multiply_from = [&](int first) {
+    const auto source = [&](int lane) { return first + lane; };
+    std::array arguments = {shuffle(sums, kLanes, source),
+                            as_operand(shuffle(words, kLanes, source)), as_operand(repeated)};
+    return LLVMBuildCall2(*this, LLVMGlobalGetValueType(callee), callee, arguments.data(),
+                          arguments.size(), "");
+  };
+  LLVMValueRef low = multiply_from(0);
+  if (lanes == kLanes) return low;
+  return LLVMBuildShuffleVector(*this, low, multiply_from(kLanes),
+                                integers({DType::I32, lanes}, [](int lane) { return lane; }), "");
 }
 
 LLVMValueRef LlvmBuilder::less(DType dtype, LLVMValueRef a, LLVMValueRef b) const {

@@ -46,6 +46,8 @@ class LlvmBuilder {
   LLVMValueRef convert(LLVMValueRef value, DType from, kernel::Type to) const;
 
  private:
+  LLVMValueRef pair_fma(LLVMValueRef pair, LLVMValueRef pairs, LLVMValueRef sums, int lanes) const;
+
   LLVMModuleRef module_;
   LLVMContextRef context_;
   Owned<LLVMBuilderRef, LLVMDisposeBuilder> builder_;

@@ -4,6 +4,7 @@
 #include "backends/cpu/schedules/product.hpp"
 #include "backends/cpu/schedules/regions.hpp"
 #include "backends/cpu/schedules/vectors.hpp"
+#include "base/dtype_info.hpp"
 #include "compiler/sequences.hpp"
 #include "nn/composites.hpp"
 #include "ops/primitives.hpp"
@@ -42,6 +43,9 @@ Graph lay_out(const Graph& graph, const Target& target) { return pack_products(g
 bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
                     const compiler::StridedView& view) {
   if (&anchor != &kPackedDot) return true;
+  if (operand == 0 && is_half(view.type.dtype) && view.type.shape.back() > kDeepestWidened) {
+    return false;
+  }
   return view.strides.back() == 1 &&
          (operand == 0 || view.strides.end()[-2] == view.type.shape.back());
 }

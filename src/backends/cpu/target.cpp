@@ -17,6 +17,7 @@ Target detect_host() {
   if (has("avx512f") && has("avx512vl") && has("avx512bw") && has("avx512dq")) {
     target.vector_bytes = 64;
     target.vector_registers = 32;
+    target.has_pair_fma = has("avx512bf16");
   } else if (has("avx")) {
     target.vector_bytes = 32;
   } else if (has("neon")) {

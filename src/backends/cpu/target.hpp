@@ -17,6 +17,8 @@ struct Target {
   int vector_registers = 16;
   /// The second-level cache of one core.
   std::int64_t cache_bytes = 512 << 10;
+  /// Whether it has `Opcode::PairFma`, for whole registers.
+  bool has_pair_fma = false;
 
   int lanes(DType dtype) const {
     return std::max(1, vector_bytes / static_cast<int>(size_bytes(dtype)));

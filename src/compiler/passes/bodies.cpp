@@ -171,7 +171,11 @@ LoweredBody lowered(Graph target, const Graph& body, std::span<const Value> oper
       held.push_back(operands[i]);
     }
   }
-  with_params.set_outputs(with_params.call(body, leaves));
+  {
+    // The tags in force in `target` are those of the node that holds the body.
+    const ir::TagScope pin(with_params, {.is_pinned = ir::nested_tags(target, {}).is_pinned});
+    with_params.set_outputs(with_params.call(body, leaves));
+  }
 
   const auto sources_of = [&](const Stage& stage) {
     Values sources;

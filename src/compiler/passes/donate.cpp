@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "compiler/halves.hpp"
 #include "compiler/region_emitter.hpp"
 #include "ops/primitives.hpp"
 
@@ -60,7 +61,7 @@ bool can_overwrite(const Fusion& fusion, int input, int output) {
     const Term& term = region.terms[number];
     if (is_load_of(term, input) && term.index != store.index) return false;
     // A GPU's idle threads repeat others' work, and must not find fault with a replaced index.
-    if (term.op == &ops::kCheckIndex && loads[number]) return false;
+    if ((term.op == &ops::kCheckIndex || is_range_check(term.op)) && loads[number]) return false;
   }
   return !region.has_row || precedes_no_load(region, store, loads);
 }

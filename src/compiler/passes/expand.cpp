@@ -87,7 +87,7 @@ ir::Replacement unless_it_runs(const Graph& target, const ir::Call& external, De
 
 /// One step toward what `expand` promises, or nothing if the node keeps the promise already.
 ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& results,
-                      const Backend& backend) {
+                      const Backend& backend, bool keeps_products) {
   const ir::OpDef& op = call.op;
   // One that only stands for a body gives way to it, and leaves the body's nodes their own tags.
   if (op.family == ir::Family::Opaque && op.decompose != nullptr) return op.decompose(call);
@@ -113,20 +113,21 @@ ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& re
     if (is_one_run(call, results[0])) return std::nullopt;
     return Values{as_runs(call, results[0])};
   }
-  if (backend.claims(call)) return std::nullopt;
+  if ((is_product && keeps_products) || backend.claims(call)) return std::nullopt;
   if (is_composite) return ir::decompose(call);
   return Values{as_sum_of_products(call.operands[0], call.operands[1])};
 }
 
 }  // namespace
 
-Graph expand(const Graph& graph, const Backend& backend) {
+Graph expand(const Graph& graph, const Backend& backend, bool keeps_products) {
   // A replacement may need lowering itself. The rounds are as many as composites nest deep.
   Graph current = graph;
   for (bool changed = true; changed;) {
     changed = false;
     current = ir::rewrite(current, [&](const Graph& target, ir::NodeId id, const ir::Call& call) {
-      ir::Replacement replacement = lower(target, call, ir::node_at(current, id).results, backend);
+      ir::Replacement replacement =
+          lower(target, call, ir::node_at(current, id).results, backend, keeps_products);
       changed = changed || replacement.has_value();
       return replacement;
     });

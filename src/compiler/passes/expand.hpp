@@ -13,6 +13,8 @@ namespace adjoin::compiler {
 /// - each reduction is over neighbouring axes, and over more than one element;
 /// - only inputs, parameters, constants and `barrier` give empty values, and only outputs,
 ///   `barrier` and effects use them.
-Graph expand(const Graph& graph, const Backend& backend);
+///
+/// `keeps_products` leaves every `dot`, claimed or not, for a later call to expand.
+Graph expand(const Graph& graph, const Backend& backend, bool keeps_products = false);
 
 }  // namespace adjoin::compiler

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "compiler/cones.hpp"
+#include "compiler/halves.hpp"
 #include "compiler/reads.hpp"
+#include "compiler/sequences.hpp"
 #include "ops/primitives.hpp"
 #include "transforms/control/nodes.hpp"
 
@@ -184,20 +186,24 @@ class Fuser {
     }
   }
 
-  /// Looks through as many views of an anchor's next operand as the back end can follow.
+  /// Looks through as many views of an anchor's next operand as the back end can follow, and
+  /// through the widening of a half.
   void read_in_place(int group, const ir::Node& anchor, ir::Ref operand) {
     std::vector<AnchorOperand>& operands = groups_[group].anchor_operands;
     const TensorType& type = ir::type_of(graph_, operand);
     AnchorOperand found;
     for (Read read{operand, kernel::variables_over(type.shape)};;) {
       const Index offset = kernel::flatten(read.position, shape_of(read.operand));
-      const std::optional<StridedView> view = as_strided(offset, type);
+      const std::optional<StridedView> view =
+          as_strided(offset, {type.shape, ir::type_of(graph_, read.operand).dtype});
       if (view && (read.operand == operand ||
                    backend_.reads_in_place(*anchor.op, operands.size(), *view))) {
         found = {read.operand, *view};
       }
       const ir::Node& node = node_at(read.operand.node);
-      if (!merges_ || node.op->family != Family::View || offset.size() > kMostIndexAtoms) break;
+      const bool goes_on =
+          node.op->family == Family::View || (is_widening(graph_, node) && !is_walked(anchor.op));
+      if (!merges_ || !goes_on || offset.size() > kMostIndexAtoms) break;
       read = reads_of(graph_, node, read.position).front();
     }
     require_memory(found.base, group);
@@ -353,6 +359,25 @@ class Fuser {
     return true;
   }
 
+  bool would_admit_anchor(NodeId id, const Demand& demand) {
+    Group& group = groups_[demand.group];
+    if (!admit_anchor(id, demand)) return false;
+    group.anchor.reset();
+    return true;
+  }
+
+  /// The anchor whose result the node narrows, if the two can share a kernel. They then do, so that
+  /// it is the half that reaches memory.
+  std::optional<NodeId> anchor_narrowed_by(NodeId id) const {
+    const ir::Node& node = node_at(id);
+    if (!is_narrowing(graph_, node)) return std::nullopt;
+    const NodeId source = node.operands.front().node;
+    if (!is_product(node_at(source)) || !backend_.fuses_epilogue(*node_at(source).op)) {
+      return std::nullopt;
+    }
+    return source;
+  }
+
   /// How often the demand's group would compute each element that it uses.
   double repeats(NodeId id, const Demand& demand) {
     if (const int64_t length = cones_[id].row_length;
@@ -379,6 +404,9 @@ class Fuser {
       return false;
     }
     if (is_anchor(id)) return demands.size() == 1 && admit_anchor(id, first);
+    if (const std::optional<NodeId> anchor = anchor_narrowed_by(id)) {
+      return demands.size() == 1 && would_admit_anchor(*anchor, first);
+    }
     if (op.family == Family::Reduction) return demands.size() == 1 && admit_reduction(id, first);
     double total = 0;
     for (const Demand& demand : demands) total += repeats(id, demand);
@@ -390,7 +418,10 @@ class Fuser {
     for (const Demand& demand : demands) {
       if (is_tangled(demand.position) || term_counts_[demand.group] > 2 * kMostTerms) return false;
     }
-    if (node_at(id).op->family == Family::View || cones_[id].is_shallow) return true;
+    const ir::Node& node = node_at(id);
+    if (node.op->family == Family::View || is_widening(graph_, node) || cones_[id].is_shallow) {
+      return true;
+    }
     return demands.front().group == demands.back().group && admit(id, demands);
   }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "compiler/cones.hpp"
+#include "compiler/halves.hpp"
 #include "ir/graph.hpp"
 #include "transforms/control/nodes.hpp"
 
@@ -40,8 +41,9 @@ std::vector<Dependence> dependences(const Graph& graph, bool may_not_run) {
   return result;
 }
 
-/// For each node, whether it is cheaper to compute where it is used than to hold: a view, or large
-/// elementwise work on broadcasts of much smaller tensors, such as all pairs of some points.
+/// For each node, whether it is cheaper to compute where it is used than to hold: a view, a widened
+/// half, or large elementwise work on broadcasts of much smaller tensors, such as all pairs of some
+/// points.
 std::vector<bool> left_in_run(const Graph& graph) {
   constexpr int64_t kMostGrowth = 1 << 20;
   std::vector<bool> is_left;
@@ -58,7 +60,7 @@ std::vector<bool> left_in_run(const Graph& graph) {
       for (const ir::Ref operand : node.operands) source = std::max(source, sources[operand.node]);
     }
     sources.push_back(std::min(source, size));
-    is_left.push_back(is_view || size - source > kMostGrowth);
+    is_left.push_back(is_view || is_widening(graph, node) || size - source > kMostGrowth);
   }
   return is_left;
 }

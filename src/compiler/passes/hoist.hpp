@@ -22,9 +22,9 @@ struct Stages {
   std::vector<Stage> preparations;
 };
 
-/// Views stay in the run, where they are free. So does work on scalars and ranges alone, and
-/// elementwise work whose result would take far more memory than its sources. If the graph
-/// may not run at all, work that could fail stays too.
+/// Views and widenings of halves stay in the run, where they are free. So does work on scalars and
+/// ranges alone, and elementwise work whose result would take far more memory than its sources. If
+/// the graph may not run at all, work that could fail stays too.
 Stages hoist(const Graph& graph, bool may_not_run = false);
 
 /// The stages of a graph from which nothing is hoisted.

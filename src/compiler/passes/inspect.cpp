@@ -5,8 +5,9 @@
 namespace adjoin::compiler {
 namespace {
 
-/// How many reshapes are looked through. A bound keeps the passes linear.
+/// How many reshapes, or views of any kind, are looked through. A bound keeps the passes linear.
 constexpr int kMostReshapes = 8;
+constexpr std::size_t kMostViews = 16;
 
 }  // namespace
 
@@ -15,6 +16,22 @@ Value without_reshapes(Value value) {
     value = ir::operand_of(value, 0);
   }
   return value;
+}
+
+Viewed::Viewed(Value value, const ir::OpDef* stop) : base_(std::move(value)) {
+  while (views_.size() < kMostViews) {
+    const ir::Node& node = ir::node_of(base_);
+    if (node.op->family != ir::Family::View || node.op == stop) break;
+    views_.push_back(&node);
+    base_ = ir::operand_of(base_, 0);
+  }
+}
+
+Value Viewed::of(Value other) const {
+  for (auto view = views_.rbegin(); view != views_.rend(); ++view) {
+    other = ir::apply(*(*view)->op, {other}, (*view)->attributes);
+  }
+  return other;
 }
 
 std::vector<int> use_counts(const Graph& graph) {

@@ -10,6 +10,22 @@ namespace adjoin::compiler {
 /// What `value` is a reshape of, or else `value`: the same elements in the same order.
 Value without_reshapes(Value value);
 
+/// A value as views of another.
+class Viewed {
+ public:
+  /// Looks through the views that `value` is, but none of the kind `stop`.
+  explicit Viewed(Value value, const ir::OpDef* stop = nullptr);
+
+  const Value& base() const { return base_; }
+  /// The same views of `other`, which has the shape of the base.
+  Value of(Value other) const;
+
+ private:
+  Value base_;
+  /// The outermost first.
+  std::vector<const ir::Node*> views_;
+};
+
 /// For each node, how often live nodes and outputs use its results.
 std::vector<int> use_counts(const Graph& graph);
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/dtype_info.hpp"
 #include "compiler/cones.hpp"
 #include "compiler/external.hpp"
 #include "compiler/reads.hpp"
@@ -72,6 +73,23 @@ std::string outcome_of(const ir::Node& root, std::size_t count) {
   std::string text = " -> " + to_string(root.results.front());
   if (count > 1) text += fmt::format(" and {} more", count - 1);
   if (root.tags.source) text += fmt::format(" ({:?})", *root.tags.source);
+  return text;
+}
+
+/// For the description of a step: how it takes the halves that it reads, if there are any.
+std::string halves_in(const Fusion& fusion) {
+  const auto holds_halves = [](const StridedView& view) { return is_half(view.type.dtype); };
+  std::string text;
+  if (std::ranges::any_of(fusion.operands, holds_halves)) {
+    for (const StridedView& view : fusion.operands) {
+      text.append(text.empty() ? "; takes " : ", ").append(to_string(view.type.dtype));
+    }
+    return text + " and sums in f32";
+  }
+  for (const Term& term : fusion.region.terms) {
+    if (term.kind != Kind::Load || !is_half(term.dtype)) continue;
+    return fmt::format("; reads {} and computes in f32", to_string(term.dtype));
+  }
   return text;
 }
 
@@ -342,7 +360,11 @@ StepList lower(const Graph& graph, const Grouping& grouping) {
     } else {
       GroupLowering lowering(graph, grouping, number, homes);
       Fusion fusion = lowering.fusion();
-      list.append(std::move(fusion), lowering.description());
+      std::string description = lowering.description() + halves_in(fusion);
+      if (group.anchor && ir::node_at(graph, *group.anchor).tags.is_pinned) {
+        description += "; pinned to f32";
+      }
+      list.append(std::move(fusion), std::move(description));
     }
   }
   write_outputs(graph, homes, list);

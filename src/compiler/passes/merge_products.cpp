@@ -6,6 +6,7 @@
 
 #include "adjoin/ops.hpp"
 #include "base/integers.hpp"
+#include "compiler/halves.hpp"
 #include "compiler/passes/inspect.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/primitives.hpp"
@@ -55,7 +56,7 @@ std::vector<Group> find_groups(const Graph& graph) {
   for (NodeId id = 0; id < uses.size(); ++id) {
     const ir::Node& node = ir::node_at(graph, id);
     if (uses[id] == 0 || fixed[id]) continue;
-    if (node.op == &ops::kDot && node.results[0].shape.size() == 2 &&
+    if (node.op == &ops::kDot && node.results[0].shape.size() == 2 && !node.tags.is_pinned &&
         fixed[node.operands[1].node]) {
       members[id] = {.weights = ir::value_at(graph, node.operands[1]), .product = id, .result = id};
     }
@@ -123,11 +124,21 @@ class EarlyCopies {
   std::unordered_map<NodeId, Value> copies_;
 };
 
+/// Weights that are all stored as one kind of half stay so.
+Value side_by_side(const std::vector<Value>& weights) {
+  std::vector<Value> halves;
+  for (const Value& matrix : weights) {
+    const Value& half = halves.emplace_back(as_stored(matrix));
+    if (!half || half.dtype() != halves.front().dtype()) return concat(weights, 1);
+  }
+  return astype(concat(halves, 1), DType::F32);
+}
+
 /// `matrix` times all the weights of `group`, plus all its biases.
 Value merged_product(const Value& matrix, const Group& group, EarlyCopies& copies) {
   std::vector<Value> weights;
   for (const Member& member : group) weights.push_back(copies.of(member.weights));
-  Value product = ir::apply(ops::kDot, {matrix, concat(weights, 1)});
+  Value product = ir::apply(ops::kDot, {matrix, side_by_side(weights)});
   if (std::ranges::none_of(group, [](const Member& member) { return bool(member.bias); })) {
     return product;
   }

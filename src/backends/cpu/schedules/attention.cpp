@@ -10,7 +10,8 @@ namespace {
 
 using kernel::Variable;
 
-/// Keys and values are read a scalar at a time, with any strides and no packing.
+/// Keys and values are read a scalar at a time, with any strides and no packing. Halves are first
+/// widened a chunk at a time, since one scalar costs as much to widen as a vector does.
 class Attention : QueriesInLanes {
  public:
   Attention(Builder& builder, const compiler::Fusion& fusion, const Target& target)
@@ -20,7 +21,11 @@ class Attention : QueriesInLanes {
         value_tiles_(value_width_, target),
         packed_queries_(scratch(width_)),
         scores_(scratch(chunk_)),
-        outputs_(scratch(value_width_)) {}
+        outputs_(scratch(value_width_)) {
+    if (holds_halves(1) || holds_halves(2)) {
+      widened_ = allocate(chunk_ * std::max(width_, value_width_));
+    }
+  }
 
   void emit() {
     const Shape& shape = fusion_.region.extents;
@@ -87,17 +92,40 @@ class Attention : QueriesInLanes {
     });
   }
 
+  bool holds_halves(std::size_t operand) const {
+    return is_half(fusion_.operands[operand].type.dtype);
+  }
+
+  /// Reads k or v at a key of the chunk, until the next call. Past `count` it gives any number.
+  std::function<Expr(const Index& key, const Index& column)> chunk_of(std::size_t operand,
+                                                                      const Index& first_key,
+                                                                      const Index& count) {
+    if (!holds_halves(operand)) {
+      const bool may_overrun = operand == 1 && (keys_ % chunk_ != 0 || before_ < queries_);
+      return [=, this](const Index& key, const Index& column) {
+        const Index row = first_key + key;
+        return read(operand, may_overrun ? row.confined(keys_) : row, column);
+      };
+    }
+    const int64_t width = fusion_.operands[operand].type.shape[3];
+    builder_.loop(0, count, [&](const Index& key) {
+      for_each_vector(builder_, width, lanes_, [&](const Index& column) {
+        builder_.store(widened_, (key * width) + column, read(operand, first_key + key, column));
+      });
+    });
+    return [=, this](const Index& key, const Index& column) {
+      return builder_.load(widened_, (key * width) + column);
+    };
+  }
+
   void multiply_keys(const Index& first_key, const Index& count) {
+    const auto keys = chunk_of(1, first_key, count);
     builder_.loop(0, key_tiles_.count(), [&](const Index& tile) {
       const Index start = key_tiles_.start(builder_, tile);
       builder_.when(builder_.inside(count - start - 1, chunk_), [&] {
         key_tiles_.with_height(builder_, tile, [&](int height) {
-          const bool may_overrun = keys_ % chunk_ != 0 || before_ < queries_;
           const TileOperands operands{
-              [&](int row, const Index& column) {
-                const Index key = first_key + start + row;
-                return read(1, may_overrun ? key.confined(keys_) : key, column);
-              },
+              [&](int row, const Index& column) { return keys(start + row, column); },
               [&](const Index& column) { return builder_.load(packed_queries_, slot(column)); }};
           const std::vector<Expr> sums =
               multiply_tile(builder_, std::vector(height, filled(0)), width_, operands);
@@ -109,11 +137,12 @@ class Attention : QueriesInLanes {
   }
 
   void add_values(const Index& first_key, const Index& count, Expr decay) {
+    const auto values = chunk_of(2, first_key, count);
     builder_.loop(0, value_tiles_.count(), [&](const Index& tile) {
       const Index start = value_tiles_.start(builder_, tile);
       value_tiles_.with_height(builder_, tile, [&](int height) {
         const TileOperands operands{
-            [&](int row, const Index& key) { return read(2, first_key + key, start + row); },
+            [&](int row, const Index& key) { return values(key, start + row); },
             [&](const Index& key) { return builder_.load(scores_, slot(key)); }};
         const std::vector<Expr> sums =
             multiply_tile(builder_, std::vector(height, filled(0)), count, operands);
@@ -127,7 +156,7 @@ class Attention : QueriesInLanes {
 
   /// Runs the epilogue on the result of `query`, which is in that lane of `outputs_`.
   void finish(const Index& query, const Index& lane) {
-    for_each_vector(value_width_, lanes_, [&](const Index& column) {
+    for_each_vector(builder_, value_width_, lanes_, [&](const Index& column) {
       compiler::Point point(fusion_.region, builder_, {batch_, head_, query, column});
       point.define_anchor(builder_.load(outputs_, (column * lanes_) + lane));
       point.store_all();
@@ -141,6 +170,8 @@ class Attention : QueriesInLanes {
   int packed_queries_;
   int scores_;
   int outputs_;
+  /// Scratch for a chunk of k or of v, if either holds halves.
+  int widened_ = 0;
 };
 
 }  // namespace

@@ -102,7 +102,7 @@ class AttentionGradient : QueriesInLanes {
   void pack(const Rows& rows, std::size_t operand, const Index& first, const Index& count) {
     clear(rows, rows.width % rows.lanes == 0 ? count : 0);
     builder_.loop(0, count, [&](const Index& row) {
-      for_each_vector(rows.width, rows.lanes, [&](const Index& column) {
+      for_each_vector(builder_, rows.width, rows.lanes, [&](const Index& column) {
         builder_.store(rows.buffer, rows.at(row, column), read(operand, first + row, column));
       });
     });
@@ -244,7 +244,7 @@ class AttentionGradient : QueriesInLanes {
   /// Runs the epilogue on `count` rows, which are the head's elements from `offset` on.
   void finish(const Rows& rows, const Index& count, const Index& offset) {
     builder_.loop(0, count, [&](const Index& row) {
-      for_each_vector(rows.width, rows.lanes, [&](const Index& column) {
+      for_each_vector(builder_, rows.width, rows.lanes, [&](const Index& column) {
         compiler::Point point(fusion_.region, builder_,
                               {batch_, head_, offset + (row * rows.width) + column});
         point.define_anchor(builder_.load(rows.buffer, rows.at(row, column)));

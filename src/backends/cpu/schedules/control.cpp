@@ -9,6 +9,7 @@
 
 #include "backends/cpu/schedules/witnesses.hpp"
 #include "compiler/elementwise.hpp"
+#include "compiler/halves.hpp"
 #include "compiler/reads.hpp"
 #include "kernel/builder.hpp"
 #include "ops/primitives.hpp"
@@ -78,7 +79,7 @@ class Survey {
     const ir::OpDef& op = *node.op;
     if (&op == &ir::kInput || &op == &ops::kBarrier || op.family == ir::Family::View) return;
     has_guarded_product_ = has_guarded_product_ || &op == &ops::kMultiplyOrZero;
-    has_check_ = has_check_ || &op == &ops::kCheckIndex;
+    has_check_ = has_check_ || &op == &ops::kCheckIndex || compiler::is_range_check(&op);
     const int64_t cost = op.is_costly ? kCostlyInstructions : 1;
     vector_ += cost;
     for (const TensorType& type : node.results) count(type, cost);

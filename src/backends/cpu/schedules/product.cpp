@@ -1,8 +1,10 @@
 #include "backends/cpu/schedules/product.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "backends/cpu/schedules/tile.hpp"
+#include "compiler/elementwise.hpp"
 #include "compiler/region_emitter.hpp"
 
 namespace adjoin::cpu {
@@ -16,9 +18,15 @@ constexpr int64_t kMostTilesPerBand = 24;
 constexpr int64_t kMostPanelsPerBlock = 4;
 /// A deeper product is summed in runs of this length, since one running sum would lose its digits.
 constexpr int64_t kLongestRun = 2048;
+/// Widening a block of halves once costs less than widening it in registers for this many tiles.
+constexpr int64_t kFewestTilesToWiden = 12;
 
 /// A task multiplies a band of row tiles by a block of panels. The block stays in the second-level
 /// cache while the band passes, and meanwhile the next task's block is fetched.
+///
+/// Halves are multiplied in pairs if the processor can. Otherwise the left operand is widened a
+/// tile at a time into scratch memory, and the right one in registers, or a block at a time for a
+/// long band.
 class Product {
  public:
   Product(Builder& builder, const compiler::Fusion& fusion, const Target& target)
@@ -29,11 +37,21 @@ class Product {
         batch_(region_.extents.begin(), region_.extents.end() - 2),
         depth_(left_.type.shape.back()),
         panels_(right_.type.shape.end()[-3]),
-        lanes_(static_cast<int>(right_.type.shape.back())),
+        group_(fusion.attributes.integer("group")),
+        lanes_(static_cast<int>(right_.type.shape.back() / group_)),
+        takes_pairs_(group_ == 2 && is_half(left_.type.dtype) && is_half(right_.type.dtype)),
         tiles_(region_.extents.end()[-2], target) {
-    choose_blocks(target);
-    strip_ = builder.allocate(kernel::Buffer::Space::Private, dtype(),
-                              tiles_.most_rows() * block_panels_ * lanes_);
+    const bool widens_block = is_half(right_.type.dtype) && !takes_pairs_ &&
+                              tiles_.count() >= kFewestTilesToWiden && depth_ <= kDeepestWidened;
+    choose_blocks(widens_block ? dtype() : right_.type.dtype, target);
+    const auto scratch = [&](int64_t elements) {
+      return builder.allocate(kernel::Buffer::Space::Private, dtype(), elements);
+    };
+    strip_ = scratch(tiles_.most_rows() * block_panels_ * lanes_);
+    if (widens_block) wide_block_ = scratch(block_panels_ * depth_ * lanes_);
+    if (is_half(left_.type.dtype) && !takes_pairs_) {
+      wide_tile_ = scratch(tiles_.most_rows() * wide_pitch());
+    }
   }
 
   void emit() {
@@ -48,22 +66,30 @@ class Product {
           const Index block = batch.back();
           const Index band = batch.end()[-2];
           batch.resize(batch_.size());
+          widen_block(batch, block);
           const Index first_tile = band * tiles_.count() / bands_;
           builder_.loop(first_tile, (band + 1) * tiles_.count() / bands_, [&](const Index& tile) {
             const Index first_row = tiles_.start(builder_, tile);
+            const Index end_row = tiles_.start(builder_, tile + 1);
+            widen_tile(batch, first_row, end_row);
             tiles_.with_height(builder_, tile, [&](int height) {
               builder_.loop(0, panels_in(block, panels_), [&](const Index& panel) {
                 prefetch_epilogue(batch, first_row, height, (block * block_panels_) + panel);
                 multiply(batch, first_row, height, block, panel, tile - first_tile);
               });
             });
-            finish(batch, first_row, tiles_.start(builder_, tile + 1), block);
+            finish(batch, first_row, end_row, block);
           });
         });
   }
 
  private:
-  DType dtype() const { return left_.type.dtype; }
+  DType dtype() const { return compiler::widened(left_.type.dtype); }
+  /// A line more than the depth, so that rows do not compete for the same cache lines.
+  int64_t wide_pitch() const {
+    const int64_t line = kCacheLineBytes / size_bytes(dtype());
+    return round_up(depth_, line) + line;
+  }
   int64_t blocks() const { return divide_up(panels_, block_panels_); }
 
   /// Whether the left operand's rows follow each other, and are too many to be in a core's caches.
@@ -71,12 +97,13 @@ class Product {
   /// early.
   bool streams_left() const {
     constexpr int64_t kPageBytes = 4096;
-    return left_.strides.end()[-2] == depth_ && depth_ * size_bytes(dtype()) != kPageBytes &&
+    return left_.strides.end()[-2] == depth_ &&
+           depth_ * size_bytes(left_.type.dtype) != kPageBytes &&
            size_bytes(left_.type) >= kFewestStreamBytes;
   }
 
-  void choose_blocks(const Target& target) {
-    const int64_t panel_bytes = depth_ * lanes_ * size_bytes(dtype());
+  void choose_blocks(DType cached, const Target& target) {
+    const int64_t panel_bytes = depth_ * lanes_ * size_bytes(cached);
     const int64_t most = std::clamp<int64_t>(divide_up(target.cache_bytes * 3 / 8, panel_bytes), 1,
                                              kMostPanelsPerBlock);
     block_panels_ = divide_up(panels_, divide_up(panels_, most));
@@ -106,6 +133,42 @@ class Product {
     return (((row * block_panels_) + panel) * lanes_) + builder_.lanes(lanes);
   }
 
+  Index panel_start(const Position& batch, const Index& block, const Index& panel) const {
+    return right_.at(within(batch, {(block * block_panels_) + panel, 0, 0}));
+  }
+
+  /// The row of a panel at one depth, widened.
+  Expr load_row(const Index& start, const Index& depth) const {
+    const Index row = (depth / group_ * (group_ * lanes_)) + (depth % group_);
+    return compiler::widen(
+        builder_.load(right_.buffer, start + row + (builder_.lanes(lanes_) * group_)));
+  }
+
+  Index block_slot(const Index& panel, const Index& depth) const {
+    return (((panel * depth_) + depth) * lanes_) + builder_.lanes(lanes_);
+  }
+
+  void widen_block(const Position& batch, const Index& block) {
+    if (!wide_block_) return;
+    builder_.loop(0, panels_in(block, panels_), [&](const Index& panel) {
+      builder_.loop(0, depth_, [&](const Index& depth) {
+        builder_.store(*wide_block_, block_slot(panel, depth),
+                       load_row(panel_start(batch, block, panel), depth));
+      });
+    });
+  }
+
+  void widen_tile(const Position& batch, const Index& first_row, const Index& end_row) {
+    if (!wide_tile_) return;
+    builder_.loop(first_row, end_row, [&](const Index& row) {
+      for_each_vector(builder_, depth_, 2 * lanes_, [&](const Index& depth) {
+        const Expr halves = builder_.load(left_.buffer, left_.at(within(batch, {row, depth})));
+        builder_.store(*wide_tile_, ((row - first_row) * wide_pitch()) + depth,
+                       compiler::widen(halves));
+      });
+    });
+  }
+
   /// Fetches what the epilogue will load and store for a tile, while the tile is multiplied.
   void prefetch_epilogue(const Position& batch, const Index& first_row, int height,
                          const Index& panel) {
@@ -121,7 +184,9 @@ class Product {
   /// One tile, into the strip. It is number `visit` of those that the task takes over this panel.
   void multiply(const Position& batch, const Index& first_row, int height, const Index& block,
                 const Index& panel, const Index& visit) {
-    const Index start = right_.at(within(batch, {(block * block_panels_) + panel, 0, 0}));
+    const Index start = panel_start(batch, block, panel);
+    // The depths that one multiplication takes.
+    const int step = takes_pairs_ ? 2 : 1;
     // Each visit fetches its share of the matching panel of the next block, and each panel its
     // share of the next tile's rows.
     const int64_t right_share = divide_up(lanes_, tiles_.count() / bands_);
@@ -130,10 +195,11 @@ class Product {
     const int64_t left_share = streams_left() ? divide_up(tiles_.most_rows(), block_panels_) : 0;
     const Index left_ahead =
         left_.at(within(batch, {first_row + height, 0})) + (panel * depth_ * left_share);
-    const auto fetch = [&](int buffer, const Index& ahead, int64_t share, const Index& depth) {
-      const int64_t line = kCacheLineBytes / size_bytes(dtype());
-      for (int64_t offset = 0; offset < kTileUnroll * share; offset += line) {
-        builder_.prefetch(buffer, ahead + (depth * share) + offset);
+    const auto fetch = [&](const compiler::StridedView& view, const Index& ahead, int64_t share,
+                           const Index& depth) {
+      const int64_t line = kCacheLineBytes / size_bytes(view.type.dtype);
+      for (int64_t offset = 0; offset < share * kTileUnroll * step; offset += line) {
+        builder_.prefetch(view.buffer, ahead + (depth * share) + offset);
       }
     };
     const std::vector<Expr> zeros(height, builder_.constant({dtype(), lanes_}, 0));
@@ -144,21 +210,27 @@ class Product {
 
     builder_.loop(0, runs, [&](const Index& run) {
       const Index first = run * kLongestRun;
+      const auto depth_at = [&](const Index& count) { return first + (count * step); };
       const TileOperands operands{
-          [&](int row, const Index& depth) {
-            return builder_.load(left_.buffer,
-                                 left_.at(within(batch, {first_row + row, first + depth})));
+          [&](int row, const Index& count) {
+            const Index depth = depth_at(count);
+            if (wide_tile_) return builder_.load(*wide_tile_, depth + (row * wide_pitch()));
+            const Index at = left_.at(within(batch, {first_row + row, depth}));
+            return builder_.load(left_.buffer, takes_pairs_ ? at + builder_.lanes(2) : at);
           },
-          [&](const Index& depth) {
+          [&](const Index& count) {
+            const Index depth = depth_at(count);
+            if (wide_block_) return builder_.load(*wide_block_, block_slot(panel, depth));
+            if (!takes_pairs_) return load_row(start, depth);
             return builder_.load(right_.buffer,
-                                 start + ((first + depth) * lanes_) + builder_.lanes(lanes_));
+                                 start + (depth * lanes_) + builder_.lanes(2 * lanes_));
           },
-          [&](const Index& depth) {
-            fetch(right_.buffer, right_ahead, right_share, first + depth);
-            fetch(left_.buffer, left_ahead, left_share, first + depth);
+          [&](const Index& count) {
+            fetch(right_, right_ahead, right_share, depth_at(count));
+            fetch(left_, left_ahead, left_share, depth_at(count));
           }};
-      const std::vector<Expr> sums =
-          multiply_tile(builder_, zeros, builder_.min(depth_ - first, kLongestRun), operands);
+      const std::vector<Expr> sums = multiply_tile(
+          builder_, zeros, builder_.min(depth_ - first, kLongestRun) / step, operands);
       for (int row = 0; row < height; ++row) {
         builder_.store(strip_, slot(row),
                        runs > 1 ? builder_.load(strip_, slot(row)) + sums[row] : sums[row]);
@@ -197,12 +269,17 @@ class Product {
   Shape batch_;
   int64_t depth_;
   int64_t panels_;
+  int64_t group_;
   int lanes_;
+  bool takes_pairs_;
   RowTiles tiles_;
   int64_t block_panels_ = 1;
   int64_t bands_ = 1;
   /// Scratch for one row of tiles across a block.
   int strip_ = 0;
+  /// Scratch for widened halves: the left operand's rows of a tile, and the right one's block.
+  std::optional<int> wide_tile_;
+  std::optional<int> wide_block_;
 };
 
 }  // namespace

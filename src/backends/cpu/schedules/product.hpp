@@ -7,9 +7,15 @@
 
 namespace adjoin::cpu {
 
-/// [batch..., m, k] times [batch..., panels, k, lanes]: a `dot` whose right operand is cut into
-/// panels of `lanes` columns, the last one padded. Attribute: `columns`, without the padding.
+/// [batch..., m, k] times [batch..., panels, k / group, lanes * group]: a `dot` whose right operand
+/// is cut into panels of `lanes` columns, the last one padded. `group` neighbours in a column lie
+/// side by side: 2 for `Opcode::PairFma`, and otherwise 1. Attributes: `group`, and `columns`,
+/// without the padding.
 extern const ir::OpDef kPackedDot;
+
+/// A product widens halves into scratch memory only up to this depth. A deeper left operand must
+/// be f32.
+inline constexpr int64_t kDeepestWidened = 1 << 15;
 
 /// Replaces every `dot` by a `packed_dot`.
 Graph pack_products(const Graph& graph, const Target& target);

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backends/cpu/schedules/tile.hpp"
+#include "compiler/elementwise.hpp"
 #include "compiler/fusion.hpp"
 
 namespace adjoin::cpu {
@@ -20,7 +21,7 @@ class QueriesInLanes {
   QueriesInLanes(Builder& builder, const compiler::Fusion& fusion, const Target& target)
       : builder_(builder),
         fusion_(fusion),
-        dtype_(fusion.operands[0].type.dtype),
+        dtype_(compiler::widened(fusion.operands[0].type.dtype)),
         queries_(fusion.operands[0].type.shape[2]),
         keys_(fusion.operands[1].type.shape[2]),
         width_(fusion.operands[0].type.shape[3]),
@@ -40,7 +41,8 @@ class QueriesInLanes {
   Expr read(std::size_t operand, const Index& row, const Index& column) const {
     const compiler::StridedView& view = fusion_.operands[operand];
     const int64_t group = fusion_.operands[0].type.shape[1] / view.type.shape[1];
-    return builder_.load(view.buffer, view.at({batch_, head_ / group, row, column}));
+    return compiler::widen(
+        builder_.load(view.buffer, view.at({batch_, head_ / group, row, column})));
   }
 
   /// The score of `key`, from its product with the queries.
@@ -61,16 +63,6 @@ class QueriesInLanes {
       x = select(builder_.inside(key - query_ + before_, before_ + after_ + 1), x, fill);
     }
     return x;
-  }
-
-  /// Runs `body` for vectors of positions that cover [0, count).
-  void for_each_vector(int64_t count, int lanes,
-                       const std::function<void(const Index&)>& body) const {
-    builder_.loop(0, count / lanes,
-                  [&](const Index& vector) { body((vector * lanes) + builder_.lanes(lanes)); });
-    if (const int rest = static_cast<int>(count % lanes); rest > 0) {
-      body(builder_.lanes(rest) + (count - rest));
-    }
   }
 
   Builder& builder_;

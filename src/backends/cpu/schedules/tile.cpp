@@ -6,6 +6,12 @@ namespace {
 /// Three quarters of the registers hold sums, two to a row, and the rest hold operands.
 int most_tile_rows(const Target& target) { return target.vector_registers * 3 / 8; }
 
+Expr multiply_add(Expr left, Expr right, Expr sum) {
+  if (right.dtype() != DType::BF16) return fma(left, right, sum);
+  return sum.builder().emit(
+      {kernel::Opcode::PairFma, sum.type(), {left.id(), right.id(), sum.id()}});
+}
+
 }  // namespace
 
 int tile_lanes(int64_t columns, DType dtype, const Target& target) {
@@ -34,7 +40,7 @@ std::vector<Expr> multiply_tile(Builder& builder, const std::vector<Expr>& sums,
   const auto add_products = [&](const Index& at) {
     const Expr right = operands.right(at);
     for (int row = 0; row < tile.size(); ++row) {
-      tile[row].set(fma(operands.left(row, at), right, tile[row].get()));
+      tile[row].set(multiply_add(operands.left(row, at), right, tile[row].get()));
     }
   };
   const Index rounds = depth / kTileUnroll;

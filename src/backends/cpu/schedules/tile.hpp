@@ -32,7 +32,8 @@ class RowTiles {
 };
 
 struct TileOperands {
-  /// The scalar at a row of the tile and a depth.
+  /// The scalar at a row of the tile and a depth. Or both operands give bf16, and then a depth
+  /// stands for two: see `Opcode::PairFma`.
   std::function<Expr(int row, const Index& depth)> left;
   /// The vector at a depth.
   std::function<Expr(const Index& depth)> right;

@@ -132,6 +132,15 @@ void parallel_loop(Builder& builder, int64_t count, int64_t per_task,
   builder.loop(first, builder.min(first + even_share, count), body);
 }
 
+void for_each_vector(Builder& builder, int64_t count, int lanes,
+                     const std::function<void(const Index&)>& body) {
+  builder.loop(0, count / lanes,
+               [&](const Index& vector) { body((vector * lanes) + builder.lanes(lanes)); });
+  if (const int rest = static_cast<int>(count % lanes); rest > 0) {
+    body(builder.lanes(rest) + (count - rest));
+  }
+}
+
 void when_equal(Builder& builder, const Index& index, int64_t value,
                 const std::function<void()>& body) {
   builder.when(builder.inside(index - value, 1), body);

@@ -29,6 +29,10 @@ int64_t positions_per_task(const Region& region, int lanes);
 void parallel_loop(Builder& builder, int64_t count, int64_t per_task,
                    const std::function<void(const Index&)>& body);
 
+/// Runs `body` for vectors of positions that cover [0, count).
+void for_each_vector(Builder& builder, int64_t count, int lanes,
+                     const std::function<void(const Index&)>& body);
+
 /// Runs `body` if `index` equals `value`.
 void when_equal(Builder& builder, const Index& index, int64_t value,
                 const std::function<void()>& body);
