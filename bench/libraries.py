@@ -14,7 +14,7 @@ import numpy as np
 
 from bench.workload import Arrays, Contender, Runner, Settings, UnavailableError
 
-PEERS = ("onnxruntime", "jax", "torch", "torch-compiled")
+PEERS = ("onnxruntime", "jax", "torch", "torch-compiled", "scipy")
 
 Function = Callable[..., Any]
 """Takes a library's module, then the inputs in order, and returns one array."""
@@ -39,7 +39,7 @@ def run_adjoin_model(path: Path, settings: Settings, inputs: Arrays) -> Runner:
     )
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """For a peer with no arena of its own, which would otherwise spend up to half of its time on
     faulting in the pages that the C library has just handed back."""
     if platform.libc_ver()[0] == "glibc":
@@ -52,7 +52,7 @@ def _keep_freed_memory() -> None:
 def open_jax(settings: Settings, inputs: Arrays) -> Any:
     import jax
 
-    _keep_freed_memory()
+    keep_freed_memory()
     jax.config.update("jax_platforms", settings.device)
     jax.config.update("jax_enable_x64", any(x.dtype == np.float64 for x in inputs.values()))
     jax.config.update("jax_default_matmul_precision", "highest")  # No TF32.
@@ -80,7 +80,7 @@ def open_torch(settings: Settings) -> Any:
 
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise UnavailableError("PyTorch finds no cuda device")
-    _keep_freed_memory()
+    keep_freed_memory()
     torch.set_num_threads(settings.threads)
     torch.set_float32_matmul_precision("highest")  # No TF32.
     torch.set_grad_enabled(False)

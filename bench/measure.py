@@ -26,8 +26,8 @@ def difference(ours: Outputs, theirs: Outputs, tolerance: float) -> str | None:
     for number, (a, b) in enumerate(zip(ours, theirs, strict=True)):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             return f"output {number} is {a.dtype}{list(a.shape)} against {b.dtype}{list(b.shape)}"
-        error = np.abs(np.subtract(a, b, dtype=np.float64))
-        typical = np.sqrt(np.mean(np.square(b, dtype=np.float64)))
+        error = np.abs(np.subtract(a, b, dtype=np.result_type(b, np.float64)))
+        typical = np.sqrt(np.mean(np.square(np.abs(b), dtype=np.float64)))
         if not (np.isfinite(typical) and np.all(error <= tolerance * (np.abs(b) + typical))):
             return f"output {number} is off by up to {error.max():.3g}"
     return None

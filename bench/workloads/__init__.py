@@ -3,7 +3,7 @@
 from functools import partial
 
 from bench.workload import Target, Workload
-from bench.workloads import dense, derivatives, encoder, loops, training
+from bench.workloads import dense, derivatives, encoder, loops, signal, training
 
 WORKLOADS = (
     Workload("matmul", dense.matmul, {"cpu": Target(1, 1.2), "cuda": Target()}),
@@ -18,6 +18,7 @@ WORKLOADS = (
     Workload("loop", loops.lorenz, {"cpu": Target(1.5)}),
     Workload("chain", dense.chain, {"cpu": Target(1.8, 4), "cuda": Target(1.05, 1.45)}),
     Workload("softmax", dense.softmax, {"cpu": Target(1, 1.8)}),
+    Workload("fft", signal.fft, {"cpu": Target(), "cuda": Target()}),
     Workload("first-result", encoder.first_result, {"cpu": Target(1, 4)}, from_start=True),
     Workload(
         "compile",

@@ -11,6 +11,7 @@
 #include "adjoin/elementwise.hpp"
 #include "adjoin/error.hpp"
 #include "adjoin/extension.hpp"
+#include "adjoin/fft.hpp"
 #include "adjoin/functions.hpp"
 #include "adjoin/graph.hpp"
 #include "adjoin/jit.hpp"

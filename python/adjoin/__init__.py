@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from adjoin import _core, debug, graph, nn, optim, random
+from adjoin import _core, debug, fft, graph, nn, optim, random
 from adjoin._arrangement import (
     broadcast_arrays,
     empty,
@@ -19,6 +19,7 @@ from adjoin._arrangement import (
     unstack,
 )
 from adjoin._batching import vmap
+from adjoin._complex import angle, conj, imag, make_complex, real
 from adjoin._control import cond, fori_loop, scan, while_loop
 from adjoin._creation import (
     arange,
@@ -202,6 +203,8 @@ float16 = DType.float16
 bfloat16 = DType.bfloat16
 float32 = DType.float32
 float64 = DType.float64
+complex64 = DType.complex64
+complex128 = DType.complex128
 
 __all__ = [
     "ArgumentError",
@@ -246,6 +249,7 @@ __all__ = [
     "acosh",
     "add",
     "all",
+    "angle",
     "any",
     "arange",
     "argmax",
@@ -275,8 +279,11 @@ __all__ = [
     "ceil",
     "checkpoint",
     "clip",
+    "complex64",
+    "complex128",
     "concat",
     "cond",
+    "conj",
     "copysign",
     "cos",
     "cosh",
@@ -302,6 +309,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float16",
@@ -321,6 +329,7 @@ __all__ = [
     "hvp",
     "hypot",
     "iinfo",
+    "imag",
     "inf",
     "int8",
     "int16",
@@ -349,6 +358,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "make_complex",
     "matmul",
     "matrix_transpose",
     "max",
@@ -378,6 +388,7 @@ __all__ = [
     "prod",
     "pure_callback",
     "random",
+    "real",
     "reciprocal",
     "remainder",
     "repeat",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 from adjoin import _core
-from adjoin._dtypes import EXACT, DType, Kind, kind_of
+from adjoin._dtypes import EXACT, DType, Kind, kind_of, meet
 from adjoin._errors import ShapeError
 from adjoin._jit import compile_on_demand
 from adjoin._tensor import Array, ArrayLike, Tensor, Value
@@ -128,18 +128,19 @@ def _settle_weak(operands: list[Any], floats: bool) -> tuple[list[Any], bool]:
     """
     values = [operand for operand in operands if isinstance(operand, Value)]
     weak_kinds = [kind_of(value.dtype) for value in values if value._weak]
-    weak_kinds += [kind_of(EXACT[type(item)]) for item in operands if type(item) in (int, float)]
+    weak_kinds += [
+        kind_of(EXACT[type(item)]) for item in operands if type(item) in (int, float, complex)
+    ]
     if not weak_kinds:
         return operands, False
     strong = [value.dtype.value for value in values if not value._weak]
     dtype = DType(functools.reduce(_core.promote, strong, DType.bool_.value))
-    weak = max(weak_kinds) > kind_of(dtype)
-    if weak:
-        dtype = _WIDEST[max(weak_kinds)]
-        # A Python integer from 2**63 up is held as uint64.
-        if dtype is DType.int64 and any(value.dtype is DType.uint64 for value in values):
-            dtype = DType.uint64
-    if floats and kind_of(dtype) is not Kind.FLOAT:
+    weak = kind_of(dtype) < min(max(weak_kinds), Kind.FLOAT)
+    dtype = meet(dtype, _WIDEST[max(weak_kinds)])
+    # A Python integer from 2**63 up is held as uint64.
+    if weak and dtype is DType.int64 and any(value.dtype is DType.uint64 for value in values):
+        dtype = DType.uint64
+    if floats and kind_of(dtype) < Kind.FLOAT:
         dtype = DType.float64 if dtype.size_bytes == 8 else DType.float32
 
     def convert(operand: Any) -> Any:

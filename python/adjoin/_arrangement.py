@@ -10,7 +10,7 @@ from adjoin._apply import Operation, apply, apply_all, as_tensor, with_elements
 from adjoin._arguments import Integers, integer, integers
 from adjoin._creation import asarray, zeros, zeros_like
 from adjoin._devices import Device
-from adjoin._dtypes import DEFAULT, DTypeLike, Kind, as_dtype, kind_of
+from adjoin._dtypes import DTypeLike, Kind, as_dtype, default_for, kind_of
 from adjoin._elementwise import astype, floor
 from adjoin._errors import ArgumentError, ShapeError
 from adjoin._manipulation import reshape
@@ -57,7 +57,8 @@ def linspace(
 ) -> Tensor:
     """Evenly spaced numbers along a new first axis. Python's numbers give float32 by default."""
     if dtype is not None:
-        start, stop = astype(start, "f64"), astype(stop, "f64")
+        wide = "c128" if kind_of(as_dtype(dtype)) is Kind.COMPLEX else "f64"
+        start, stop = astype(start, wide), astype(stop, wide)
     points = apply(
         Operation(_core.linspace, (integer(num), bool(endpoint)), floats=True), start, stop
     )
@@ -65,7 +66,7 @@ def linspace(
         points = astype(
             floor(points) if kind_of(as_dtype(dtype)) is Kind.INTEGER else points, dtype
         )
-    return asarray(points, DEFAULT[float] if points._weak else None, device=device)
+    return asarray(points, default_for(points.dtype) if points._weak else None, device=device)
 
 
 def meshgrid(*arrays: ArrayLike, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:

@@ -9,7 +9,7 @@ from adjoin import _core
 from adjoin._apply import Operation, apply, as_tensor
 from adjoin._arguments import Integers, integer, integers
 from adjoin._devices import Device
-from adjoin._dtypes import DEFAULT, EXACT, DType, DTypeLike, as_dtype
+from adjoin._dtypes import DEFAULT, EXACT, DType, DTypeLike, as_dtype, default_for
 from adjoin._elementwise import astype
 from adjoin._errors import ArgumentError, DTypeError
 from adjoin._foreign import read_dlpack
@@ -33,8 +33,8 @@ def asarray(
     tensor = as_tensor(obj)
     is_python = tensor._weak and tensor is not obj
     wanted = tensor.dtype if dtype is None else as_dtype(dtype)
-    if dtype is None and is_python and (wanted is DType.float64 or tensor.size == 0):
-        wanted = DEFAULT[float]
+    if dtype is None and is_python:
+        wanted = default_for(wanted) if tensor.size else DEFAULT[float]
     stays_weak = tensor._weak and tensor is obj and dtype is None
     if isinstance(tensor, Value):
         tensor._require_fit(wanted)
@@ -120,7 +120,7 @@ def full(
     if type(fill_value) not in DEFAULT:
         fill = as_tensor(fill_value)
         if dtype is None:
-            dtype = DEFAULT[float] if fill._weak and fill.dtype is DType.float64 else fill.dtype
+            dtype = default_for(fill.dtype) if fill._weak else fill.dtype
         return _place(broadcast_to(asarray(fill, dtype), extents), device)
     name = (DEFAULT[type(fill_value)] if dtype is None else as_dtype(dtype)).value
     if (trace := active_trace()) is not None:

@@ -31,7 +31,7 @@ class _Subgraph:
         leaves, self.structure = _core.flatten(point)
         self.point = [outer.lift(leaf) for leaf in leaves]
         for value in self.point:
-            if kind_of(value.dtype) is not Kind.FLOAT:
+            if kind_of(value.dtype) < Kind.FLOAT:
                 raise DTypeError(f"{transform}: expected floats to differentiate in, got {value}")
         self._inner = outer.nested(name)
         self._inputs = [self._inner.input(f"x{at}", value) for at, value in enumerate(self.point)]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from adjoin import _core
 from adjoin._devices import Device, devices
-from adjoin._dtypes import DEFAULT, EXACT, DType, DTypeLike, Kind, as_dtype, kind_of
+from adjoin._dtypes import DEFAULT, EXACT, DType, DTypeLike, Kind, as_dtype, kind_of, meet
 from adjoin._errors import ArgumentError, DTypeError
 from adjoin._tensor import Tensor
 
@@ -20,8 +20,8 @@ _KINDS = {
     "unsigned integer": ("u",),
     "integral": ("i", "u"),
     "real floating": ("f", "bf"),
-    "complex floating": (),
-    "numeric": ("i", "u", "f", "bf"),
+    "complex floating": ("c",),
+    "numeric": ("i", "u", "f", "bf", "c"),
 }
 
 
@@ -47,8 +47,10 @@ def _dtype_of(item: Any) -> DType:
 
 
 def finfo(type: DTypeLike | Tensor, /) -> FloatInfo:
-    """The limits of a float dtype, or of an array's."""
+    """The limits of a float dtype, of the parts of a complex one, or of an array's."""
     dtype = _dtype_of(type)
+    if kind_of(dtype) is Kind.COMPLEX:
+        dtype = DType(f"f{4 * dtype.size_bytes}")
     if kind_of(dtype) is not Kind.FLOAT:
         raise DTypeError(f"finfo: expected a float dtype, got {dtype}")
     fraction, exponent = _FORMATS[dtype.value]
@@ -79,7 +81,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
             (weak if isinstance(item, Tensor) and item._weak else strong).append(_dtype_of(item))
     # Floats come first: uint64 and int8 alone meet in float64, but beside a float32 in that.
     names = [dtype.value for dtype in sorted(strong, key=kind_of, reverse=True)]
-    return max(DType(functools.reduce(_core.promote, names)), *weak, key=kind_of)
+    return meet(DType(functools.reduce(_core.promote, names)), max(weak, key=kind_of))
 
 
 def can_cast(from_: DTypeLike | Tensor, to: DTypeLike, /) -> bool:
@@ -112,7 +114,12 @@ class NamespaceInfo:
         return [Device(present) for present in devices()]
 
     def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
-        return {"real floating": DEFAULT[float], "integral": DEFAULT[int], "indexing": DType.int64}
+        return {
+            "real floating": DEFAULT[float],
+            "complex floating": DEFAULT[complex],
+            "integral": DEFAULT[int],
+            "indexing": DType.int64,
+        }
 
     def dtypes(
         self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None

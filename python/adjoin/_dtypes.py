@@ -29,11 +29,13 @@ class DType(enum.Enum):
     bfloat16 = "bf16"
     float32 = "f32"
     float64 = "f64"
+    complex64 = "c64"
+    complex128 = "c128"
 
     @property
     def size_bytes(self) -> int:
         """The size of one element."""
-        return 1 if self is DType.bool_ else int(self.value.lstrip("biuf")) // 8
+        return 1 if self is DType.bool_ else int(self.value.lstrip("biufc")) // 8
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -87,17 +89,32 @@ class Kind(enum.IntEnum):
     BOOL = 0
     INTEGER = 1
     FLOAT = 2
+    COMPLEX = 3
 
 
 def kind_of(dtype: DType) -> Kind:
     if dtype is DType.bool_:
         return Kind.BOOL
+    if dtype.value[0] == "c":
+        return Kind.COMPLEX
     return Kind.INTEGER if dtype.value[0] in "iu" else Kind.FLOAT
 
 
+def meet(strong: DType, weak: DType) -> DType:
+    """The dtype that an array and a weak scalar meet in. A float keeps its precision."""
+    if (kind_of(strong), kind_of(weak)) == (Kind.FLOAT, Kind.COMPLEX):
+        return DType.complex128 if strong is DType.float64 else DType.complex64
+    return max(strong, weak, key=kind_of)
+
+
+def default_for(dtype: DType) -> DType:
+    """The dtype of a new array of Python numbers that `dtype` holds exactly."""
+    return {EXACT[type_]: DEFAULT[type_] for type_ in EXACT}.get(dtype, dtype)
+
+
 # The dtypes of Python's scalars: the one that keeps all their digits, and that of new arrays.
-EXACT = {bool: DType.bool_, int: DType.int64, float: DType.float64}
-DEFAULT = {bool: DType.bool_, int: DType.int64, float: DType.float32}
+EXACT = {bool: DType.bool_, int: DType.int64, float: DType.float64, complex: DType.complex128}
+DEFAULT = {bool: DType.bool_, int: DType.int64, float: DType.float32, complex: DType.complex64}
 
 _BY_NAME = {name: dtype for dtype in DType for name in (dtype.value, str(dtype))}
 

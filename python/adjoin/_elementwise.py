@@ -12,6 +12,7 @@ def astype(
 ) -> Tensor:
     """Converts. Floats become integers by truncation, saturating at the limits; NaN becomes 0.
 
+    A complex number becomes a real one by losing its imaginary part.
     Without `copy`, an array that already has the dtype is returned as it is.
     """
     if device is not None and isinstance(tensor := as_tensor(x), Array):

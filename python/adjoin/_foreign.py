@@ -35,6 +35,8 @@ def read_foreign(tensor: Any) -> Array:
         return read_dlpack(tensor)
     if isinstance(tensor, float):
         return _core.filled((), tensor, DType.float64.value)
+    if isinstance(tensor, complex):
+        return _core.filled((), tensor, DType.complex128.value)
     if not hasattr(tensor, "__array__") and not hasattr(tensor, "__array_interface__"):
         raise DTypeError(
             f"expected an array or a number, got {type(tensor).__name__}; "
@@ -44,6 +46,8 @@ def read_foreign(tensor: Any) -> Array:
     dtype = as_dtype(elements.dtype)
     if not elements.dtype.isnative:
         elements = elements.astype(elements.dtype.newbyteorder("="))
+    if elements.dtype.kind == "c":
+        return _core.view(elements)
     return _core.bitcast(_core.view(elements.view(f"u{elements.itemsize}")), dtype.value)
 
 

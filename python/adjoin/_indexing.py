@@ -154,7 +154,7 @@ def _checked(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice) or type(item) is int:
         return item
     tensor = as_tensor(item)
-    if kind_of(tensor.dtype) is Kind.FLOAT:
+    if kind_of(tensor.dtype) >= Kind.FLOAT:
         raise DTypeError(f"index: expected integers or bools, got {tensor.dtype}")
     is_number = isinstance(tensor, Array) and tensor.ndim == 0 and not _is_mask(tensor)
     return operator.index(tensor) if is_number else tensor

@@ -151,5 +151,5 @@ def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | tuple[Integers, Integ
 
 
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
-    """The dot product along one axis. The other axes broadcast."""
+    """The dot product of `conj(x1)` and x2 along one axis. The other axes broadcast."""
     return apply(Operation(_core.vecdot, (integer(axis),)), x1, x2)

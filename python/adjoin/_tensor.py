@@ -69,6 +69,20 @@ class Tensor:
         """The tensor with its last two axes swapped."""
         return aj.matrix_transpose(self)
 
+    @property
+    def real(self) -> Tensor:
+        """See `adjoin.real`."""
+        return aj.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        """See `adjoin.imag`."""
+        return aj.imag(self)
+
+    def conj(self) -> Tensor:
+        """See `adjoin.conj`."""
+        return aj.conj(self)
+
     def astype(self, dtype: DTypeLike) -> Tensor:
         """See `adjoin.astype`."""
         return aj.astype(self, dtype)
@@ -365,10 +379,12 @@ class Array(_core.Storage, Tensor):
         return widened.view("float32")
 
     def _bits(self) -> NDArray[Any]:
-        """The elements on the host, as unsigned integers of their width."""
+        """The elements on the host, as unsigned integers of their width unless complex."""
         import numpy as np
 
-        bits = _core.bitcast(self.to_device("cpu"), f"u{8 * self.dtype.size_bytes}")
+        bits = self.to_device("cpu")
+        if kind_of(self.dtype) is not Kind.COMPLEX:
+            bits = _core.bitcast(bits, f"u{8 * self.dtype.size_bytes}")
         return np.asarray(memoryview(bits))
 
     def __bool__(self) -> bool:
@@ -379,6 +395,9 @@ class Array(_core.Storage, Tensor):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __index__(self) -> int:
         if self.ndim != 0 or kind_of(self.dtype) is not Kind.INTEGER:
@@ -508,7 +527,7 @@ def _refuse_out(out: object) -> None:
 
 
 def _is_numeric(operand: object) -> bool:
-    protocols = ("__array__", "__dlpack__", "__float__")
+    protocols = ("__array__", "__dlpack__", "__float__", "__complex__")
     return isinstance(operand, list | tuple) or any(hasattr(operand, name) for name in protocols)
 
 

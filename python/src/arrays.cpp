@@ -20,6 +20,10 @@ void bind_functions(nb::module_& module) {
   for (const auto& [name, operation] :
        Table<Value(const Value&)>{{"bitwise_invert", bitwise_invert},
                                   {"signbit", signbit},
+                                  {"real", real},
+                                  {"imag", imag},
+                                  {"conj", conj},
+                                  {"angle", angle},
                                   {"positive", positive},
                                   {"trunc", trunc},
                                   {"tan", tan},
@@ -45,6 +49,7 @@ void bind_functions(nb::module_& module) {
                                                     {"copysign", copysign},
                                                     {"nextafter", nextafter},
                                                     {"atan2", atan2},
+                                                    {"make_complex", make_complex},
                                                     {"logaddexp", logaddexp},
                                                     {"hypot", hypot}}) {
     module.def(row.first, [operation = row.second](nb::handle a, nb::handle b) {

@@ -21,6 +21,7 @@ namespace nb = nanobind;
 void bind_storage(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_arrays(nb::module_& module);
+void bind_fft(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_graph(nb::module_& module);

@@ -49,14 +49,14 @@ constexpr std::uint64_t kReadOnly = 1;
 constexpr std::uint64_t kCopied = 2;
 
 enum DeviceType : std::int32_t { Cpu = 1, Cuda = 2, CudaHost = 3, CudaManaged = 13 };
-enum TypeCode : std::uint8_t { Int = 0, UInt = 1, Float = 2, BFloat = 4, Bool = 6 };
+enum TypeCode : std::uint8_t { Int = 0, UInt = 1, Float = 2, BFloat = 4, Complex = 5, Bool = 6 };
 
 struct Encoding {
   DType dtype;
   TypeCode code;
 };
 
-constexpr std::array<Encoding, 13> kEncodings = {{
+constexpr std::array<Encoding, 15> kEncodings = {{
     {DType::Bool, Bool},
     {DType::I8, Int},
     {DType::I16, Int},
@@ -70,6 +70,8 @@ constexpr std::array<Encoding, 13> kEncodings = {{
     {DType::BF16, BFloat},
     {DType::F32, Float},
     {DType::F64, Float},
+    {DType::C64, Complex},
+    {DType::C128, Complex},
 }};
 
 DType decode_dtype(const DlTensor& tensor) {
@@ -78,9 +80,10 @@ DType decode_dtype(const DlTensor& tensor) {
       return dtype;
     }
   }
-  throw DTypeError("expected bools, integers or floats of 16 to 64 bits, got DLPack type code " +
-                   std::to_string(tensor.type_code) + " of " + std::to_string(tensor.bits) +
-                   " bits");
+  throw DTypeError(
+      "expected bools, integers, floats of 16 to 64 bits, complex64 or complex128, got DLPack type "
+      "code " +
+      std::to_string(tensor.type_code) + " of " + std::to_string(tensor.bits) + " bits");
 }
 
 Device decode_device(const DlTensor& tensor) {

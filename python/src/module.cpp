@@ -213,6 +213,7 @@ void bind(nb::module_& module) {
   bind_arrays(module);
   bind_transforms(module);
   bind_control(module);
+  bind_fft(module);
   bind_session(module);
   bind_files(module);
   bind_training(module);

@@ -31,7 +31,7 @@ struct BufferFormat {
   std::string_view accepted;
 };
 
-constexpr std::array<BufferFormat, 12> kFormats = {{
+constexpr std::array<BufferFormat, 14> kFormats = {{
     {DType::F32, "f", "f"},
     {DType::F64, "d", "d"},
     {DType::F16, "e", "e"},
@@ -44,15 +44,19 @@ constexpr std::array<BufferFormat, 12> kFormats = {{
     {DType::U32, "I", "IL"},
     {DType::U16, "H", "H"},
     {DType::U8, "B", "B"},
+    {DType::C64, "Zf", "f"},
+    {DType::C128, "Zd", "d"},
 }};
 
 std::optional<DType> dtype_of_buffer(const Py_buffer& view) {
   std::string_view code = view.format != nullptr ? view.format : "B";
   if (code.find_first_of("@=<") == 0) code.remove_prefix(1);
+  const bool has_parts = code.starts_with('Z');
+  if (has_parts) code.remove_prefix(1);
   if (code.size() != 1) return std::nullopt;
   for (const BufferFormat& format : kFormats) {
     if (format.accepted.find(code) != std::string_view::npos &&
-        size_bytes(format.dtype) == view.itemsize) {
+        size_bytes(format.dtype) == view.itemsize && is_complex(format.dtype) == has_parts) {
       return format.dtype;
     }
   }
@@ -132,6 +136,7 @@ Array pack_from_device(const ForeignTensor& tensor) {
 }
 
 Array from_scalar(Scalar scalar) {
+  if (scalar.imaginary()) return Array::full({}, scalar, DType::C128);
   const auto dtype = []<class T>(T) { return dtype_of<T>(); };
   return Array::full({}, scalar, std::visit(dtype, scalar.number()));
 }
@@ -244,10 +249,14 @@ nb::object wrap(Array array, bool weak) {
 Scalar to_scalar(nb::handle number) {
   if (PyBool_Check(number.ptr())) return number.ptr() == Py_True;
   if (PyFloat_Check(number.ptr())) return PyFloat_AS_DOUBLE(number.ptr());
+  if (PyComplex_Check(number.ptr())) {
+    return Scalar(PyComplex_RealAsDouble(number.ptr()), PyComplex_ImagAsDouble(number.ptr()));
+  }
   if (std::int64_t value = 0; nb::try_cast(number, value)) return value;
   if (std::uint64_t value = 0; nb::try_cast(number, value)) return value;
-  throw DTypeError(std::string("expected a bool, a float or an integer of up to 64 bits, got ") +
-                   nb::repr(number).c_str());
+  throw DTypeError(
+      std::string("expected a bool, a float, a complex or an integer of up to 64 bits, got ") +
+      nb::repr(number).c_str());
 }
 
 void require_fit(const Array& integers, DType dtype) {
@@ -267,8 +276,9 @@ void require_fit(const Array& integers, DType dtype) {
 
 Array to_array(ForeignTensor tensor) {
   const bool empty = element_count(tensor.type.shape) == 0;
-  const bool aligned =
-      reinterpret_cast<std::uintptr_t>(tensor.first) % size_bytes(tensor.type.dtype) == 0;
+  const DType dtype = tensor.type.dtype;
+  const std::int64_t alignment = size_bytes(dtype) / (is_complex(dtype) ? 2 : 1);
+  const bool aligned = reinterpret_cast<std::uintptr_t>(tensor.first) % alignment == 0;
   if (empty || (aligned && is_dense(tensor))) {
     return Array::borrow(std::move(tensor.type), tensor.first, tensor.device,
                          std::move(tensor.owner));
@@ -282,7 +292,8 @@ Array to_array(ForeignTensor tensor) {
 std::pair<Array, bool> to_array(nb::handle object) {
   if (const Storage* const storage = as_storage(object)) return {storage->array, storage->weak};
   // NumPy's float64 is a subclass of float, but not weak.
-  if (PyFloat_CheckExact(object.ptr()) || PyLong_Check(object.ptr())) {
+  if (PyFloat_CheckExact(object.ptr()) || PyComplex_CheckExact(object.ptr()) ||
+      PyLong_Check(object.ptr())) {
     Array array = from_scalar(to_scalar(object));
     const bool weak = array.dtype() != DType::Bool;
     return {std::move(array), weak};

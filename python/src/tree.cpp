@@ -21,10 +21,12 @@ struct RecursionGuard {
 bool same_static(PyObject* a, PyObject* b) {
   if (a == b) return true;
   if (Py_TYPE(a) != Py_TYPE(b)) return false;
-  if (PyFloat_Check(a)) {
-    return std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(a)) ==
-           std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(b));
-  }
+  const auto same_bits = [&](double (*read)(PyObject*)) {
+    return std::bit_cast<std::uint64_t>(read(a)) == std::bit_cast<std::uint64_t>(read(b));
+  };
+  if (PyFloat_Check(a)) return same_bits(PyFloat_AsDouble);
+  if (PyComplex_Check(a))
+    return same_bits(PyComplex_RealAsDouble) && same_bits(PyComplex_ImagAsDouble);
   if (PyTuple_Check(a)) {
     const RecursionGuard guard;
     if (PyTuple_GET_SIZE(a) != PyTuple_GET_SIZE(b)) return false;

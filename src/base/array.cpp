@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/array_access.hpp"
+#include "base/dtype_info.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/host_memory.hpp"
@@ -48,9 +49,10 @@ void require_address(std::string_view operation, const TensorType& type, const v
   if (data == nullptr) {
     fail<ArgumentError>("{}: expected the elements of {}, got null", operation, to_string(type));
   }
-  if (reinterpret_cast<std::uintptr_t>(data) % size_bytes(type.dtype) != 0) {
+  const int64_t alignment = size_bytes(part_dtype(type.dtype));
+  if (reinterpret_cast<std::uintptr_t>(data) % alignment != 0) {
     fail<ArgumentError>("{}: {} elements must start at a multiple of {} bytes, got address {}",
-                        operation, to_string(type.dtype), size_bytes(type.dtype), data);
+                        operation, to_string(type.dtype), alignment, data);
   }
 }
 
@@ -82,10 +84,19 @@ Array Array::empty(Shape shape, DType dtype) {
 }
 
 Array Array::full(Shape shape, Scalar value, DType dtype) {
+  if (value.imaginary() && !is_complex(dtype)) {
+    if (dtype != DType::Bool)
+      fail<DTypeError>("a complex number does not fit in {}", to_string(dtype));
+    value = std::get<double>(value.number()) != 0 || value.imaginary() != 0;
+  }
   Array array = empty(std::move(shape), dtype);
-  dispatch(dtype, [&]<class T>(T) {
+  dispatch(part_dtype(dtype), [&]<class T>(T) {
     const auto convert = [](auto number) { return convert_scalar<T>(number); };
-    std::fill_n(static_cast<T*>(array.data()), array.size(), std::visit(convert, value.number()));
+    const std::span parts(static_cast<T*>(array.data()), array.size_bytes() / sizeof(T));
+    std::ranges::fill(parts, std::visit(convert, value.number()));
+    if (!is_complex(dtype)) return;
+    for (std::size_t i = 1; i < parts.size(); i += 2)
+      parts[i] = convert(value.imaginary().value_or(0));
   });
   return array;
 }

@@ -26,6 +26,8 @@ constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {DType::BF16, "bf16", DTypeKind::Float, 2},
     {DType::F32, "f32", DTypeKind::Float, 4},
     {DType::F64, "f64", DTypeKind::Float, 8},
+    {DType::C64, "c64", DTypeKind::Complex, 8},
+    {DType::C128, "c128", DTypeKind::Complex, 16},
 });
 
 DType storage_of(Precision precision) {
@@ -136,6 +138,7 @@ DType promote(DType a, DType b) {
     if (is_half(a) && is_half(b)) return DType::F32;
     return low.block_bytes > high.block_bytes ? low.dtype : high.dtype;
   }
+  if (low.dtype == DType::F64) return DType::C128;
   if (low.kind != DTypeKind::Unsigned || high.kind != DTypeKind::Signed) return high.dtype;
 
   const std::int64_t bytes = std::max(2 * low.block_bytes, high.block_bytes);

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/dtype_info.hpp"
 #include "base/elements.hpp"
 #include "base/integers.hpp"
 
@@ -40,7 +41,9 @@ void copy_elements(const TensorType& type, const void* source,
   const int64_t count = element_count(shape);
   const Row row =
       shape.empty() ? Row{} : Row{shape.back(), source_strides.back(), target_strides.back()};
-  const auto copy = dispatch(type.dtype, []<class T>(T) { return &copy_row<sizeof(T)>; });
+  const auto copy = dispatch(part_dtype(type.dtype), [&]<class T>(T) {
+    return is_complex(type.dtype) ? &copy_row<2 * sizeof(T)> : &copy_row<sizeof(T)>;
+  });
 
   std::vector<int64_t> position(shape.empty() ? 0 : shape.size() - 1, 0);
   const auto* from = static_cast<const std::byte*>(source);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/butterflies.hpp"
 #include "compiler/region_emitter.hpp"
 #include "ops/sequences.hpp"
+#include "signal/butterflies.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -143,10 +145,11 @@ Walks merges(const Fusion& fusion, int64_t most_records) {
 
 bool is_walked(const ir::OpDef* anchor) {
   return anchor == &ops::kCumulativeSum || anchor == &ops::kCumulativeProduct ||
-         anchor == &ops::kMergeRuns;
+         anchor == &ops::kMergeRuns || anchor == &signal::kButterflies;
 }
 
 Walks walks_of(const Fusion& fusion, const WalkLimits& limits) {
+  if (fusion.anchor == &signal::kButterflies) return butterflies(fusion, limits.lanes);
   return fusion.anchor == &ops::kMergeRuns ? merges(fusion, limits.records)
                                            : running_totals(fusion, limits.lanes);
 }

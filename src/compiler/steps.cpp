@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/complex.hpp"
+
 namespace adjoin::compiler {
 
 void StepList::append(Fusion fusion, std::string description) {
@@ -12,7 +14,7 @@ void StepList::append(Fusion fusion, std::string description) {
   const auto buffer_for = [&](int storage, Space space) {
     const auto buffer = std::find(used.begin(), used.end(), storage) - used.begin();
     if (buffer == used.size()) {
-      const TensorType& type = storages[storage].type;
+      const TensorType type = ops::stored_type(storages[storage].type);
       used.push_back(storage);
       fusion.buffers.push_back({space, type.dtype, element_count(type.shape)});
     }

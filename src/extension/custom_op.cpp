@@ -67,7 +67,7 @@ Values checked(const ir::OpDef& op, std::string_view rule, Values values,
   }
   for (std::size_t i = 0; i < values.size(); ++i) {
     Value& value = values[i];
-    if (nulls == Nulls::AreZeros && (!value || !is_float(expected[i].dtype))) {
+    if (nulls == Nulls::AreZeros && (!value || !is_inexact(expected[i].dtype))) {
       value = {};
     } else if (value && value.type() == expected[i]) {
       value = value.with_weakness(false);

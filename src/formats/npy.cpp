@@ -169,9 +169,9 @@ Extent find_header(Source& source) {
 }
 
 void swap_bytes(const Array& array) {
-  const int64_t width = size_bytes(array.dtype());
+  const int64_t width = size_bytes(part_dtype(array.dtype()));
   auto* element = static_cast<std::byte*>(array.data());
-  for (int64_t index = 0; index < array.size(); ++index, element += width) {
+  for (int64_t index = 0; index < array.size_bytes() / width; ++index, element += width) {
     std::reverse(element, element + width);
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/dtype_info.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "ir/hash.hpp"
@@ -69,10 +70,14 @@ std::string text_of(const std::vector<int64_t>& integers) { return adjoin::to_st
 std::string text_of(const Array& array) {
   if (array.size() > kMostPrintedElements) return "{...}";
   std::string text;
-  dispatch(array.dtype(), [&]<class T>(T) {
-    for (const T element : array.span<T>()) {
-      using Printed = std::conditional_t<Half<T>, float, T>;
-      text += fmt::format("{}{}", text.empty() ? "" : ", ", static_cast<Printed>(element));
+  dispatch(part_dtype(array.dtype()), [&]<class T>(T) {
+    using Printed = std::conditional_t<Half<T>, float, T>;
+    const auto* part = static_cast<const T*>(array.data());
+    for (int64_t i = 0; i < array.size(); ++i) {
+      text += fmt::format("{}{}", text.empty() ? "" : ", ", static_cast<Printed>(*part++));
+      if constexpr (std::is_floating_point_v<T>) {
+        if (is_complex(array.dtype())) text += fmt::format("{:+}j", *part++);
+      }
     }
   });
   return "{" + text + "}";

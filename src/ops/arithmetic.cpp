@@ -3,6 +3,7 @@
 #include <cmath>
 #include <concepts>
 
+#include "adjoin/elementwise.hpp"
 #include "base/dtype_info.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
@@ -324,12 +325,21 @@ namespace adjoin {
 
 Value astype(const Value& x, DType dtype) {
   if (x.dtype() == dtype) return x.with_weakness(false);
+  if (is_complex(dtype)) {
+    const DType part = part_dtype(dtype);
+    return make_complex(astype(real(x), part),
+                        is_complex(x.dtype()) ? astype(imag(x), part) : Operand(0));
+  }
+  if (is_complex(x.dtype())) return dtype == DType::Bool ? not_equal(x, 0) : astype(real(x), dtype);
   return ir::apply(ops::kConvert, {x}, {{"dtype", dtype}});
 }
 
 Value negative(const Value& x) { return ir::apply(ops::kNegative, {x}); }
 
-Value abs(const Value& x) { return x.dtype() == DType::Bool ? x : ir::apply(ops::kAbs, {x}); }
+Value abs(const Value& x) {
+  if (is_complex(x.dtype())) return hypot(real(x), imag(x));
+  return x.dtype() == DType::Bool ? x : ir::apply(ops::kAbs, {x});
+}
 
 Value sign(const Value& x) { return ir::apply(ops::kSign, {x}); }
 
@@ -374,7 +384,7 @@ Value pow(const Operand& base, const Operand& exponent) {
     return ops::multiplied_power(operands[0], static_cast<int>(*fixed))
         .with_weakness(operands[0].is_weak());
   }
-  if (fixed == -1.0 && is_float(operands[0].dtype())) return reciprocal(operands[0]);
+  if (fixed == -1.0 && is_inexact(operands[0].dtype())) return reciprocal(operands[0]);
   return ir::apply(ops::kPow, operands);
 }
 

@@ -45,7 +45,7 @@ Value eye(const Graph& graph, int64_t rows, int64_t columns, int64_t diagonal, D
 Value linspace(const Value& start, const Value& stop, int64_t count, bool includes_stop) {
   require_count("linspace", start, count);
   const DType dtype = ops::real_dtype(ops::common_dtype(start, stop));
-  const std::vector<Value> bounds = ops::align("linspace", start, stop, DType::F64);
+  const std::vector<Value> bounds = ops::align("linspace", start, stop, promote(dtype, DType::F64));
   const Shape column = ops::replace_axes(Shape(bounds[0].rank(), 1), 0, 0, {count});
   const Value steps = reshape(arange(start.graph(), count, DType::F64), column);
   const int64_t intervals = std::max<int64_t>(includes_stop ? count - 1 : count, 1);

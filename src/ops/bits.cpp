@@ -39,8 +39,8 @@ std::vector<TensorType> infer_bitcast(const ir::OpDef& op, std::span<const Tenso
                                       const ir::Attributes& attributes) {
   const TensorType type = elementwise_type(op, operands, 1, Numbers);
   const DType dtype = attributes.dtype("dtype");
-  if (dtype == DType::Bool || size_bytes(dtype) != size_bytes(type.dtype)) {
-    fail<DTypeError>("bitcast: expected a dtype of numbers as wide as those of {}, got {}",
+  if (dtype == DType::Bool || is_complex(dtype) || size_bytes(dtype) != size_bytes(type.dtype)) {
+    fail<DTypeError>("bitcast: expected a dtype of real numbers as wide as those of {}, got {}",
                      to_string(type), to_string(dtype));
   }
   return {{type.shape, dtype}};

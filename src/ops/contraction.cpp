@@ -326,7 +326,7 @@ Value vecdot(const Value& a, const Value& b, int64_t axis) {
         a, "vecdot: expected equal vectors along axis {} that broadcast, got {} and {}", axis,
         to_string(a.type()), to_string(b.type()));
   }
-  return einsum("...i,...i", {left, right});
+  return einsum("...i,...i", {conj(left), right});
 }
 
 }  // namespace adjoin

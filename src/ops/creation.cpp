@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/dtype_info.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
@@ -51,6 +52,7 @@ Value zeros_like(const Value& x) { return full_like(x, 0); }
 Value ones_like(const Value& x) { return full_like(x, 1); }
 
 Value arange(const Graph& graph, std::int64_t count, DType dtype) {
+  if (is_complex(dtype)) return astype(arange(graph, count, part_dtype(dtype)), dtype);
   return ir::apply_source(graph, ops::kIota, {{"length", count}, {"dtype", dtype}});
 }
 

@@ -1,5 +1,6 @@
 #include "ops/elementwise.hpp"
 
+#include "ops/complex.hpp"
 #include "ops/operands.hpp"
 
 namespace adjoin::ops {
@@ -16,6 +17,10 @@ TensorType elementwise_type(const ir::OpDef& op, std::span<const TensorType> ope
   const auto require = [&](bool holds, std::string_view expected) {
     if (!holds) fail<DTypeError>("{}: expected {}, got {}", op.name, expected, to_string(type));
   };
+  if (is_complex(type.dtype) && (accepts == Accepts::Floats || accepts == Accepts::Numbers)) {
+    require(takes_complex(op), "real numbers");
+    return type;
+  }
   switch (accepts) {
     case Accepts::Bools: require(type.dtype == DType::Bool, "bools"); break;
     case Accepts::Integers: require(is_integer(type.dtype), "integers"); break;

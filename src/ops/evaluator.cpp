@@ -1,7 +1,10 @@
 #include "ops/evaluator.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
+#include "ops/complex.hpp"
 
 namespace adjoin::ops {
 namespace {
@@ -18,9 +21,31 @@ void require_argument(const Value& leaf, const Array& argument) {
   throw DTypeError(message);
 }
 
+/// The node as a graph of its own that computes on real numbers, if it computes on complex ones.
+std::optional<Graph> graph_in_parts(const Graph& graph, const ir::Node& node) {
+  const auto holds_complex = [&](ir::Ref ref) { return is_complex(ir::type_of(graph, ref).dtype); };
+  if (node.operands.empty() ||
+      (std::ranges::none_of(node.operands, holds_complex) &&
+       std::ranges::none_of(node.results, is_complex, &TensorType::dtype))) {
+    return std::nullopt;
+  }
+  Graph body{std::string(node.op->name)};
+  std::vector<Value> inputs;
+  for (const ir::Ref operand : node.operands) {
+    const TensorType& type = ir::type_of(graph, operand);
+    inputs.push_back(body.input(std::to_string(inputs.size()), type.shape, type.dtype));
+  }
+  ir::Replacement results = in_parts(body, {*node.op, inputs, node.attributes});
+  if (!results) return std::nullopt;
+  body.set_outputs(std::move(*results));
+  return body;
+}
+
 std::vector<Array> evaluate_node(const Graph& graph, ir::NodeId id,
                                  std::span<const Array> operands) {
   const ir::Node& node = ir::node_at(graph, id);
+  if (const std::optional<Graph> parts = graph_in_parts(graph, node))
+    return evaluate(*parts, operands);
   if (node.op->decompose != nullptr) return evaluate(ir::decomposition_of(graph, id), operands);
   if (node.op->evaluate == nullptr) {
     fail<UnsupportedError>("evaluate: {} has no scalar definition", node.op->name);

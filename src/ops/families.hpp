@@ -12,6 +12,7 @@ using OpList = std::vector<const ir::OpDef*>;
 OpList creation_primitives();
 OpList arithmetic_primitives();
 OpList real_function_primitives();
+OpList complex_primitives();
 OpList logic_primitives();
 OpList bit_primitives();
 OpList view_primitives();

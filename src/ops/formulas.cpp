@@ -8,6 +8,7 @@
 #include "adjoin/elementwise.hpp"
 #include "base/dtype_info.hpp"
 #include "ops/batching.hpp"
+#include "ops/complex.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
@@ -34,7 +35,9 @@ Value bits_of(const Value& x) {
 // Values
 
 /// sqrt(1 - x²), accurate near ±1.
-Value complement(const Value& x) { return sqrt((1 - x) * (1 + x)); }
+Value complement(const Value& x) {
+  return is_complex(x.dtype()) ? sqrt(1 - x) * sqrt(1 + x) : sqrt((1 - x) * (1 + x));
+}
 
 Value tan_value(const Value& x) { return sin(x) / cos(x); }
 Value asin_value(const Value& x) { return atan2(x, complement(x)); }
@@ -172,8 +175,10 @@ constexpr ir::OpDef kAtan =
     smooth<atan_value>("atan", [](Point at) { return 1 / (1 + square(at.x)); });
 constexpr ir::OpDef kSinh = smooth<sinh_value>("sinh", [](Point at) { return cosh(at.x); });
 constexpr ir::OpDef kCosh = smooth<cosh_value>("cosh", [](Point at) { return sinh(at.x); });
-constexpr ir::OpDef kAsinh =
-    smooth<asinh_value>("asinh", [](Point at) { return 1 / hypot(at.x, 1); });
+constexpr ir::OpDef kAsinh = smooth<asinh_value>("asinh", [](Point at) {
+  if (!is_complex(at.x.dtype())) return 1 / hypot(at.x, 1);
+  return 1 / complement(make_complex(-imag(at.x), real(at.x)));
+});
 constexpr ir::OpDef kAcosh =
     smooth<acosh_value>("acosh", [](Point at) { return 1 / (sqrt(at.x - 1) * sqrt(at.x + 1)); });
 constexpr ir::OpDef kAtanh =
@@ -200,7 +205,9 @@ Value apply_formula(const ir::OpDef& op, std::vector<Value> operands) {
 }
 
 std::vector<Value> align_reals(std::string_view operation, const Operand& a, const Operand& b) {
-  return align(operation, a, b, real_dtype(common_dtype(a, b)));
+  std::vector<Value> operands = align(operation, a, b, real_dtype(common_dtype(a, b)));
+  require_real(operation, operands[0]);
+  return operands;
 }
 
 }  // namespace
@@ -241,7 +248,10 @@ Value nextafter(const Operand& x, const Operand& toward) {
   return ops::next_float(from, operands[1]) - where(isfinite(from), stop_gradient(from) - from, 0);
 }
 
-Value signbit(const Value& x) { return (is_float(x.dtype()) ? ops::bits_of(x) : x) < 0; }
+Value signbit(const Value& x) {
+  ops::require_real("signbit", x);
+  return (is_float(x.dtype()) ? ops::bits_of(x) : x) < 0;
+}
 
 Value copysign(const Operand& magnitude, const Operand& sign) {
   const std::vector<Value> operands = ops::align_reals("copysign", magnitude, sign);
@@ -251,7 +261,10 @@ Value copysign(const Operand& magnitude, const Operand& sign) {
 
 Value positive(const Value& x) { return x; }
 
-Value trunc(const Value& x) { return is_float(x.dtype()) ? where(x < 0, ceil(x), floor(x)) : x; }
+Value trunc(const Value& x) {
+  ops::require_real("trunc", x);
+  return is_float(x.dtype()) ? where(x < 0, ceil(x), floor(x)) : x;
+}
 
 Value logical_xor(const Operand& a, const Operand& b) {
   const std::vector<Value> operands = ops::align("logical_xor", a, b, DType::Bool);
@@ -259,6 +272,7 @@ Value logical_xor(const Operand& a, const Operand& b) {
 }
 
 Value clip(const Value& x, const std::optional<Operand>& low, const std::optional<Operand>& high) {
+  ops::require_real("clip", x);
   const Value raised = low ? maximum(x, *low) : x;
   return high ? minimum(raised, *high) : raised;
 }

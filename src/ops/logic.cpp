@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ops/complex.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
@@ -66,6 +67,7 @@ Value compare(const ir::OpDef& op, const Operand& a, const Operand& b) {
 Value compare_swapped(std::string_view operation, const ir::OpDef& op, const Operand& a,
                       const Operand& b) {
   const std::vector<Value> operands = comparable(operation, a, b);
+  require_real(operation, operands[0]);
   return ir::apply(op, {operands[1], operands[0]});
 }
 
@@ -112,11 +114,13 @@ Value greater_equal(const Operand& a, const Operand& b) {
 Value isnan(const Value& x) { return not_equal(x, x); }
 
 Value isinf(const Value& x) {
+  if (is_complex(x.dtype())) return logical_or(isinf(real(x)), isinf(imag(x)));
   if (!is_float(x.dtype())) return full(x.graph(), x.shape(), false, DType::Bool);
   return equal(abs(x), ops::kInfinity);
 }
 
 Value isfinite(const Value& x) {
+  if (is_complex(x.dtype())) return logical_and(isfinite(real(x)), isfinite(imag(x)));
   if (!is_float(x.dtype())) return full(x.graph(), x.shape(), true, DType::Bool);
   return abs(x) < ops::kInfinity;
 }

@@ -1,5 +1,6 @@
 #include "ops/operands.hpp"
 
+#include "ops/complex.hpp"
 #include "ops/primitives.hpp"
 #include "ops/wide.hpp"
 
@@ -10,14 +11,17 @@ const Value* value_in(const Operand& operand) { return std::get_if<Value>(&opera
 
 DType dtype_in(const Operand& operand) {
   if (const Value* value = value_in(operand)) return value->dtype();
-  const Scalar::Number& number = std::get<Scalar>(operand.content()).number();
+  const auto& scalar = std::get<Scalar>(operand.content());
+  if (scalar.imaginary()) return DType::C128;
+  const Scalar::Number& number = scalar.number();
   if (std::holds_alternative<bool>(number)) return DType::Bool;
   return std::holds_alternative<double>(number) ? DType::F64 : DType::I64;
 }
 
-/// Bool, then integer, then float.
+/// Bool, integer, float, then complex.
 int level_of(DType dtype) {
   if (dtype == DType::Bool) return 0;
+  if (is_complex(dtype)) return 3;
   return is_integer(dtype) ? 1 : 2;
 }
 
@@ -30,7 +34,7 @@ class Meeting {
  public:
   void add(const Operand& operand) {
     const DType dtype = dtype_in(operand);
-    DType& others = is_weak(operand) ? weak_ : is_float(dtype) ? floats_ : integers_;
+    DType& others = is_weak(operand) ? weak_ : is_inexact(dtype) ? floats_ : integers_;
     others = promote(others, dtype);
   }
 
@@ -39,7 +43,11 @@ class Meeting {
 
  private:
   /// u64 and i8 alone meet in f64, but beside an f32 they meet in f32.
-  DType strong() const { return floats_ == DType::Bool ? integers_ : floats_; }
+  /// A weak complex number leaves a float its precision.
+  DType strong() const {
+    if (floats_ == DType::Bool) return integers_;
+    return is_complex(weak_) ? promote(floats_, DType::C64) : floats_;
+  }
 
   DType weak_ = DType::Bool;
   DType floats_ = DType::Bool;
@@ -151,13 +159,16 @@ std::vector<Value> promote_all(std::vector<Value> values) {
 }
 
 DType real_dtype(DType dtype) {
-  if (is_float(dtype)) return dtype;
+  if (is_inexact(dtype)) return dtype;
   return size_bytes(dtype) == 8 ? DType::F64 : DType::F32;
 }
 
 Value to_value(std::string_view operation, const Operand& operand, DType dtype,
                const Value& neighbour) {
-  if (const Value* value = value_in(operand)) return astype(*value, dtype);
+  if (const Value* value = value_in(operand)) {
+    if (!is_complex(dtype) && dtype != DType::Bool) require_real(operation, *value);
+    return astype(*value, dtype);
+  }
   try {
     return neighbour.graph().constant(Array::full({}, std::get<Scalar>(operand.content()), dtype));
   } catch (const DTypeError& error) {
@@ -204,7 +215,11 @@ std::optional<double> uniform_value(const Value& x) {
   if (ir::is(source, kBroadcast)) source = ir::operand_of(source, 0);
   if (ir::is(source, kReshape)) source = ir::operand_of(source, 0);
   if (!ir::is(source, ir::kConstant) || source.size() != 1) return std::nullopt;
-  return widen<double>(ir::node_of(source).attributes.array("value"))[0];
+  const Array& array = ir::node_of(source).attributes.array("value");
+  const std::vector<double> parts =
+      widen<double>(Array::borrow(stored_type(array.type()), array.data()));
+  if (parts.size() > 1 && parts[1] != 0) return std::nullopt;
+  return parts[0];
 }
 
 }  // namespace adjoin::ops

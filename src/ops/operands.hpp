@@ -60,7 +60,7 @@ bool meet_weakly(const Operand& a, const Operand& b);
 /// `values` in their common dtype, and weak if it comes from a weak one.
 std::vector<Value> promote_all(std::vector<Value> values);
 
-/// The dtype in which a function of real numbers computes on `dtype`.
+/// The dtype in which a function of real numbers computes on `dtype`. A complex one stays.
 DType real_dtype(DType dtype);
 
 /// `operand` converted to `dtype`. A scalar becomes a rank-0 constant in the graph of `neighbour`.
@@ -77,7 +77,8 @@ std::vector<Value> align(std::string_view operation, const Operand& a, const Ope
 /// Each element's position along `axis`, in an i64 value of the rank of `x` that broadcasts to it.
 Value positions_along(const Value& x, int64_t axis);
 
-/// The number in every element of `x`, if `x` is a constant of one element or a broadcast of one.
+/// The real number in every element of `x`, if `x` is a constant of one element or a broadcast of
+/// one.
 std::optional<double> uniform_value(const Value& x);
 
 }  // namespace adjoin::ops

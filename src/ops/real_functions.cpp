@@ -82,7 +82,7 @@ Value apply_real(const ir::OpDef& op, const Value& x) {
 }
 
 Value apply_rounding(const ir::OpDef& op, const Value& x) {
-  return is_float(x.dtype()) ? ir::apply(op, {x}) : x;
+  return is_inexact(x.dtype()) ? ir::apply(op, {x}) : x;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "base/dtype_info.hpp"
 #include "base/strided.hpp"
 #include "ops/batching.hpp"
+#include "ops/complex.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
@@ -147,6 +148,7 @@ Value reduce(std::string_view operation, const ir::OpDef& op, const Value& x, DT
 
 Value extremum(std::string_view operation, const ir::OpDef& op, const Value& x,
                const ReduceOptions& options) {
+  require_real(operation, x);
   const DType dtype = x.dtype() == DType::Bool ? DType::U8 : x.dtype();
   return astype(reduce(operation, op, x, dtype, options), x.dtype());
 }

@@ -5,6 +5,7 @@
 
 #include "adjoin/arrays.hpp"
 #include "adjoin/elementwise.hpp"
+#include "ops/complex.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 #include "ops/sequences.hpp"
@@ -232,7 +233,7 @@ Value dynamic_slice(const Value& x, const std::vector<Value>& starts, const Shap
 Value dynamic_update_slice(const Value& x, const Value& update, const std::vector<Value>& starts) {
   const std::vector<Value> firsts = block_starts("dynamic_update_slice", x, starts, update.shape());
   if (update.size() == 0) return x;
-  Value stretched = astype(update, x.dtype());
+  Value stretched = ops::to_value("dynamic_update_slice", update, x.dtype(), x);
   Value is_updated = full(x.graph(), {}, true, DType::Bool);
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const int64_t extent = update.extent(axis);

@@ -83,8 +83,14 @@ Value running_sum(const Value& x, int64_t axis) {
 }
 
 /// In one walk, because a block's product could overflow where the running product does not.
+/// A walk has one real total, so complex numbers are multiplied by doubling.
 Value running_product(const Value& x, int64_t axis) {
-  return ir::apply(kCumulativeProduct, {x}, {{"axis", axis}});
+  if (!is_complex(x.dtype())) return ir::apply(kCumulativeProduct, {x}, {{"axis", axis}});
+  Value products = x;
+  for (int64_t distance = 1; distance < x.extent(axis); distance *= 2) {
+    products = products * delayed(products, axis, distance, 1);
+  }
+  return products;
 }
 
 Value cumulate(std::string_view operation, Value (*running)(const Value&, int64_t), int initial,
@@ -124,7 +130,7 @@ Value pad_along(const Value& x, int64_t axis, int64_t before, int64_t after, Sca
 }
 
 DType total_dtype(DType dtype) {
-  if (is_float(dtype)) return dtype;
+  if (is_inexact(dtype)) return dtype;
   return info_of(dtype).kind == DTypeKind::Unsigned ? DType::U64 : DType::I64;
 }
 

@@ -8,6 +8,7 @@
 #include "adjoin/arrays.hpp"
 #include "adjoin/elementwise.hpp"
 #include "ops/batching.hpp"
+#include "ops/complex.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
@@ -53,6 +54,7 @@ void evaluate_merge(const ir::OpDef& /*op*/, std::span<const Array> operands,
 
 /// Signed integers in the order of the elements of `x`, i32 where that is enough.
 Value keys_of(const Value& x) {
+  require_real("sort", x);
   const bool is_wide = size_bytes(x.dtype()) == 8;
   const DType dtype = is_wide ? DType::I64 : DType::I32;
   const int64_t greatest =

@@ -5,6 +5,7 @@
 #include "adjoin/arrays.hpp"
 #include "adjoin/elementwise.hpp"
 #include "base/dtype_info.hpp"
+#include "ops/complex.hpp"
 #include "ops/operands.hpp"
 #include "ops/sequences.hpp"
 
@@ -47,6 +48,7 @@ using Reduction = Value (*)(const Value&, const ReduceOptions&);
 
 Value first_extremum(std::string_view operation, Reduction extremum, const Value& x,
                      const ReduceOptions& options) {
+  ops::require_real(operation, x);
   const Rows rows(operation, x, options);
   if (rows.length == 0) {
     ops::reject<ShapeError>(x, "{}: axes {} must not be empty, got {}", operation,
@@ -73,7 +75,7 @@ Value wide_variance(std::string_view operation, const Value& x, const ReduceOpti
   const Rows rows(operation, x, options);
   const Value wide = astype(x, is_half(x.dtype()) ? DType::F32 : ops::real_dtype(x.dtype()));
   const Value deviations = wide - mean(wide, {.axes = rows.axes, .keepdims = true});
-  return sum(square(deviations), options) /
+  return sum(real(deviations * conj(deviations)), options) /
          std::max(static_cast<double>(rows.length) - correction, 0.0);
 }
 
@@ -109,11 +111,13 @@ Value count_nonzero(const Value& x, const ReduceOptions& options) {
 }
 
 Value var(const Value& x, const ReduceOptions& options, double correction) {
-  return astype(wide_variance("var", x, options, correction), ops::real_dtype(x.dtype()));
+  return astype(wide_variance("var", x, options, correction),
+                part_dtype(ops::real_dtype(x.dtype())));
 }
 
 Value stddev(const Value& x, const ReduceOptions& options, double correction) {
-  return astype(sqrt(wide_variance("std", x, options, correction)), ops::real_dtype(x.dtype()));
+  return astype(sqrt(wide_variance("std", x, options, correction)),
+                part_dtype(ops::real_dtype(x.dtype())));
 }
 
 Value argmax(const Value& x, const ReduceOptions& options) {

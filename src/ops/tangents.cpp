@@ -38,7 +38,7 @@ std::vector<Value> linear_jvp(const ir::Call& call, std::span<const Value> /*res
                               std::span<const Value> tangents) {
   std::vector<Value> operands(call.operands.begin(), call.operands.end());
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (is_float(operands[i].dtype())) operands[i] = or_zeros(tangents[i], operands[i]);
+    if (is_inexact(operands[i].dtype())) operands[i] = or_zeros(tangents[i], operands[i]);
   }
   return ir::apply_all(call.op, operands, call.attributes);
 }

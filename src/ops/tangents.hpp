@@ -21,7 +21,7 @@ Value or_zeros(const Value& tangent, const Value& primal);
 /// Whether `x` is a constant that is neither 0, infinite nor NaN.
 bool is_ordinary_constant(const Value& x);
 
-/// The jvp rule of an operation that is linear in all its float operands together: the same
+/// The jvp rule of an operation that is linear in all its inexact operands together: the same
 /// operation on their tangents.
 std::vector<Value> linear_jvp(const ir::Call& call, std::span<const Value> results,
                               std::span<const Value> tangents);

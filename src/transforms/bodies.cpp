@@ -148,7 +148,7 @@ FlaggedBody jvp_of_body(const Graph& body, const Flags& has_tangent, const Flags
   Values outputs = duals.primals;
   for (std::size_t i = 0; i < duals.primals.size(); ++i) {
     const bool is_given =
-        is_float(duals.primals[i].dtype()) && (duals.tangents[i] || is_marked(at_least, i));
+        is_inexact(duals.primals[i].dtype()) && (duals.tangents[i] || is_marked(at_least, i));
     result.outputs.push_back(is_given);
     if (is_given) outputs.push_back(ops::or_zeros(duals.tangents[i], duals.primals[i]));
   }

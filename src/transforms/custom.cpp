@@ -132,7 +132,7 @@ Values custom_call_jvp(const ir::Call& call, ValueSpan tangents) {
       subject.graph().call(rule_of(call, count, captures.size()), joined(inputs, captures));
   const bool is_constant = are_all_null(tangents.first(count));
   for (std::size_t i = results.size() / 2; i < results.size(); ++i) {
-    if (is_constant || !is_float(results[i].dtype())) results[i] = Value();
+    if (is_constant || !is_inexact(results[i].dtype())) results[i] = Value();
   }
   return results;
 }
@@ -322,7 +322,7 @@ Values rule_from_vjp(const Function& forward, const Function& backward, const Va
   const auto pull_back = [&](const Values& cotangents) {
     Values shares = backward(joined(residuals, cotangents));
     for (std::size_t i = 0; i < std::min(shares.size(), arguments.size()); ++i) {
-      if (!shares[i] || !is_float(arguments[i].dtype())) shares[i] = zeros_like(arguments[i]);
+      if (!shares[i] || !is_inexact(arguments[i].dtype())) shares[i] = zeros_like(arguments[i]);
     }
     return conformed("custom_vjp", "cotangent", std::move(shares), arguments);
   };

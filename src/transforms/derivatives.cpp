@@ -64,7 +64,7 @@ Positions locate(std::string_view transform, const Graph& graph, const std::vect
   Positions positions = find_leaves(transform, graph, wrt);
   const std::vector<Value> leaves = ir::leaves_of(graph);
   for (const std::size_t position : positions) {
-    if (is_float(leaves[position].dtype())) continue;
+    if (is_inexact(leaves[position].dtype())) continue;
     fail<DTypeError>("{}: expected floats to differentiate in, but \"{}\" is {}", transform,
                      leaves[position].name(), to_string(leaves[position].type()));
   }

@@ -11,7 +11,7 @@ namespace {
 std::vector<bool> wanted_tangents(const Graph& graph, std::span<const Value> outputs) {
   std::vector<bool> is_wanted(ir::node_count(graph), false);
   const auto want = [&](ir::Ref ref) {
-    if (is_float(ir::type_of(graph, ref).dtype)) is_wanted[ref.node] = true;
+    if (is_inexact(ir::type_of(graph, ref).dtype)) is_wanted[ref.node] = true;
   };
   for (const Value& output : outputs) want(ir::ref_of(output));
   for (ir::NodeId id = ir::node_count(graph); id-- > 0;) {

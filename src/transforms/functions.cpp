@@ -38,15 +38,16 @@ Flags last_flags(std::size_t total, std::size_t count) {
   return flags;
 }
 
-void require_floats(std::string_view transform, std::string_view role, const Values& values) {
+void require_floats(std::string_view transform, std::string_view role, const Values& values,
+                    bool (*is_accepted)(DType) = is_float) {
   for (const Value& value : values) {
-    if (is_float(value.dtype())) continue;
+    if (is_accepted(value.dtype())) continue;
     fail<DTypeError>("{}: expected floats {}, got {}", transform, role, to_string(value.type()));
   }
 }
 
 Traced trace_at(std::string_view transform, const Function& function, const Values& primals) {
-  require_floats(transform, "to differentiate in", primals);
+  require_floats(transform, "to differentiate in", primals, is_inexact);
   return transforms::trace_call(transform, function, primals);
 }
 
@@ -210,6 +211,7 @@ Value as_jacobian(const Value& block, Shape result, const Shape& argument) {
 }
 
 Values forward_jacobians(const Function& function, const Values& primals, std::size_t aux_count) {
+  require_floats("jacfwd", "to differentiate in", primals);
   const auto along = [&](const Values& tangents) {
     const ValuesAndTangents duals = push("jacfwd", function, primals, tangents, aux_count);
     return joined(duals.tangents, last_of(duals.values, aux_count));

@@ -67,6 +67,13 @@ void add_elementwise_cases(std::vector<Case>& cases) {
                             slice(x, {{}, {1, 9, 3}, {1, 5}}), pad(x, {{0, 0}, {1, 2}, {3, 1}}, 5),
                             concat({x, -x}, 2)};
        }},
+      {"fourier",
+       [](Example& e) {
+         const Value z = make_complex(e.input({3, 40}), 1);
+         const Value response = fft::rfft(e.input({74}));
+         return std::vector{abs(fft::fftn(z)), imag(exp(z) / z), fft::irfft(response * response)};
+       },
+       {2e-5, 1e-4}},
       {"running_totals",
        [](Example& e) {
          return std::vector{cumulative_sum(e.input({2, 1100})),

@@ -8,6 +8,7 @@
 #include "nn/composites.hpp"
 #include "ops/evaluator.hpp"
 #include "ops/primitives.hpp"
+#include "signal/fourier.hpp"
 #include "support/devices.hpp"
 #include "support/op_cases.hpp"
 
@@ -17,7 +18,7 @@ namespace {
 using Arrays = std::vector<Array>;
 
 TEST(OpTable, HasACaseForEveryOperation) {
-  for (const auto table : {ops::primitives(), nn::composites()}) {
+  for (const auto table : {ops::primitives(), nn::composites(), signal::composites()}) {
     for (const ir::OpDef* op : table) {
       EXPECT_EQ(std::ranges::count(op_cases(), op->name, &OpCase::name), 1) << op->name;
     }
@@ -56,6 +57,8 @@ TEST_P(EveryOperation, MatchesTheEvaluatorInEveryDType) {
     SCOPED_TRACE(each.name);
     Example example;
     for (const DTypeInfo& info : all_dtypes()) {
+      // Complex values are computed in parts, and signal_test.cpp checks that.
+      if (is_complex(info.dtype)) continue;
       // Composites only convert other dtypes to floats.
       const bool is_composite =
           std::ranges::count(nn::composites(), each.name, &ir::OpDef::name) > 0;

@@ -280,7 +280,7 @@ def header_with_shape(shape):
 
 
 BAD_NPY = {
-    "complex": (npy_bytes(np.zeros(2, np.complex64)), "elements of type '<c8'"),
+    "dates": (npy_bytes(np.zeros(2, "M8[s]")), "elements of type '<M8"),
     "objects": (npy_bytes(np.array([None])), "elements of type '|O'"),
     "records": (npy_bytes(np.zeros(2, [("a", "f4")])), "records"),
     "version": (b"\x93NUMPY\x04\x00", "at byte 6: expected version 1, 2 or 3, got 4"),

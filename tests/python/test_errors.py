@@ -59,7 +59,7 @@ def test_errors_are_also_builtins(error, builtin):
         ({"data": np.ones(3)}, aj.DTypeError, "f32.*f64"),
         ({"data": "abc"}, aj.DTypeError, "str"),
         ({"data": None}, aj.DTypeError, "None"),
-        ({"data": ONES.astype(complex)}, aj.DTypeError, "complex"),
+        ({"data": ONES.astype(complex)}, aj.DTypeError, "f32.*c128"),
         ({"data": [[1], [1, 2]]}, aj.ShapeError, "one shape"),
     ],
 )
@@ -141,7 +141,7 @@ def test_bad_sessions(graph):
         (lambda x: x.sum(1), aj.ShapeError),
         (lambda x: aj.pad(x, [(1, 1), (1, 1)]), aj.ShapeError),
         (lambda x: aj.zeros(-1), aj.ShapeError),
-        (lambda x: x.astype("complex64"), aj.DTypeError),
+        (lambda x: x.astype("complex32"), aj.DTypeError),
         (lambda x: x.astype(aj.uint8) + 300, aj.DTypeError),
         (lambda x: aj.pad(x.astype(aj.uint8), 1, constant_values=300), aj.DTypeError),
         (lambda x: aj.add(x.astype(aj.int8), [1, -200, 1]), aj.DTypeError),

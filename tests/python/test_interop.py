@@ -84,7 +84,7 @@ def test_other_byte_orders_and_buffers():
     assert memoryview(aj.asarray([[1, 2], [3, 4]])).tolist() == [[1, 2], [3, 4]]
 
 
-@pytest.mark.parametrize("dtype", ["c8", "O", "U1", "M8[s]", "i1,f4", np.longdouble])
+@pytest.mark.parametrize("dtype", [np.clongdouble, "O", "U1", "M8[s]", "i1,f4", np.longdouble])
 def test_other_dtypes_are_refused(dtype):
     with pytest.raises(aj.DTypeError):
         aj.asarray(np.zeros(2, dtype))

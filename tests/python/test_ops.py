@@ -13,8 +13,10 @@ from mamba_table import MAMBA_ROWS
 from network_table import NETWORK_ROWS
 from op_table import FLOATS
 from op_table import ROWS as BASIC_ROWS
+from signal_table import SIGNAL_ROWS
 
 ROWS = BASIC_ROWS + ARRAY_ROWS + NETWORK_ROWS + MAMBA_ROWS
+ROWS += SIGNAL_ROWS
 
 NOT_OPERATIONS = {"block_until_ready", "device_put", "devices", "from_dlpack", "load_onnx"}
 NOT_OPERATIONS |= {"load_weights", "save_weights"}
@@ -55,6 +57,7 @@ def test_every_public_operation_has_a_row():
     public = (functions - NOT_OPERATIONS - TRANSFORMS) | {
         f"nn.{name}" for name in aj.nn.__all__ if name.islower()
     }
+    public |= {f"fft.{name}" for name in aj.fft.__all__}
     assert public - {row.name.split()[0] for row in ROWS} == set()
 
 

@@ -13,7 +13,7 @@ namespace adjoin::cpu {
 namespace {
 
 /// Raise this when the same kernel comes to give different code, so that cached objects go stale.
-constexpr int kRevision = 2;
+constexpr int kRevision = 3;
 
 /// Serves every processor of the host's architecture, since a function names its own.
 class CodeGenerator {

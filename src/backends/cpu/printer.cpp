@@ -358,6 +358,23 @@ class Printer {
     return builder_.shuffle(vector, lanes, [&](int lane) { return lanes - 1 - lane; });
   }
 
+  /// Picks from two vectors, which overlap so that neither reaches past the lanes' elements.
+  LLVMValueRef load_every_other(const Instruction& access, Type type) const {
+    const bool is_rising = access.immediate > 0;
+    const int last = type.lanes - 1;
+    LLVMValueRef lowest = address(access, is_rising ? 0 : last);
+    const auto read = [&](int offset) {
+      LLVMValueRef pointer = advance(lowest, type.element, builder_.integer(offset));
+      return annotate(access, LLVMBuildLoad2(builder_, builder_.type(type), pointer, ""));
+    };
+    LLVMValueRef choices = builder_.integers({DType::I32, type.lanes}, [&](int lane) {
+      const int offset = 2 * (is_rising ? lane : last - lane);
+      return offset <= last ? offset : offset + 1;
+    });
+    LLVMValueRef low = read(0);
+    return LLVMBuildShuffleVector(builder_, low, read(last), choices, "");
+  }
+
   LLVMValueRef load(const Instruction& access) const {
     const Type type = stored(access.type);
     const auto read = [&](int first_lane, int lanes) {
@@ -372,6 +389,8 @@ class Printer {
       value = reversed(read(type.lanes - 1, type.lanes), type.lanes);
     } else if (has_stride(access, 0)) {
       value = builder_.splat(read(0, 1), type.lanes);
+    } else if (has_stride(access, 2) || has_stride(access, -2)) {
+      value = load_every_other(access, type);
     } else {
       value = LLVMGetPoison(builder_.type(type));
       for (int lane = 0; lane < type.lanes; ++lane) {

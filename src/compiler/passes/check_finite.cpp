@@ -18,7 +18,7 @@ enum class Severity : std::uint8_t { Finite, Infinite, NotANumber };
 Values severities_of(std::span<const Value> values) {
   Values severities;
   for (const Value& value : values) {
-    if (!is_float(value.dtype()) || value.size() == 0) continue;
+    if (!is_inexact(value.dtype()) || value.size() == 0) continue;
     severities.push_back(
         max(astype(logical_not(isfinite(value)), DType::I32) + astype(isnan(value), DType::I32)));
   }

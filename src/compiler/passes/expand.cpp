@@ -6,7 +6,9 @@
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
 #include "compiler/external.hpp"
+#include "compiler/passes/complex_control.hpp"
 #include "ir/rewrite.hpp"
+#include "ops/complex.hpp"
 #include "ops/primitives.hpp"
 #include "transforms/control/nodes.hpp"
 
@@ -91,8 +93,9 @@ ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& re
   const ir::OpDef& op = call.op;
   // One that only stands for a body gives way to it, and leaves the body's nodes their own tags.
   if (op.family == ir::Family::Opaque && op.decompose != nullptr) return op.decompose(call);
-  if (op.has_effect || &op == &ops::kBarrier || &op == &ir::kConstant) return std::nullopt;
-  if (transforms::is_control_flow(op)) return std::nullopt;
+  if (transforms::is_control_flow(op)) return control_in_parts(target, call, results);
+  if (ir::Replacement parts = ops::in_parts(target, call)) return parts;
+  if (op.has_effect || ops::is_alias(op) || &op == &ir::kConstant) return std::nullopt;
   const bool is_composite = op.family == ir::Family::Composite;
   const bool is_reduction = op.family == ir::Family::Reduction;
   const bool is_product = &op == &ops::kDot;

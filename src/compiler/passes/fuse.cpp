@@ -8,6 +8,7 @@
 #include "compiler/halves.hpp"
 #include "compiler/reads.hpp"
 #include "compiler/sequences.hpp"
+#include "ops/complex.hpp"
 #include "ops/primitives.hpp"
 #include "transforms/control/nodes.hpp"
 
@@ -106,7 +107,7 @@ class Fuser {
   }
 
   void place_used(NodeId id, const ir::Node& node, const Uses& uses) {
-    if (node.op == &ops::kBarrier || (node.op == &ops::kReshape && uses.needs_memory)) {
+    if (ops::is_alias(*node.op) || (node.op == &ops::kReshape && uses.needs_memory)) {
       alias(id, node, uses);
     } else if (node.results.size() > 1) {
       open_for_results(id);
@@ -249,22 +250,33 @@ class Fuser {
   void alias(NodeId id, const ir::Node& node, const Uses& uses) {
     placements_[id].kind = Placement::Kind::Alias;
     // No group that exists by now may reach across a barrier.
-    const bool is_barrier = node.op == &ops::kBarrier;
+    const bool is_barrier = ops::is_alias(*node.op);
     const int reader = is_barrier ? static_cast<int>(groups_.size()) - 1 : uses.first_reader;
     for (const ir::Ref operand : node.operands) require_memory(operand, reader);
     if (is_barrier) return;
     for (const Demand& demand : uses.demands) compute(id, demand);
   }
 
-  /// Opens a group that writes `source` into `target`, shifted by `offset` along `axis`.
-  void write_piece(NodeId target, ir::Ref source, int64_t axis, int64_t offset) {
-    const int group = open(Group::Kind::Closed, target, shape_of(source));
+  /// Has a new group, or the latest, write `source` into `target`, shifted by `offset` along
+  /// `axis`.
+  void write_piece(NodeId target, ir::Ref source, int64_t axis, int64_t offset,
+                   bool joins_latest = false) {
+    const int group = joins_latest ? static_cast<int>(groups_.size()) - 1
+                                   : open(Group::Kind::Closed, target, shape_of(source));
     const Position from = kernel::variables_over(shape_of(source));
     Position to = from;
     to[axis] = to[axis] + offset;
     groups_[group].writes.push_back({target, std::move(to), source, from});
     add_demand(source, {group, from});
     placements_[target].kind = Placement::Kind::Memory;
+  }
+
+  /// Whether the operands' elements alternate, as complex numbers' parts do. One kernel then
+  /// writes them all, since they share every cache line, and often much work.
+  static bool is_interleaving(const ir::Node& concat) {
+    const Shape& shape = concat.results.front().shape;
+    return concat.attributes.integer("axis") + 1 == shape.size() &&
+           shape.back() == concat.operands.size() && concat.operands.size() <= kMostFusedPieces;
   }
 
   bool is_better_in_pieces(const ir::Node& concat) const {
@@ -282,7 +294,7 @@ class Fuser {
     const int64_t axis = node.attributes.integer("axis");
     int64_t offset = 0;
     for (const ir::Ref operand : node.operands) {
-      write_piece(id, operand, axis, offset);
+      write_piece(id, operand, axis, offset, offset > 0 && is_interleaving(node));
       offset += shape_of(operand)[axis];
     }
   }

@@ -11,6 +11,7 @@
 #include "compiler/cones.hpp"
 #include "compiler/external.hpp"
 #include "compiler/reads.hpp"
+#include "ops/complex.hpp"
 #include "ops/primitives.hpp"
 #include "transforms/control/nodes.hpp"
 
@@ -159,7 +160,7 @@ class GroupLowering {
   bool computes(NodeId id) const {
     const Placement placement = grouping_.placements[id];
     if (placement.kind == Placement::Kind::Memory) return placement.group == number_;
-    return ir::node_at(graph_, id).op != &ops::kBarrier;
+    return !ops::is_alias(*ir::node_at(graph_, id).op);
   }
 
   int add(Term term) {
@@ -179,7 +180,7 @@ class GroupLowering {
   int term_for(ir::Ref value, const Position& position) {
     // Results of a barrier, and those of any node that has several, are loads and need no sharing.
     const ir::Node& node = ir::node_at(graph_, value.node);
-    if (node.op == &ops::kBarrier || node.results.size() > 1) return load(value, position);
+    if (ops::is_alias(*node.op) || node.results.size() > 1) return load(value, position);
     for (const auto& [known, term] : terms_[value.node]) {
       if (known == position) return term;
     }
@@ -331,7 +332,8 @@ void write_outputs(const Graph& graph, Homes& homes, StepList& list) {
   const std::vector<Value> outputs = graph.outputs();
   for (std::size_t position = 0; position < outputs.size(); ++position) {
     const TensorType& type = outputs[position].type();
-    const int64_t size = element_count(type.shape);
+    const TensorType stored = ops::stored_type(type);
+    const int64_t size = element_count(stored.shape);
     if (size == 0) continue;
     const int source = homes.storage_of(ir::ref_of(outputs[position]));
     const Storage output{Storage::Kind::Output, position, type};
@@ -342,7 +344,7 @@ void write_outputs(const Graph& graph, Homes& homes, StepList& list) {
     const Index index = Index::variable(0, {0, size - 1});
     const Region copy{{size},
                       false,
-                      {{Kind::Load, type.dtype, nullptr, {}, index, source}},
+                      {{Kind::Load, stored.dtype, nullptr, {}, index, source}},
                       {{list.add(output), index, 0}}};
     list.append({{}, with_merged_axes(copy)}, "copy -> " + to_string(type));
   }

@@ -7,6 +7,7 @@
 
 #include "base/integers.hpp"
 #include "ir/rewrite.hpp"
+#include "ops/complex.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 #include "transforms/control/nodes.hpp"
@@ -303,7 +304,7 @@ Graph simplify(const Graph& graph) {
         if (&call.op == &ir::kConstant) {
           return Values{constant_of(target, call.attributes.array("value"))};
         }
-        if (call.op.has_effect || &call.op == &kBarrier || call.operands.empty() ||
+        if (call.op.has_effect || is_alias(call.op) || call.operands.empty() ||
             transforms::is_control_flow(call.op) || results.size() != 1 ||
             element_count(results[0].shape) == 0) {
           return std::nullopt;

@@ -133,7 +133,9 @@ Values convert_cases(Example& example) {
 
 Value convert_to_every_dtype(Example& example) {
   const Value x = special_operands(example, 1)[0][Slice{0, 37}];
-  for (const DTypeInfo& info : all_dtypes()) example.outputs.push_back(astype(x, info.dtype));
+  for (const DTypeInfo& info : all_dtypes()) {
+    if (!is_complex(info.dtype)) example.outputs.push_back(astype(x, info.dtype));
+  }
   return x;
 }
 
@@ -336,6 +338,32 @@ std::vector<OpCase> elementwise_cases() {
   };
 }
 
+/// A function of complex numbers, as one of their parts.
+OpCase in_parts(std::string_view name, const Shape& shape, Value (*function)(const Value&)) {
+  const auto apply = [=](Example& e) {
+    if (e.dtype != DType::F32 && e.dtype != DType::F64) throw DTypeError("expected f32 or f64");
+    const Value first = e.data(shape, -1, 1);
+    const Value result = function(make_complex(first, e.data(shape, -1, 1)));
+    return Values{real(result), imag(result)};
+  };
+  return {name, apply, nullptr, kSummed};
+}
+
+std::vector<OpCase> complex_cases() {
+  return {
+      in_parts("make_complex", {}, [](const Value& z) { return z * z; }),
+      in_parts("real", {3}, [](const Value& z) { return exp(z) / (z + 3); }),
+      in_parts("imag", {2, 3}, [](const Value& z) { return matmul(z, conj(z[0])); }),
+      in_parts("fft", {2, 6}, [](const Value& z) { return fft::ifftn(z); }),
+      in_parts("rfft", {6},
+               [](const Value& z) {
+                 return concat({fft::rfft(real(z)), fft::rfft(imag(z), {.n = 5})});
+               }),
+      in_parts("irfft", {4},
+               [](const Value& z) { return concat({fft::irfft(z), fft::irfft(z, {.n = 5})}); }),
+  };
+}
+
 std::vector<OpCase> structured_cases() {
   return {
       {"iota",
@@ -440,6 +468,7 @@ std::vector<OpCase> structured_cases() {
 const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> cases = [] {
     std::vector<OpCase> all = elementwise_cases();
+    for (OpCase& each : complex_cases()) all.push_back(std::move(each));
     for (OpCase& each : structured_cases()) all.push_back(std::move(each));
     return all;
   }();

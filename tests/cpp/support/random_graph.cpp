@@ -284,7 +284,7 @@ class Generator {
   /// Exact work on integers, in a dtype of another width.
   Value in_another_dtype(const Value& x) {
     const Value y =
-        view(astype(x, all_dtypes()[random_.integer(0, std::ssize(all_dtypes()) - 1)].dtype));
+        view(astype(x, all_dtypes()[random_.integer(0, static_cast<int64_t>(DType::F64))].dtype));
     if (y.size() == 0) return x;
     const std::vector<std::pair<int64_t, int64_t>> widths(y.rank(), {1, 0});
     const int64_t along = axis(y);
