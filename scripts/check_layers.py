@@ -64,6 +64,7 @@ PUBLIC_HEADERS = {
     "debug": "extension",
     "extension": "extension",
     "sparse": "sparse",
+    "matrix_market": "formats",
     "npy": "formats",
     "onnx": "formats",
     "weights": "formats",

@@ -11,6 +11,7 @@ ccache              -               ccache (optional)
 clang-19            -               Clang 19, or GCC 12 or later
 cmake               cmake           CMake 3.25 or later
 libcli11-dev        -               CLI11 2.1 or later
+libeigen3-dev       -               Eigen 3.4
 libfmt-dev          -               fmt 9 or later
 libgtest-dev        -               GoogleTest
 libprotozero-dev    -               protozero

@@ -1,3 +1,4 @@
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
@@ -18,6 +19,8 @@ target_link_libraries(adjoin_objects PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL
                                             ${llvm_libraries})
 target_link_libraries(adjoin_objects PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 adjoin_precompile(adjoin_objects <fmt/core.h>)
+set_source_files_properties(sparse/factors.cpp PROPERTIES COMPILE_OPTIONS
+                                                          "-isystem;${EIGEN3_INCLUDE_DIR}")
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS
                                                         ADJOIN_VERSION="${PROJECT_VERSION}")
 

@@ -17,6 +17,7 @@
 #include "adjoin/jit.hpp"
 #include "adjoin/loss_scale.hpp"
 #include "adjoin/mamba.hpp"
+#include "adjoin/matrix_market.hpp"
 #include "adjoin/nn.hpp"
 #include "adjoin/npy.hpp"
 #include "adjoin/onnx.hpp"

@@ -54,6 +54,9 @@ class ADJOIN_API CSR {
   Shape shape_;
 };
 
+/// Throws now what a run would for this pattern, which is on the host.
+ADJOIN_API void check_pattern(const Array& col_idx, const Array& row_ptr, const Shape& shape);
+
 // Products
 
 /// `x` is a vector or a matrix.

@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from adjoin import _core, debug, fft, graph, nn, optim, random
+from adjoin import _core, debug, fft, graph, nn, optim, random, sparse
 from adjoin._arrangement import (
     broadcast_arrays,
     empty,
@@ -405,6 +405,7 @@ __all__ = [
     "sin",
     "sinh",
     "sort",
+    "sparse",
     "sqrt",
     "square",
     "squeeze",

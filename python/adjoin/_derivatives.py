@@ -16,6 +16,7 @@ from adjoin._dtypes import Kind, kind_of
 from adjoin._errors import ArgumentError, DTypeError, ShapeError
 from adjoin._flat import pair, positions_of, replaced
 from adjoin._jit import stage_or_run
+from adjoin._records import Varying
 from adjoin._tensor import Value
 from adjoin._trace import Trace, name_of
 
@@ -28,8 +29,8 @@ class _Subgraph:
     ) -> None:
         self._transform = transform
         self._outer = outer
-        leaves, self.structure = _core.flatten(point)
-        self.point = [outer.lift(leaf) for leaf in leaves]
+        self.structure = Varying(point)
+        self.point = [outer.lift(leaf) for leaf in self.structure.leaves]
         for value in self.point:
             if kind_of(value.dtype) < Kind.FLOAT:
                 raise DTypeError(f"{transform}: expected floats to differentiate in, got {value}")
@@ -62,8 +63,8 @@ class _Subgraph:
 
     def direction(self, tangents: Any) -> list[Value]:
         """A tangent for each leaf of the point. Dicts may list their keys in another order."""
-        leaves, structure = _core.flatten(tangents)
-        by_path = dict(zip(structure.paths(), leaves, strict=True))
+        given = Varying(tangents)
+        by_path = dict(zip(given.paths(), given.leaves, strict=True))
         paths = self.structure.paths()
         if set(paths) != set(by_path):
             raise ArgumentError(
@@ -168,7 +169,9 @@ def jvp(
         outputs = values + extras
         nodes = traced.call(_core.jvp, outputs, traced.direction(tangents))
         changes = nodes[len(outputs) :] if traced.point else [_zeros(outer, v) for v in values]
-        answer = (structure.build(_like(values, nodes)), structure.build(_like(values, changes)))
+        value = structure.build(_like(values, nodes))
+        tangent = Varying(structure.build(_like(values, changes)))
+        answer = (value, Varying(value).build(tangent.leaves))
         if has_aux:
             return (*answer, aux_structure.build(_like(extras, nodes[len(values) :])))
         return answer

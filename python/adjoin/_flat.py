@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from adjoin import _core
 from adjoin._arguments import Integers, integers
 from adjoin._errors import ArgumentError
+from adjoin._records import Varying
 from adjoin._tensor import Value
 from adjoin._trace import Trace, active_trace
 
@@ -19,12 +20,18 @@ class Tree(NamedTuple):
     """A tree of traced values."""
 
     values: list[Value]
-    structure: _core.Structure
+    structure: _core.Structure | Varying
 
     @staticmethod
     def of(trace: Trace, tree: Any) -> Tree:
         leaves, structure = _core.flatten(tree)
         return Tree([trace.lift(leaf) for leaf in leaves], structure)
+
+    @staticmethod
+    def varying(trace: Trace, tree: Any) -> Tree:
+        """Without the leaves that derivatives hold fixed."""
+        structure = Varying(tree)
+        return Tree([trace.lift(leaf) for leaf in structure.leaves], structure)
 
     @property
     def nodes(self) -> Nodes:
@@ -47,7 +54,7 @@ class Tree(NamedTuple):
 
     def match(self, what: str, trace: Trace, tree: Any, none_is_zero: bool = False) -> Nodes:
         """The leaves of `tree`, one for each of these. Dicts may list their keys in any order."""
-        given = Tree.of(trace, tree)
+        given = (Tree.varying if isinstance(self.structure, Varying) else Tree.of)(trace, tree)
         by_path = dict(zip(given.structure.paths(), given.values, strict=True))
         paths = self.structure.paths()
         missing = [path for path in paths if path not in by_path]

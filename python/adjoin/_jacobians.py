@@ -11,6 +11,7 @@ from adjoin._arguments import Integers
 from adjoin._errors import ArgumentError
 from adjoin._flat import Nodes, Subgraph, Tree, pair, positions_of, replaced
 from adjoin._jit import compile_on_demand, stage_or_run
+from adjoin._records import Varying
 from adjoin._tensor import Value
 from adjoin._trace import Trace, active_trace, name_of
 
@@ -27,7 +28,7 @@ class _Traced(Subgraph):
         has_aux: bool,
     ) -> None:
         super().__init__(outer, name_of(function))
-        self.point = Tree.of(outer, primals)
+        self.point = Tree.varying(outer, primals)
         if not self.point.values:
             raise ArgumentError(f"{transform}: expected an array to differentiate in, got none")
         inputs = [self.trace.input(f"x{at}", value) for at, value in enumerate(self.point.values)]
@@ -53,8 +54,10 @@ def linearize(
     """
     value, derivative, aux = _linear_map("linearize", function, primals, has_aux)
 
+    like_value = Varying(value)
+
     def push_forward(*tangents: Any) -> Any:
-        return derivative(tangents)
+        return like_value.build(Varying(derivative(tangents)).leaves)
 
     return (value, push_forward, aux) if has_aux else (value, push_forward)
 

@@ -175,7 +175,8 @@ def stage_or_run(build: Callable[[Trace], Any], operands: Any) -> Any:
     if (outer := active_trace(_core.flatten(operands)[0])) is not None:
         return outer.run(lambda: build(outer))
     once = Trace(_core.Graph("call"), Capture.INPUT)
-    outputs, result = _core.flatten(once.run(lambda: build(once)))
+    leaves, result = _core.flatten(once.run(lambda: build(once)))
+    outputs = [once.lift(leaf) for leaf in leaves]
     once.set_outputs(outputs)
     session = _WHERE_THE_ARRAYS_ARE.session(once.captured.values())
     arrays = session.compile(Graph._wrap(once.graph)).run(once.captured)

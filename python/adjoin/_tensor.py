@@ -15,6 +15,7 @@ from adjoin._devices import Device
 from adjoin._dtypes import DType, DTypeLike, Kind, kind_of
 from adjoin._errors import ArgumentError, DTypeError, ShapeError, TracerError, UnsupportedError
 from adjoin._foreign import read_foreign
+from adjoin._records import Record
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -272,7 +273,7 @@ class Tensor:
         return aj.pow(other, self)
 
     def __matmul__(self, other: ArrayLike) -> Tensor:
-        return aj.matmul(self, other)
+        return NotImplemented if isinstance(other, Record) else aj.matmul(self, other)
 
     def __rmatmul__(self, other: ArrayLike) -> Tensor:
         return aj.matmul(other, self)

@@ -29,6 +29,7 @@ void bind_transforms(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
 void bind_extension(nb::module_& module);
 void bind_training(nb::module_& module);
+void bind_sparse(nb::module_& module);
 
 /// An instance of `Storage`, the base of `adjoin.Array`.
 struct Storage {

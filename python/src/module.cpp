@@ -217,6 +217,7 @@ void bind(nb::module_& module) {
   bind_session(module);
   bind_files(module);
   bind_training(module);
+  bind_sparse(module);
   bind_dispatcher(module);
   bind_extension(module);
 }

@@ -7,6 +7,9 @@
 namespace adjoin::python {
 namespace {
 
+/// The base of records: see _records.py. Never released.
+PyTypeObject* record_type = nullptr;
+
 /// Turns a list that contains itself into a RecursionError.
 struct RecursionGuard {
   RecursionGuard() {
@@ -85,6 +88,11 @@ void Structure::add_tree(nb::handle tree, std::vector<nb::object>& leaves) {
       begin_tuple(items.size());
     }
     for (const nb::handle item : items) add_tree(item, leaves);
+  } else if (record_type != nullptr && PyObject_TypeCheck(object, record_type)) {
+    const nb::object parts = tree.attr("_flatten")();
+    add_node(Kind::Record, 0, tree.type());
+    add_static(nb::object(parts[0]));
+    add_tree(nb::object(parts[1]), leaves);
   } else {
     add_node(Kind::Leaf);
     leaves.push_back(nb::borrow(tree));
@@ -111,6 +119,10 @@ nb::object Structure::build_next(const Node*& node, nb::object*& leaf) const {
     case Kind::Leaf: return std::move(*leaf++);
     case Kind::None: return nb::none();
     case Kind::Static: return object;
+    case Kind::Record: {
+      const nb::object statics = build_next(node, leaf);
+      return object.attr("_unflatten")(statics, build_next(node, leaf));
+    }
     case Kind::Dict: {
       nb::object dict = nb::dict();
       for (std::size_t i = 0; i < size; ++i) {
@@ -140,9 +152,32 @@ nb::list Structure::paths() const {
 void Structure::add_paths(const Node*& node, const nb::tuple& prefix, nb::list& paths) const {
   const Node& parent = *node++;
   if (parent.kind == Kind::Leaf) paths.append(prefix);
+  if (parent.kind == Kind::Record) add_paths(++node, prefix, paths);
   for (std::size_t i = 0; i < parent.size; ++i) {
     const nb::object key = parent.kind == Kind::Dict ? (node++)->object : nb::int_(i);
     add_paths(node, nb::borrow<nb::tuple>(prefix + nb::make_tuple(key)), paths);
+  }
+}
+
+std::vector<bool> Structure::fixed() const {
+  std::vector<bool> flags;
+  const Node* node = nodes_.data();
+  add_fixed(node, false, flags);
+  return flags;
+}
+
+void Structure::add_fixed(const Node*& node, bool is_fixed, std::vector<bool>& flags) {
+  nb::object fixed_keys = nb::tuple();
+  if (node->kind == Kind::Record) {
+    fixed_keys = node->object.attr("_fixed");
+    node += 2;
+  }
+  const Node& parent = *node++;
+  if (parent.kind == Kind::Leaf) flags.push_back(is_fixed);
+  for (std::size_t i = 0; i < parent.size; ++i) {
+    const bool has_fixed_key = parent.kind == Kind::Dict &&
+                               PySequence_Contains(fixed_keys.ptr(), (node++)->object.ptr()) == 1;
+    add_fixed(node, is_fixed || has_fixed_key, flags);
   }
 }
 
@@ -171,7 +206,11 @@ void bind_tree(nb::module_& module) {
              for (const nb::handle leaf : leaves) owned.push_back(nb::borrow(leaf));
              return self.build(owned);
            })
-      .def("paths", &Structure::paths);
+      .def("paths", &Structure::paths)
+      .def("fixed", &Structure::fixed);
+  module.def("set_record_type", [](nb::type_object type) {
+    record_type = reinterpret_cast<PyTypeObject*>(type.release().ptr());
+  });
   module.def(
       "flatten",
       [](nb::handle tree) {

@@ -1,4 +1,4 @@
-// Nested tuples, lists and dicts, split into their leaves and their structure.
+// Nested tuples, lists, dicts and records, split into their leaves and their structure.
 #pragma once
 
 #include <cstdint>
@@ -27,6 +27,8 @@ class Structure {
   nb::object build(std::span<nb::object> leaves) const;
   /// For each leaf, the tuple of indices and keys that leads to it.
   nb::list paths() const;
+  /// For each leaf, whether a record has derivatives hold it fixed.
+  std::vector<bool> fixed() const;
 
   std::size_t leaf_count() const { return leaf_count_; }
   std::size_t hash() const { return hash_; }
@@ -36,18 +38,21 @@ class Structure {
   int traverse(visitproc visit, void* arg) const;
 
  private:
-  enum class Kind : std::uint8_t { Leaf, None, Static, Tuple, NamedTuple, List, Dict };
+  enum class Kind : std::uint8_t { Leaf, None, Static, Tuple, NamedTuple, List, Dict, Record };
 
   struct Node {
     Kind kind;
     std::size_t size;
-    /// A static object, or the class of a named tuple.
+    /// A static object, or the class of a named tuple. A record has its class, and is followed by
+    /// its static part and by a dict of its children.
     nb::object object;
   };
 
   void add_node(Kind kind, std::size_t size = 0, nb::handle object = {});
   nb::object build_next(const Node*& node, nb::object*& leaf) const;
   void add_paths(const Node*& node, const nb::tuple& prefix, nb::list& paths) const;
+
+  static void add_fixed(const Node*& node, bool is_fixed, std::vector<bool>& flags);
 
   std::vector<Node> nodes_;
   std::size_t leaf_count_ = 0;

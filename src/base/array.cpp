@@ -40,6 +40,8 @@ struct Array::State {
   mutable std::shared_ptr<void> owner;
   mutable Tenure tenure;
   Device device;
+  /// What the elements stand for: see exec/opaque.hpp.
+  mutable std::shared_ptr<const void> kept;
 };
 
 namespace {
@@ -194,6 +196,14 @@ std::optional<Array> ArrayAccess::heir_of(const Array& array) {
 void ArrayAccess::expire(const Array& array) {
   array.state_->tenure = Tenure::Donated;
   array.state_->owner.reset();
+}
+
+void ArrayAccess::keep_alive(const Array& array, std::shared_ptr<const void> object) {
+  array.state_->kept = std::move(object);
+}
+
+const std::shared_ptr<const void>& ArrayAccess::kept_by(const Array& array) {
+  return array.state_->kept;
 }
 
 }  // namespace adjoin

@@ -16,6 +16,10 @@ struct ArrayAccess {
   /// Whoever writes to it must first call `expire`.
   static std::optional<Array> heir_of(const Array& array);
   static void expire(const Array& array);
+
+  /// Has an array that is being written keep `object` alive, in place of what it kept before.
+  static void keep_alive(const Array& array, std::shared_ptr<const void> object);
+  static const std::shared_ptr<const void>& kept_by(const Array& array);
 };
 
 }  // namespace adjoin

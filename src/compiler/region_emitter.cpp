@@ -134,4 +134,11 @@ Expr reduction_step(const Term& reduction, Expr a, Expr b) {
   return emit_elementwise(*reduction.op, std::array{a, b}, reduction.dtype);
 }
 
+void emit_epilogue(kernel::Builder& builder, const Region& region, const Position& position,
+                   kernel::Expr result) {
+  Point point(region, builder, position);
+  point.define_anchor(result);
+  point.store_all();
+}
+
 }  // namespace adjoin::compiler

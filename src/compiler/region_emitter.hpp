@@ -36,6 +36,10 @@ class Point {
   std::vector<kernel::Expr> values_;
 };
 
+/// Runs a region that is the epilogue of an anchor, for its `result` at `position`.
+void emit_epilogue(kernel::Builder& builder, const Region& region, const Position& position,
+                   kernel::Expr result);
+
 /// One sweep along a row.
 struct RowPass {
   /// Terms that do not vary along the row and that this pass uses: emit them before its loop.

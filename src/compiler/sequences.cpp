@@ -15,12 +15,6 @@ using kernel::Builder;
 using kernel::Expr;
 using kernel::Variable;
 
-void finish(Builder& builder, const Fusion& fusion, const Position& position, Expr result) {
-  Point point(fusion.region, builder, position);
-  point.define_anchor(result);
-  point.store_all();
-}
-
 Walks running_totals(const Fusion& fusion, int lanes) {
   const StridedView& x = fusion.operands[0];
   const int64_t axis = fusion.attributes.integer("axis");
@@ -42,7 +36,7 @@ Walks running_totals(const Fusion& fusion, int lanes) {
       const Expr element = builder.load(x.buffer, x.at(position));
       const Expr next = is_sum ? total.get() + element : total.get() * element;
       total.set(next);
-      finish(builder, fusion, position, next);
+      emit_epilogue(builder, fusion.region, position, next);
     });
   };
   return {element_count(others), length * lanes, emit};
@@ -73,7 +67,7 @@ class MergeWalk {
       cursor.set(select(takes_left, left + 1, left));
       const Expr source = select(takes_left, left, right);
       for (int64_t i = 0; i < records_->type.shape.back(); ++i) {
-        finish(*builder_, *fusion_, position(target, i), word(source, i));
+        emit_epilogue(*builder_, fusion_->region, position(target, i), word(source, i));
       }
     });
   }

@@ -27,16 +27,6 @@ std::vector<Value> values_at(const Graph& graph, const std::vector<ir::NodeId>& 
   return values;
 }
 
-/// What `value` stands for, through any number of captures.
-Value origin_of(Value value) {
-  while (ir::is(value, ir::kCapture)) {
-    const ir::GraphState& state = *Access::handle(value);
-    const std::int64_t position = ir::node_of(value).attributes.integer("position");
-    value = Access::value(state.parent, state.captured[position]);
-  }
-  return value;
-}
-
 void require_argument(const Graph& caller, const Value& leaf, const Value& argument) {
   if (argument.type() == leaf.type()) return;
   const std::string message =
@@ -48,6 +38,15 @@ void require_argument(const Graph& caller, const Value& leaf, const Value& argum
 }
 
 }  // namespace
+
+Value ir::origin_of(Value value) {
+  while (ir::is(value, ir::kCapture)) {
+    const ir::GraphState& state = *Access::handle(value);
+    const std::int64_t position = ir::node_of(value).attributes.integer("position");
+    value = Access::value(state.parent, state.captured[position]);
+  }
+  return value;
+}
 
 const TensorType& Value::type() const { return ir::node_of(*this).results[result_]; }
 
@@ -150,7 +149,7 @@ std::vector<Value> Graph::call(const Graph& callee, std::span<const Value> argum
                        ir::source_note(*this));
   }
   for (std::size_t i = 0; i < leaves.size(); ++i) {
-    const Value given = i < expected ? arguments[i] : origin_of(leaves[i]);
+    const Value given = i < expected ? arguments[i] : ir::origin_of(leaves[i]);
     const ir::Ref ref = ir::bring_into(Access::state(*this), given, "call");
     require_argument(*this, leaves[i], given);
     leaves[i] = ir::value_at(*this, ref);

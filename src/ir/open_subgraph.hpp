@@ -16,6 +16,9 @@ Graph innermost_graph(std::string_view operation, std::span<const Value> operand
 /// `operands` as values of that graph, which captures those that it does not hold.
 std::vector<Value> brought_together(std::string_view operation, std::vector<Value> operands);
 
+/// What `value` stands for, through any number of captures.
+Value origin_of(Value value);
+
 /// A new subgraph that, while this lives, is the `Value::graph` of every value that it can capture.
 /// So work on such values alone is added to it too, as a branch that may not run needs.
 class OpenSubgraph {

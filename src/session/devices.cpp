@@ -59,6 +59,7 @@ Array copy_to(exec::Runtime& runtime, const Array& array) {
 void copy_into(const Array& target, const Array& source) {
   const int64_t bytes = source.size_bytes();
   if (bytes == 0) return;
+  ArrayAccess::keep_alive(target, ArrayAccess::kept_by(source));
   if (source.device() == target.device()) {
     open_runtime(target.device())->copy(target.data(), source.data(), bytes);
   } else if (target.device() == Device::cpu()) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/fail.hpp"
+#include "exec/opaque.hpp"
 #include "session/devices.hpp"
 
 namespace adjoin::session {
@@ -127,10 +128,14 @@ void Parameters::prepare(std::string_view operation, const compiler::Preparation
     result = allocate_array(runtime_, plan.outputs[i]);
     table.push_back(result->data());
   }
+  const exec::OpaqueScope scope;
   check_fault(operation, runtime_.make_context(plan)->run(table), [&](float /*number*/) {
     const std::string names = names_of_sources(compilation_, preparation, params_);
     return names.empty() ? "a constant" : "parameter " + names;
   });
+  for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
+    exec::OpaqueScope::bequeath(*snapshot.held[preparation.first_result + i], runtime_);
+  }
 }
 
 }  // namespace adjoin::session

@@ -4,6 +4,7 @@
 
 #include "base/array_access.hpp"
 #include "base/fail.hpp"
+#include "exec/opaque.hpp"
 #include "session/devices.hpp"
 #include "session/explain.hpp"
 
@@ -156,11 +157,16 @@ void Program::State::execute(std::string_view operation, const Snapshot& snapsho
       runtime->copy(output_addresses[output], frame.table[input], outputs[output].size_bytes());
     }
   }
+  const exec::OpaqueScope scope;
   session::check_fault(
       operation,
       ends.empty() ? frame.context->run(frame.table) : frame.context->run_timed(frame.table, ends),
       [&](float number) { return holder_of(number, frame); });
-  for (const auto& [output, staged] : staged_outputs) session::copy_into(*output, staged);
+  for (const Array& output : outputs) exec::OpaqueScope::bequeath(output, *runtime);
+  for (const auto& [output, staged] : staged_outputs) {
+    exec::OpaqueScope::bequeath(staged, *runtime);
+    session::copy_into(*output, staged);
+  }
 }
 
 std::vector<Array> Program::State::make_outputs(std::span<const Array* const> donors) const {

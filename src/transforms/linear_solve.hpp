@@ -29,7 +29,8 @@ struct LinearSystem {
 };
 
 /// The results of `system.solve(b)`. A solver may have effects, such as a warning: they happen if
-/// its solution is needed. `operation` is the name that errors give.
+/// its solution is needed. The graph of `b` must see every value that the system uses: see
+/// `ir::brought_together`. `operation` is the name that errors give.
 std::vector<Value> linear_solve(std::string_view operation, const LinearSystem& system,
                                 const Value& b);
 

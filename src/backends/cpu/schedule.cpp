@@ -3,9 +3,11 @@
 #include "backends/cpu/schedules/attention.hpp"
 #include "backends/cpu/schedules/product.hpp"
 #include "backends/cpu/schedules/regions.hpp"
+#include "backends/cpu/schedules/sparse.hpp"
 #include "backends/cpu/schedules/vectors.hpp"
 #include "base/dtype_info.hpp"
 #include "compiler/sequences.hpp"
+#include "compiler/sparse_rows.hpp"
 #include "nn/composites.hpp"
 #include "ops/primitives.hpp"
 
@@ -42,6 +44,7 @@ Graph lay_out(const Graph& graph, const Target& target) { return pack_products(g
 
 bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
                     const compiler::StridedView& view) {
+  if (compiler::is_sparse(&anchor)) return is_sparse_operand(view);
   if (&anchor != &kPackedDot) return true;
   if (operand == 0 && is_half(view.type.dtype) && view.type.shape.back() > kDeepestWidened) {
     return false;
@@ -66,6 +69,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     schedule_attention_gradient(builder, fusion, target);
   } else if (compiler::is_walked(fusion.anchor)) {
     schedule_walks(builder, fusion, target);
+  } else if (compiler::is_sparse(fusion.anchor)) {
+    schedule_sparse(builder, fusion, target);
   } else if (fusion.region.has_row) {
     schedule_rows(builder, fusion.region, target);
   } else if (const std::optional<int> axis = transposed_axis(fusion.region)) {

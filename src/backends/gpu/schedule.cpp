@@ -3,9 +3,11 @@
 #include "adjoin/ops.hpp"
 #include "backends/gpu/attention.hpp"
 #include "backends/gpu/regions.hpp"
+#include "backends/gpu/sparse.hpp"
 #include "backends/gpu/threads.hpp"
 #include "base/fail.hpp"
 #include "compiler/sequences.hpp"
+#include "compiler/sparse_rows.hpp"
 #include "ir/rewrite.hpp"
 #include "nn/composites.hpp"
 #include "ops/primitives.hpp"
@@ -133,6 +135,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     emit_walks(builder, fusion);
   } else if (fusion.anchor == &ops::kDot) {
     emit_product(builder, fusion, exact_route(fusion, target), target);
+  } else if (compiler::is_sparse(fusion.anchor)) {
+    emit_sparse(builder, fusion, target);
   } else if (fusion.anchor == &kGradientPart) {
     emit_gradient_part(builder, fusion, target);
   } else if (fusion.anchor != nullptr) {

@@ -1,0 +1,84 @@
+#include "backends/gpu/sparse.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/gpu/threads.hpp"
+#include "compiler/region_emitter.hpp"
+#include "compiler/sparse_rows.hpp"
+
+namespace adjoin::gpu {
+namespace {
+
+using compiler::Fusion;
+using compiler::SparseRow;
+using compiler::SparseSizes;
+using kernel::Builder;
+using kernel::Expr;
+using kernel::Index;
+
+/// A thread takes its first entries without a branch, so that their loads are in flight together.
+constexpr int64_t kMostUnrolled = 8;
+
+/// The power of two at or above `wanted` that a subgroup holds.
+int team_of(int64_t wanted, const Target& target) {
+  return static_cast<int>(
+      std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(wanted, 1, target.subgroup_threads)));
+}
+
+Index thread_among(Builder& builder, int64_t count) {
+  const Index task = builder.tasks(divide_up(count, kUsualThreads));
+  return (task * kUsualThreads) + builder.threads(kUsualThreads);
+}
+
+/// A team for each element of the result. Neighbouring teams read neighbours along the width.
+void emit_product(Builder& builder, const Fusion& fusion, const Target& target) {
+  const SparseSizes sizes(fusion);
+  const int team = team_of(divide_up(sizes.usual_length, kMostUnrolled * sizes.width), target);
+  const int64_t count = element_count(fusion.region.extents);
+  const Index thread = thread_among(builder, count * team);
+  const Share share(builder, thread / team, count);
+  const kernel::Position position = kernel::unflatten(share.item, fusion.region.extents);
+  const SparseRow row(builder, fusion, position[0], position[1]);
+
+  const Index first = row.begin() + (thread % team);
+  const int64_t unrolled = std::min(divide_up(sizes.usual_length, team), kMostUnrolled);
+  Expr head = builder.constant({sizes.dtype}, 0);
+  for (int64_t turn = 0; turn < unrolled; ++turn) {
+    const Index entry = first + (turn * team);
+    const Expr more = row.add_term(head, builder.min(entry, sizes.entries - 1), position[2]);
+    head = select(builder.value(entry) < builder.value(row.end()), more, head);
+  }
+  const kernel::Variable total(head);
+  row.for_entries(first + (unrolled * team), team, [&](const Index& entry) {
+    total.set(row.add_term(total.get(), entry, position[2]));
+  });
+  const Expr sum = combine_in_subgroup(total.get(), team, [](Expr a, Expr b) { return a + b; });
+  builder.when(share.is_real & builder.inside(thread % team, 1),
+               [&] { compiler::emit_epilogue(builder, fusion.region, position, sum); });
+}
+
+/// A team for each row, whose threads write neighbouring entries.
+void emit_sample(Builder& builder, const Fusion& fusion, const Target& target) {
+  const SparseSizes sizes(fusion);
+  const int team = team_of(sizes.usual_length, target);
+  const Index thread = thread_among(builder, sizes.batch * sizes.rows * team);
+  const Share share(builder, thread / team, sizes.batch * sizes.rows);
+  builder.when(share.is_real, [&] {
+    const SparseRow row(builder, fusion, share.item / sizes.rows, share.item % sizes.rows);
+    row.for_entries(row.begin() + (thread % team), team,
+                    [&](const Index& entry) { row.sample(entry, 1); });
+  });
+}
+
+}  // namespace
+
+void emit_sparse(Builder& builder, const Fusion& fusion, const Target& target) {
+  if (fusion.anchor == &compiler::kSparseSample) {
+    emit_sample(builder, fusion, target);
+  } else {
+    emit_product(builder, fusion, target);
+  }
+}
+
+}  // namespace adjoin::gpu

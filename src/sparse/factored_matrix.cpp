@@ -1,0 +1,233 @@
+#include "sparse/factored_matrix.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <limits>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <string_view>
+
+#include "exec/fork_safe_mutex.hpp"
+#include "ir/hash.hpp"
+#include "ops/wide.hpp"
+
+namespace adjoin::sparse {
+namespace {
+
+using Reals = std::vector<double>;
+
+/// The analyses of the patterns that were used last are kept, up to both bounds, and always one.
+constexpr std::size_t kMostAnalyses = 16;
+constexpr int64_t kMostAnalyzedEntries = int64_t{1} << 23;
+
+std::atomic<int64_t> ordering_count = 0;
+std::atomic<int64_t> cholesky_count = 0;
+std::atomic<int64_t> lu_count = 0;
+std::atomic<int64_t> live_count = 0;
+
+std::string_view bytes_of(const Array& array) {
+  return {static_cast<const char*>(array.data()), static_cast<std::size_t>(array.size_bytes())};
+}
+
+bool are_same(const Array& a, const Array& b) {
+  return a.type() == b.type() && bytes_of(a) == bytes_of(b);
+}
+
+Array copy_of(const Array& array) {
+  return Array::copy(array.type(), std::as_bytes(std::span(bytes_of(array))));
+}
+
+}  // namespace
+
+/// What a pattern alone decides.
+class Analysis {
+ public:
+  explicit Analysis(const Pattern& pattern)
+      : given_{copy_of(pattern.col_idx), copy_of(pattern.row_ptr)} {
+    const Rows rows(pattern);
+    assembly_ = assemble(rows_of_entries(rows), rows.col_idx, {rows.count(), rows.count()});
+    const Rows& merged = assembly_.pattern;
+    for (int64_t row = 0; row < merged.count(); ++row) {
+      diagonal_.push_back(find(row, row));
+      for (int64_t entry = merged.row_ptr[row]; entry < merged.row_ptr[row + 1]; ++entry) {
+        mirrors_.push_back(find(merged.col_idx[entry], row));
+      }
+    }
+  }
+
+  /// The kept one, or else a new one.
+  static std::shared_ptr<const Analysis> of(const Pattern& pattern);
+
+  bool is_of(const Pattern& pattern) const {
+    return are_same(given_.row_ptr, pattern.row_ptr) && are_same(given_.col_idx, pattern.col_idx);
+  }
+
+  /// Has each entry once, and its rows are in order.
+  const Rows& pattern() const { return assembly_.pattern; }
+
+  /// The values for `pattern()`.
+  Reals merged(const Array& values) const {
+    return sums_of(assembly_.summands, ops::widen<double>(values));
+  }
+
+  /// Whether the diagonal is positive, and the matrix symmetric but for rounding at `epsilon`.
+  bool may_be_definite(const Reals& values, double epsilon) const {
+    const auto at = [&](int64_t entry) { return entry == kAbsent ? 0 : values[entry]; };
+    for (std::size_t entry = 0; entry < values.size(); ++entry) {
+      const double value = values[entry];
+      if (std::abs(value - at(mirrors_[entry])) > 4 * epsilon * std::abs(value)) return false;
+    }
+    return std::ranges::all_of(diagonal_, [&](int64_t entry) { return at(entry) > 0; });
+  }
+
+  const Ordering& for_cholesky() const { return once(for_cholesky_, order_for_cholesky); }
+  const Ordering& for_lu() const { return once(for_lu_, order_for_lu); }
+
+ private:
+  static constexpr int64_t kAbsent = -1;
+
+  int64_t find(int64_t row, int64_t column) const {
+    const auto first = pattern().col_idx.begin();
+    const auto end = first + pattern().row_ptr[row + 1];
+    const auto found = std::lower_bound(first + pattern().row_ptr[row], end, column);
+    return found != end && *found == column ? found - first : kAbsent;
+  }
+
+  const Ordering& once(std::optional<Ordering>& ordering, Ordering (*order)(const Rows&)) const {
+    const std::scoped_lock lock(exec::fork_safe_mutex<Ordering>());
+    if (!ordering) {
+      ordering = order(pattern());
+      ++ordering_count;
+    }
+    return *ordering;
+  }
+
+  Pattern given_;
+  Assembly assembly_;
+  /// The entry on the diagonal of each row, and the one opposite each entry.
+  Indices diagonal_;
+  Indices mirrors_;
+  mutable std::optional<Ordering> for_cholesky_;
+  mutable std::optional<Ordering> for_lu_;
+};
+
+std::shared_ptr<const Analysis> Analysis::of(const Pattern& pattern) {
+  // Never freed, because a run on another thread may outlive `main`. The latest is first.
+  static auto* const kept = new std::list<std::shared_ptr<const Analysis>>;
+  const std::scoped_lock lock(exec::fork_safe_mutex<Analysis>());
+  const auto found = std::ranges::find_if(*kept, [&](auto& each) { return each->is_of(pattern); });
+  if (found != kept->end()) {
+    kept->splice(kept->begin(), *kept, found);
+    return kept->front();
+  }
+  kept->push_front(std::make_shared<const Analysis>(pattern));
+  int64_t entries = 0;
+  for (const auto& each : *kept) entries += each->given_.col_idx.size();
+  while (kept->size() > 1 && (kept->size() > kMostAnalyses || entries > kMostAnalyzedEntries)) {
+    entries -= kept->back()->given_.col_idx.size();
+    kept->pop_back();
+  }
+  return kept->front();
+}
+
+namespace {
+
+/// The largest size of an entry in each row, which must not be 0.
+Reals row_scales(const Rows& pattern, const Reals& values) {
+  Reals scales(pattern.count());
+  for (int64_t row = 0; row < pattern.count(); ++row) {
+    for (int64_t entry = pattern.row_ptr[row]; entry < pattern.row_ptr[row + 1]; ++entry) {
+      scales[row] = std::max(scales[row], std::abs(values[entry]));
+    }
+    if (scales[row] == 0) fail_singular(row);
+  }
+  return scales;
+}
+
+/// Rounding seldom leaves a singular matrix with a pivot of exactly 0, and a tiny one may be sound.
+/// So the row with the least pivot is tried as a right-hand side: if the matrix is singular, the
+/// residual is as large as that.
+void refuse_if_singular(const Factors& factors, const Rows& pattern, const Reals& values,
+                        const Reals& scales) {
+  constexpr double kSuspectPivot = 1e-8;
+  Reals pivots = factors.pivots();
+  for (std::size_t row = 0; row < pivots.size(); ++row) pivots[row] /= scales[row];
+  const int64_t suspect = std::ranges::min_element(pivots) - pivots.begin();
+  if (pivots[suspect] > kSuspectPivot) return;
+
+  Reals x(pivots.size());
+  x[suspect] = scales[suspect];
+  factors.solve(x, false);
+  double residual = 0;
+  for (int64_t row = 0; row < pattern.count(); ++row) {
+    // The wider type keeps rounding from passing for a solution.
+    long double sum = 0;
+    for (int64_t entry = pattern.row_ptr[row]; entry < pattern.row_ptr[row + 1]; ++entry) {
+      sum += static_cast<long double>(values[entry]) * x[pattern.col_idx[entry]];
+    }
+    residual += std::abs(static_cast<double>(sum / scales[row]) - (row == suspect ? 1 : 0));
+  }
+  if (residual > 0.5 || std::isnan(residual)) fail_singular(suspect);
+}
+
+/// Null if the matrix is not finite.
+std::unique_ptr<Factors> factor(const Analysis& analysis, const Array& given) {
+  const Reals values = analysis.merged(given);
+  if (!std::ranges::all_of(values, [](double x) { return std::isfinite(x); })) return nullptr;
+  const Reals scales = row_scales(analysis.pattern(), values);
+  const double epsilon = given.dtype() == DType::F32 ? std::numeric_limits<float>::epsilon()
+                                                     : std::numeric_limits<double>::epsilon();
+  std::unique_ptr<Factors> factors;
+  if (analysis.may_be_definite(values, epsilon))
+    factors = cholesky(analysis.for_cholesky(), values);
+  ++(factors ? cholesky_count : lu_count);
+  if (!factors) factors = lu(analysis.for_lu(), values);
+  refuse_if_singular(*factors, analysis.pattern(), values, scales);
+  return factors;
+}
+
+}  // namespace
+
+FactoredMatrix::Pointer FactoredMatrix::of(const Pattern& pattern, const Array& values,
+                                           const exec::Handle& hint) {
+  const auto find = [&](const exec::Handle& handle) {
+    Pointer found = std::dynamic_pointer_cast<const FactoredMatrix>(exec::find_opaque(handle));
+    const bool is_same =
+        found && are_same(found->values_, values) && found->analysis_->is_of(pattern);
+    return is_same ? found : nullptr;
+  };
+  if (Pointer found = find(hint)) return found;
+  std::size_t key = 0;
+  for (const Array& part : {pattern.col_idx, pattern.row_ptr, values}) {
+    key = ir::mix_hash(key, std::hash<std::string_view>()(bytes_of(part)));
+  }
+  if (Pointer found = find(exec::handle_for(key))) return found;
+  return std::make_shared<const FactoredMatrix>(key, pattern, values);
+}
+
+FactoredMatrix::FactoredMatrix(std::uint64_t key, const Pattern& pattern, const Array& values)
+    : OpaqueObject(key),
+      analysis_(Analysis::of(pattern)),
+      values_(copy_of(values)),
+      factors_(factor(*analysis_, values)) {
+  ++live_count;
+}
+
+FactoredMatrix::~FactoredMatrix() { --live_count; }
+
+void FactoredMatrix::solve(std::span<double> b, bool is_transposed) const {
+  if (factors_) return factors_->solve(b, is_transposed);
+  std::ranges::fill(b, std::numeric_limits<double>::quiet_NaN());
+}
+
+int64_t FactoredMatrix::size_bytes() const {
+  return values_.size_bytes() + (factors_ ? factors_->size_bytes() : 0);
+}
+
+DirectSolveCounts direct_solve_counts() {
+  return {ordering_count, cholesky_count, lu_count, live_count};
+}
+
+}  // namespace adjoin::sparse
