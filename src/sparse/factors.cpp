@@ -1,5 +1,4 @@
-// Eigen's matrices here are by columns, so they hold the transposes of ours. Indices are 64-bit,
-// because Eigen does not check that the entries of a factor can be counted in fewer.
+// Eigen's matrices here are by columns, so they hold the transposes of ours.
 #include "sparse/factors.hpp"
 
 #define EIGEN_MPL2_ONLY
@@ -8,6 +7,8 @@
 #include <Eigen/SparseCholesky>
 #include <Eigen/SparseLU>
 #include <charconv>
+#include <limits>
+#include <optional>
 #include <string>
 
 #include "base/fail.hpp"
@@ -15,17 +16,22 @@
 namespace adjoin::sparse {
 namespace {
 
+// Eigen never checks that its indices can count a factor's entries. Narrow ones are much faster,
+// but only a Cholesky factor's size is known beforehand.
 using Matrix = Eigen::SparseMatrix<double, Eigen::ColMajor, Eigen::Index>;
+using NarrowMatrix = Eigen::SparseMatrix<double, Eigen::ColMajor, std::int32_t>;
 using Permutation = Eigen::PermutationMatrix<Eigen::Dynamic, Eigen::Dynamic, Eigen::Index>;
 using Vector = Eigen::VectorXd;
 
-constexpr int64_t kBytesPerEntry = sizeof(double) + sizeof(Eigen::Index);
+template <class Stored>
+constexpr int64_t kBytesPerEntry = sizeof(double) + sizeof(typename Stored::StorageIndex);
 /// For the offsets, permutations and trees beside the entries.
 constexpr int64_t kBytesPerRow = 64;
 
 /// Its entries are 1.
-Matrix matrix_of(const Rows& pattern) {
-  Matrix matrix(pattern.count(), pattern.count());
+template <class Stored>
+Stored matrix_of(const Rows& pattern) {
+  Stored matrix(pattern.count(), pattern.count());
   matrix.resizeNonZeros(pattern.entries());
   std::ranges::copy(pattern.row_ptr, matrix.outerIndexPtr());
   std::ranges::copy(pattern.col_idx, matrix.innerIndexPtr());
@@ -33,8 +39,9 @@ Matrix matrix_of(const Rows& pattern) {
   return matrix;
 }
 
-Matrix matrix_of(const Ordering& ordering, std::span<const double> values) {
-  Matrix matrix = matrix_of(ordering.pattern);
+template <class Stored>
+Stored matrix_of(const Ordering& ordering, std::span<const double> values) {
+  Stored matrix = matrix_of<Stored>(ordering.pattern);
   double* next = matrix.valuePtr();
   for (const int64_t source : ordering.sources) *next++ = values[source];
   return matrix;
@@ -58,10 +65,39 @@ void restore_order(const Vector& ordered, const Indices& rows, std::span<double>
   for (int64_t i = 0; i < ordered.size(); ++i) original[rows[i]] = ordered[i];
 }
 
+/// Factors a triangle as it is, where the public functions would order and copy it first.
+struct OrderedLLT : Eigen::SimplicialLLT<NarrowMatrix, Eigen::Upper> {
+  explicit OrderedLLT(const NarrowMatrix& triangle) {
+    analyzePattern_preordered(triangle, /*doLDLT=*/false);
+    factorize_preordered</*DoLDLT=*/false>(triangle);
+  }
+};
+
+/// A row of the factor has the columns on the paths up the elimination tree from those of `lower`.
+void require_narrow_factor(const Rows& lower) {
+  constexpr int64_t kMostEntries = std::numeric_limits<NarrowMatrix::StorageIndex>::max();
+  Indices parents(lower.count(), -1);
+  Indices last_rows(lower.count());
+  int64_t entries = lower.count();
+  for (int64_t row = 0; row < lower.count() && entries <= kMostEntries; ++row) {
+    last_rows[row] = row;
+    for (int64_t entry = lower.row_ptr[row]; entry < lower.row_ptr[row + 1]; ++entry) {
+      for (int64_t at = lower.col_idx[entry]; last_rows[at] != row; at = parents[at]) {
+        if (parents[at] < 0) parents[at] = row;
+        last_rows[at] = row;
+        ++entries;
+      }
+    }
+  }
+  if (entries <= kMostEntries) return;
+  fail<MemoryError>("solve: the Cholesky factor would have more than {} entries; use pcg",
+                    kMostEntries);
+}
+
 class Cholesky final : public Factors {
  public:
   Cholesky(const Ordering& ordering, std::span<const double> values)
-      : rows_(ordering.rows), solver_(matrix_of(ordering, values)) {}
+      : rows_(ordering.rows), solver_(matrix_of<NarrowMatrix>(ordering, values)) {}
 
   bool is_complete() const { return solver_.info() == Eigen::Success; }
 
@@ -70,7 +106,7 @@ class Cholesky final : public Factors {
   }
 
   std::vector<double> pivots() const override {
-    const Matrix& lower = solver_.matrixL().nestedExpression();
+    const NarrowMatrix& lower = solver_.matrixL().nestedExpression();
     std::vector<double> pivots(rows_.size());
     for (std::size_t i = 0; i < pivots.size(); ++i) {
       const double root = lower.valuePtr()[lower.outerIndexPtr()[i]];
@@ -80,13 +116,13 @@ class Cholesky final : public Factors {
   }
 
   int64_t size_bytes() const override {
-    return (solver_.matrixL().nestedExpression().nonZeros() * kBytesPerEntry) +
-           (solver_.rows() * kBytesPerRow);
+    return (solver_.matrixL().nestedExpression().nonZeros() *
+            kBytesPerEntry<NarrowMatrix>)+(solver_.rows() * kBytesPerRow);
   }
 
  private:
   const Indices& rows_;
-  Eigen::SimplicialLLT<Matrix, Eigen::Upper, Eigen::NaturalOrdering<Eigen::Index>> solver_;
+  OrderedLLT solver_;
 };
 
 /// Eigen's own NaturalOrdering would stop SparseLU from following its elimination tree.
@@ -100,7 +136,7 @@ struct AsGiven {
 class LU final : public Factors {
  public:
   LU(const Ordering& ordering, std::span<const double> values)
-      : rows_(ordering.rows), solver_(matrix_of(ordering, values)) {
+      : rows_(ordering.rows), solver_(matrix_of<Matrix>(ordering, values)) {
     const std::string failure = solver_.lastErrorMessage();
     if (failure.empty()) return;
     // The message is all that tells which column had no pivot, counting from 1.
@@ -135,7 +171,8 @@ class LU final : public Factors {
   }
 
   int64_t size_bytes() const override {
-    return ((solver_.nnzL() + solver_.nnzU()) * kBytesPerEntry) + (solver_.rows() * kBytesPerRow);
+    return ((solver_.nnzL() + solver_.nnzU()) * kBytesPerEntry<Matrix>)+(solver_.rows() *
+                                                                         kBytesPerRow);
   }
 
  private:
@@ -178,16 +215,18 @@ Ordering reordered(const Rows& pattern, Indices rows, const Place& place) {
 
 Ordering order_for_cholesky(const Rows& pattern) {
   Permutation order;
-  Eigen::AMDOrdering<Eigen::Index>()(matrix_of(pattern), order);
+  Eigen::AMDOrdering<Eigen::Index>()(matrix_of<Matrix>(pattern), order);
   const Indices steps = inverse_of(indices_of(order));
-  return reordered(pattern, indices_of(order), [&](int64_t row, int64_t column) {
+  Ordering ordering = reordered(pattern, indices_of(order), [&](int64_t row, int64_t column) {
     return steps[column] <= steps[row] ? std::optional(steps[column]) : std::nullopt;
   });
+  require_narrow_factor(ordering.pattern);
+  return ordering;
 }
 
 Ordering order_for_lu(const Rows& pattern) {
   Permutation steps;
-  Eigen::COLAMDOrdering<Eigen::Index>()(matrix_of(pattern), steps);
+  Eigen::COLAMDOrdering<Eigen::Index>()(matrix_of<Matrix>(pattern), steps);
   return reordered(pattern, inverse_of(indices_of(steps)),
                    [](int64_t /*row*/, int64_t column) { return std::optional(column); });
 }

@@ -389,9 +389,10 @@ struct SimulatedKernel final : exec::Executable {
   Kernel code;
 };
 
-/// Holds a plan's constants. SimulatedGpu runs plans itself.
+/// Holds a plan's constants. SimulatedGpu runs plans itself. It passes for a GPU, so that an
+/// operation with a kernel for the CPU alone goes the way that it would on one.
 struct HostRuntime final : exec::Runtime {
-  Device device() const override { return Device::cpu(); }
+  Device device() const override { return {DeviceKind::Vulkan}; }
   std::shared_ptr<void> allocate(int64_t bytes) override { return allocate_host(bytes); }
   void upload(void* target, const void* host, int64_t bytes) override { copy(target, host, bytes); }
   void download(void* host, const void* source, int64_t bytes) override {
@@ -428,7 +429,9 @@ std::vector<std::shared_ptr<const exec::Executable>> SimulatedGpu::compile(
     std::span<const compiler::Fusion* const> fusions) {
   std::vector<std::shared_ptr<const exec::Executable>> executables;
   for (const compiler::Fusion* fusion : fusions) {
-    const Kernel& kernel = kernels_.emplace_back(route_ && fusion->anchor == &ops::kDot ? gpu::schedule_product(*fusion, *route_, target_) : gpu::schedule(*fusion, target_));
+    const Kernel& kernel = kernels_.emplace_back(
+        route_ && fusion->anchor == &ops::kDot ? gpu::schedule_product(*fusion, *route_, target_)
+                                               : gpu::schedule(*fusion, target_));
     int64_t shared_bytes = 0;
     for (const Buffer& buffer : kernel.buffers) {
       if (buffer.space != Buffer::Space::Shared) continue;
@@ -463,6 +466,10 @@ std::vector<Array> SimulatedGpu::run(const exec::Plan& plan, std::vector<Array> 
       arguments.push_back(slot.space == exec::Slot::Space::Table
                               ? static_cast<std::byte*>(table[slot.position].data())
                               : arena.data() + slot.position);
+    }
+    if (const auto* call = std::get_if<exec::HostCall>(&step.action)) {
+      exec::call_on_host(*runtime(), *call, std::vector<void*>(arguments.begin(), arguments.end()));
+      continue;
     }
     const auto& executable = std::get<std::shared_ptr<const exec::Executable>>(step.action);
     const Kernel& kernel = static_cast<const SimulatedKernel&>(*executable).code;
