@@ -27,8 +27,9 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "backends/cpu": ("compiler",),
     "backends/gpu": ("compiler",),
     "backends/cuda": ("backends/gpu",),
+    "linalg": ("extension", "backends/cuda"),
     "session": ("backends/cpu", "backends/cuda"),
-    "formats": ("sparse", "session", "extension", "optim"),
+    "formats": ("linalg", "sparse", "session", "extension", "optim"),
 }
 
 # The folder that implements each public header. To include the header is to use that folder.
@@ -65,6 +66,7 @@ PUBLIC_HEADERS = {
     "extension": "extension",
     "sparse": "sparse",
     "matrix_market": "formats",
+    "linalg": "linalg",
     "npy": "formats",
     "onnx": "formats",
     "weights": "formats",

@@ -14,6 +14,7 @@ libcli11-dev        -               CLI11 2.1 or later
 libeigen3-dev       -               Eigen 3.4
 libfmt-dev          -               fmt 9 or later
 libgtest-dev        -               GoogleTest
+libopenblas0-pthread -              OpenBLAS or another LAPACK, to run dense linear algebra
 libprotozero-dev    -               protozero
 libzstd-dev         -               zstd, with headers
 lld-19              -               LLD (optional)

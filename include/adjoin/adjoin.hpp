@@ -15,6 +15,7 @@
 #include "adjoin/functions.hpp"
 #include "adjoin/graph.hpp"
 #include "adjoin/jit.hpp"
+#include "adjoin/linalg.hpp"
 #include "adjoin/loss_scale.hpp"
 #include "adjoin/mamba.hpp"
 #include "adjoin/matrix_market.hpp"

@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from adjoin import _core, debug, fft, graph, nn, optim, random, sparse
+from adjoin import _core, debug, fft, graph, linalg, nn, optim, random, sparse
 from adjoin._arrangement import (
     broadcast_arrays,
     empty,
@@ -345,6 +345,7 @@ __all__ = [
     "jvp",
     "less",
     "less_equal",
+    "linalg",
     "linearize",
     "linspace",
     "load_onnx",

@@ -214,6 +214,7 @@ void bind(nb::module_& module) {
   bind_transforms(module);
   bind_control(module);
   bind_fft(module);
+  bind_linalg(module);
   bind_session(module);
   bind_files(module);
   bind_training(module);

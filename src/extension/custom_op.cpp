@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "compiler/external.hpp"
 #include "exec/available_threads.hpp"
+#include "exec/float_modes.hpp"
 #include "exec/fork_safe_mutex.hpp"
 #include "exec/thread_pool.hpp"
 #include "ops/batching.hpp"
@@ -86,6 +87,7 @@ void parallel_for(exec::ThreadPool& pool, std::int64_t count, const CpuCall::Bod
   std::exception_ptr failure;
   std::atomic<bool> has_failed = false;
   pool.for_ranges(count, [&](int /*thread*/, std::int64_t begin, std::int64_t end) {
+    const exec::DefaultFloatModes modes;
     try {
       body(begin, end);
     } catch (...) {
@@ -96,6 +98,7 @@ void parallel_for(exec::ThreadPool& pool, std::int64_t count, const CpuCall::Bod
 }
 
 void run_on_cpu(const OpDefinition& rules, const KernelCall& call, exec::ThreadPool& pool) {
+  const exec::DefaultFloatModes modes;
   rules.cpu({call, [&](std::int64_t count, const CpuCall::Body& body) {
                parallel_for(pool, count, body);
              }});

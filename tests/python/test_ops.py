@@ -9,6 +9,7 @@ import pytest
 
 import adjoin as aj
 from array_table import ARRAY_ROWS
+from linalg_table import LINALG_ROWS
 from mamba_table import MAMBA_ROWS
 from network_table import NETWORK_ROWS
 from op_table import FLOATS
@@ -18,6 +19,7 @@ from sparse_table import SPARSE_ROWS
 
 ROWS = BASIC_ROWS + ARRAY_ROWS + NETWORK_ROWS + MAMBA_ROWS
 ROWS += SIGNAL_ROWS + SPARSE_ROWS
+ROWS += LINALG_ROWS
 
 NOT_OPERATIONS = {"block_until_ready", "device_put", "devices", "from_dlpack", "load_onnx"}
 NOT_OPERATIONS |= {"load_weights", "save_weights"}
@@ -59,6 +61,7 @@ def test_every_public_operation_has_a_row():
         f"nn.{name}" for name in aj.nn.__all__ if name.islower()
     }
     public |= {f"fft.{name}" for name in aj.fft.__all__}
+    public |= {f"linalg.{name}" for name in set(aj.linalg.__all__) - functions}
     assert public - {row.name.split()[0] for row in ROWS} == set()
 
 

@@ -9,6 +9,7 @@
 #include "backends/cpu/jit.hpp"
 #include "base/host_memory.hpp"
 #include "exec/control_flow.hpp"
+#include "exec/float_modes.hpp"
 #include "exec/thread_pool.hpp"
 
 namespace adjoin::cpu {
@@ -16,43 +17,6 @@ namespace {
 
 /// Threads' scratch memory is whole pages apart, so that one's prefetching never takes another's.
 constexpr int64_t kScratchSeparation = 4096;
-
-/// Rounds to nearest and keeps subnormal numbers while it lives. Other libraries change these modes
-/// for single threads, and a result must not depend on which thread computed it.
-class DefaultFloatModes {
- public:
-  DefaultFloatModes() {
-    if (!were_default()) write(kDefault);
-  }
-  DefaultFloatModes(const DefaultFloatModes&) = delete;
-  DefaultFloatModes& operator=(const DefaultFloatModes&) = delete;
-  ~DefaultFloatModes() {
-    if (!were_default()) write(saved_);
-  }
-
- private:
-#ifdef __x86_64__
-  static constexpr std::uint64_t kDefault = 0x1f80;
-  static constexpr std::uint64_t kStatusFlags = 0x3f;
-  static std::uint64_t read() { return __builtin_ia32_stmxcsr(); }
-  static void write(std::uint64_t modes) { __builtin_ia32_ldmxcsr(modes); }
-#elif defined(__aarch64__)
-  static constexpr std::uint64_t kDefault = 0;
-  static constexpr std::uint64_t kStatusFlags = 0;
-  static std::uint64_t read() {
-    std::uint64_t modes = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(modes));
-    return modes;
-  }
-  static void write(std::uint64_t modes) { asm volatile("msr fpcr, %0" : : "r"(modes)); }
-#else
-#error "The CPU back end supports x86-64 and AArch64."
-#endif
-
-  bool were_default() const { return (saved_ & ~kStatusFlags) == kDefault; }
-
-  std::uint64_t saved_ = read();
-};
 
 /// Null for a host call or control flow.
 const CompiledKernel* kernel_of(const exec::Step& step) {
@@ -126,7 +90,7 @@ class Context final : public exec::Context {
     const auto run_tasks = [&first_fault, &has_faulted, function = *kernel.function, buffers,
                             scratch = static_cast<std::byte*>(scratch_.get()),
                             stride = scratch_stride_](int thread, int64_t begin, int64_t end) {
-      const DefaultFloatModes modes;
+      const exec::DefaultFloatModes modes;
       exec::IndexFault fault;
       function(buffers, scratch + (thread * stride), &fault, begin, end);
       if (fault.occurred != 0 && !has_faulted.exchange(true)) first_fault = fault;
