@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <complex>
 #include <cstdio>
 #include <cstring>
 #include <set>
@@ -49,7 +50,10 @@ ArrayReport summarize_as(const Array& array) {
   constexpr std::int64_t kMostValues = 8;
   ArrayReport report{array.type()};
   for (const T element : array.span<T>().first(std::min(array.size(), kMostValues))) {
-    if constexpr (std::is_arithmetic_v<T>) {
+    if constexpr (ComplexElement<T>) {
+      report.first_values.emplace_back(static_cast<double>(element.real()));
+      report.first_values.emplace_back(static_cast<double>(element.imag()));
+    } else if constexpr (std::is_arithmetic_v<T>) {
       report.first_values.push_back(Scalar(element).number());
     } else {
       report.first_values.emplace_back(static_cast<float>(element));
@@ -73,6 +77,8 @@ ArrayReport summarize(const Array& array) {
     case DType::BF16: return summarize_as<BFloat16>(array);
     case DType::F32: return summarize_as<float>(array);
     case DType::F64: return summarize_as<double>(array);
+    case DType::C64: return summarize_as<std::complex<float>>(array);
+    case DType::C128: return summarize_as<std::complex<double>>(array);
     default: return {array.type()};
   }
 }

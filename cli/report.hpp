@@ -14,7 +14,7 @@ namespace adjoin::cli {
 
 struct ArrayReport {
   TensorType type;
-  /// The first few elements, in row-major order.
+  /// The first few elements, in row-major order. A complex one takes two numbers.
   std::vector<Scalar::Number> first_values;
 };
 

@@ -18,7 +18,7 @@ std::string mebibytes(std::int64_t bytes) {
 
 std::string format_number(const Scalar::Number& number, DType dtype) {
   // A narrower float printed as a double would show digits that it does not have.
-  if (is_float(dtype) && dtype != DType::F64) {
+  if (is_inexact(dtype) && dtype != DType::F64 && dtype != DType::C128) {
     return fmt::format("{}", static_cast<float>(std::get<double>(number)));
   }
   return std::visit([](auto value) { return fmt::format("{}", value); }, number);
@@ -26,10 +26,14 @@ std::string format_number(const Scalar::Number& number, DType dtype) {
 
 std::string render(const ArrayReport& array) {
   std::string text = to_string(array.type);
-  for (const Scalar::Number& number : array.first_values) {
-    text += ' ' + format_number(number, array.type.dtype);
+  std::int64_t count = 0;
+  for (auto next = array.first_values.begin(); next != array.first_values.end(); ++count) {
+    text += ' ' + format_number(*next++, array.type.dtype);
+    if (!is_complex(array.type.dtype)) continue;
+    const std::string imaginary = format_number(*next++, array.type.dtype);
+    text += (imaginary.starts_with('-') ? "" : "+") + imaginary + 'j';
   }
-  if (std::ssize(array.first_values) < element_count(array.type.shape)) text += " ...";
+  if (count < element_count(array.type.shape)) text += " ...";
   return text + '\n';
 }
 

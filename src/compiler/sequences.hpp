@@ -1,4 +1,4 @@
-// Kernel code for the anchors that walk an axis in order: running totals and merges.
+// Kernel code for the anchors that every device shares: running totals, merges and butterflies.
 #pragma once
 
 #include <cstdint>

@@ -116,8 +116,8 @@ Value complex_lines(std::string_view operation, const Value& x, std::span<const 
 }
 
 /// The first `count` of the frequencies of `n` samples, which are negative from `wrap` on.
-Value frequencies(std::string_view operation, Graph graph, int64_t n, int64_t count, int64_t wrap,
-                  double spacing, DType dtype) {
+Value frequencies(std::string_view operation, const Graph& graph, int64_t n, int64_t count,
+                  int64_t wrap, double spacing, DType dtype) {
   if (n < 1) fail<ShapeError>("{}: expected at least one sample, got {}", operation, n);
   if (!is_float(dtype)) {
     fail<DTypeError>("{}: expected a float dtype, got {}", operation, to_string(dtype));

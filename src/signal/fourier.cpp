@@ -32,12 +32,12 @@ Value vector_along(const Value& like, int64_t axis, const std::vector<double>& n
 /// The same for `count` complex numbers. `number` is called in order.
 Value vector_along(const Value& like, int64_t axis, int64_t count,
                    const std::function<Root(int64_t)>& number) {
-  std::vector<double> reals;
-  std::vector<double> imaginaries;
+  std::vector<double> reals(count);
+  std::vector<double> imaginaries(count);
   for (int64_t k = 0; k < count; ++k) {
     const Root root = number(k);
-    reals.push_back(root.real);
-    imaginaries.push_back(root.imag);
+    reals[k] = root.real;
+    imaginaries[k] = root.imag;
   }
   return make_complex(vector_along(like, axis, reals), vector_along(like, axis, imaginaries));
 }

@@ -259,6 +259,13 @@ def test_npy_variants(version, byte_order, axis_order, rng):
         assert (path.stat().st_size - array.nbytes) % 64 == 0
 
 
+@pytest.mark.parametrize("code", ["<c8", ">c8", ">c16"])
+def test_complex_npy(code):
+    np.save("z.npy", np.array([[0.1 - 2j, 3], [4j, -5 + 6j]], code, order="F"))
+    assert adjoin("inspect", "z.npy") == f"c{8 * int(code[2:])}[2, 2] 0.1-2j 3+0j 0+4j -5+6j\n"
+    assert adjoin_json("inspect", "z.npy")["first_values"][1:] == [-2, 3, 0, 0, 4, -5, 6]
+
+
 def with_header(header, elements=b""):
     return b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header.encode() + elements
 
