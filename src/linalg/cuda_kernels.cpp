@@ -255,7 +255,7 @@ class Kernels {
     load(a, a.strides.transposed(), true);
     int size = 0;
     if (uses_jacobi()) {
-      const Cusolver::Jacobi options = bench_.handles().eigh_options;
+      Cusolver::Jacobi options = bench_.handles().eigh_options;
       check_solver(api_.syevj_batched_size(solver_, job, kLower, n_, a.first, n_, w.first, &size,
                                            options, count_));
       check_solver(api_.syevj_batched(solver_, job, kLower, n_, a.first, n_, w.first,
@@ -286,7 +286,7 @@ class Kernels {
     Strides v_strides = v.strides;
     int size = 0;
     if (uses_jacobi()) {
-      const Cusolver::Jacobi options = bench_.handles().svd_options;
+      Cusolver::Jacobi options = bench_.handles().svd_options;
       const int job = has_vectors ? 1 : 0;
       check_solver(api_.gesvdj_batched_size(solver_, job, longer, k_, a.first, longer, s.first,
                                             u.first, longer, v.first, k_, &size, options, count_));

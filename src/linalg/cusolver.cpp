@@ -190,7 +190,7 @@ void Workbench::copy(void* target, const void* source, int64_t bytes) const {
 
 void Workbench::launch_with(const char* name, int64_t tasks, void** arguments) const {
   constexpr unsigned kThreads = 128;
-  const cuda::ModuleHandle helpers =
+  cuda::ModuleHandle helpers =
       dtype_ == DType::F32 ? station_->single_helpers : station_->double_helpers;
   cuda::FunctionHandle function = nullptr;
   check(driver().module_function(&function, helpers, name), "find a kernel");

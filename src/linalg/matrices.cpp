@@ -71,8 +71,7 @@ Shape common_batch(const Shape& a, const Shape& b, const Shape& last) {
 Value solve_broadcast(const Value& a, const Value& b,
                       const std::function<Value(const Value&)>& solve) {
   const int64_t row_axis = b.rank() - 2;
-  const Value whole =
-      broadcast_to(b, common_batch(a.shape(), b.shape(), {b.extent(-2), b.extent(-1)}));
+  Value whole = broadcast_to(b, common_batch(a.shape(), b.shape(), {b.extent(-2), b.extent(-1)}));
   if (whole.size() == 0) return whole;
   Axes shared;
   for (int64_t axis = 0; axis < row_axis; ++axis) {
