@@ -11,13 +11,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.workload import Arrays, Contender, Runner, Settings, UnavailableError
 
-PEERS = ("onnxruntime", "jax", "torch", "torch-compiled", "scipy")
+PEERS = (
+    "onnxruntime",
+    "jax",
+    "jax-unrolled",
+    "jax-associative",
+    "torch",
+    "torch-compiled",
+    "scipy",
+)
 
 Function = Callable[..., Any]
-"""Takes a library's module, then the inputs in order, and returns one array."""
+"""Takes a library's module, then the inputs in order, and returns an array or a tuple of them."""
+
+
+def _each(output: Any) -> tuple[Any, ...]:
+    return output if isinstance(output, tuple) else (output,)
+
+
+def _to_numpy(output: Any) -> list[NDArray[Any]]:
+    return [np.asarray(array) for array in _each(output)]
 
 
 def run_adjoin(function: Function, settings: Settings, inputs: Arrays) -> Runner:
@@ -26,7 +43,7 @@ def run_adjoin(function: Function, settings: Settings, inputs: Arrays) -> Runner
     jitted = aj.jit(partial(function, aj), device=settings.device, threads=settings.threads)
     arguments = [aj.device_put(array, settings.device) for array in inputs.values()]
     # A call returns only once its results are complete.
-    return Runner(lambda: jitted(*arguments), lambda output: [np.asarray(output)])
+    return Runner(lambda: jitted(*arguments), _to_numpy)
 
 
 def run_adjoin_model(path: Path, settings: Settings, inputs: Arrays) -> Runner:
@@ -70,9 +87,14 @@ def run_jax(function: Function, settings: Settings, inputs: Arrays) -> Runner:
     jax = open_jax(settings, inputs)
     jitted = jax.jit(partial(function, jax))
     arguments = [jax.device_put(array) for array in inputs.values()]
-    return Runner(
-        lambda: jitted(*arguments).block_until_ready(), lambda output: [np.asarray(output)]
-    )
+
+    def call_and_wait() -> Any:
+        output = jitted(*arguments)
+        # One program's outputs are ready together.
+        (output[0] if type(output) is tuple else output).block_until_ready()
+        return output
+
+    return Runner(call_and_wait, _to_numpy)
 
 
 def open_torch(settings: Settings) -> Any:
@@ -102,7 +124,7 @@ def run_torch(
         return output
 
     call = call_and_wait if settings.device == "cuda" else lambda: bound(*arguments)
-    return Runner(call, lambda output: [output.cpu().numpy()])
+    return Runner(call, lambda output: [array.cpu().numpy() for array in _each(output)])
 
 
 def compile_with_torch(torch: Any, function: Callable[..., Any], device: str) -> Any:

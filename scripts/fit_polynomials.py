@@ -87,6 +87,7 @@ LOG_RATIO = (mp.sqrt(2) - 1) / (mp.sqrt(2) + 1) * 1.001
 ERF_LIMIT_F32 = mp.mpf(3.8)
 
 EXP = Problem(lambda r: mp.expm1(r) / r, lambda r: abs(r) / mp.exp(r), -HALF_LN2, HALF_LN2)
+EXP2 = Problem(lambda r: mp.expm1(r * mp.ln2) / r, lambda r: abs(r) / 2**r, -mp.one / 2, mp.one / 2)
 EXPM1 = Problem(
     lambda r: (mp.expm1(r) - r) / r**2, lambda r: abs(r**2 / mp.expm1(r)), -HALF_LN2, HALF_LN2
 )
@@ -184,6 +185,7 @@ def main() -> None:
 
     for name, comment, problem, terms in [
         ("kExp", "exp r = 1 + r P(r), for |r| ≤ ln 2 / 2.", EXP, (5, 11)),
+        ("kExp2", "2^r = 1 + r P(r), for |r| ≤ 1 / 2.", EXP2, (5, 11)),
         ("kExpm1", "exp r - 1 = r + r² P(r), for |r| ≤ ln 2 / 2.", EXPM1, (5, 10)),
         ("kLog", "2 atanh s = 2s + s³ P(s²), for |s| ≤ 3 - 2√2.", LOG, (3, 7)),
         ("kLongLog", "2 atanh s = 2s + 2s³/3 + s⁵ P(s²), with ten more bits.", LONG_LOG, (3, 8)),

@@ -3,7 +3,7 @@
 from functools import partial
 
 from bench.workload import Target, Workload
-from bench.workloads import dense, derivatives, direct, encoder, loops, signal, training
+from bench.workloads import dense, derivatives, direct, encoder, loops, scan, signal, training
 
 WORKLOADS = (
     Workload("matmul", dense.matmul, {"cpu": Target(1, 1.2), "cuda": Target()}),
@@ -17,6 +17,8 @@ WORKLOADS = (
     Workload("call", derivatives.call, {"cpu": Target(3, 10)}),
     Workload("loop", loops.lorenz, {"cpu": Target(1.5)}),
     Workload("solve-grad", direct.solve_grad, {"cpu": Target(1.3, 5)}),
+    Workload("scan", scan.forward, {"cpu": Target(4, 8), "cuda": Target(4, 15)}),
+    Workload("scan-grad", scan.gradient, {"cpu": Target(5, 15), "cuda": Target(4, 12)}),
     Workload("chain", dense.chain, {"cpu": Target(1.8, 4), "cuda": Target(1.05, 1.45)}),
     Workload("softmax", dense.softmax, {"cpu": Target(1, 1.8)}),
     Workload("fft", signal.fft, {"cpu": Target(), "cuda": Target()}),

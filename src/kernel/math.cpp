@@ -76,6 +76,11 @@ Expr reduced_exp(Expr r, double scale) {
   return fma(polynomial(r, kExp[r.dtype()], scale), r, scale);
 }
 
+/// `scale` * 2^r, for |r| ≤ 1 / 2 and a power of two.
+Expr reduced_exp2(Expr r, double scale) {
+  return fma(polynomial(r, kExp2[r.dtype()], scale), r, scale);
+}
+
 /// `value` * 2^n, where n has the sign of `x`. Two factors reach both subnormals and infinity.
 Expr scale_by(Expr value, Expr power, Expr x) {
   const int shift = exponent_shift(x);
@@ -179,6 +184,23 @@ Expr exp_of_nonpositive(Expr x) {
   const int shift = exponent_shift(x);
   const ExpReduction reduction = reduce_for_exp(max(exp_floor(x), x), shift);
   return reduced_exp(reduction.r(), std::ldexp(1.0, -shift)) * bitcast(reduction.power, x.dtype());
+}
+
+Expr exp2_or_zero(Expr x) {
+  const FloatFormat format = format_of(x);
+  const Expr clamped = min(format.bias + 1, max(1 - format.bias, x));
+  // Halved, 2^n is finite for every n, and 0 for the least.
+  const double rounder = format.rounder() + format.bias - 1;
+  const Expr rounded = clamped + rounder;
+  const Expr half_power = bitcast(bits_of(rounded) << format.fraction_bits, x.dtype());
+  return reduced_exp2(clamped - (rounded - rounder), 2) * half_power;
+}
+
+Expr exp2_of_moderate(Expr x) {
+  const FloatFormat format = format_of(x);
+  const Expr rounded = x + format.rounder();
+  const Expr near_one = reduced_exp2(x - (rounded - format.rounder()), 1);
+  return bitcast(bits_of(near_one) + (bits_of(rounded) << format.fraction_bits), x.dtype());
 }
 
 Expr expm1(Expr x) {

@@ -13,6 +13,7 @@ struct UlpBound {
 };
 
 inline constexpr UlpBound kExpBound = {2, 1.5};
+inline constexpr UlpBound kExp2Bound = {2, 1.5};
 inline constexpr UlpBound kExpm1Bound = {2, 2.5};
 inline constexpr UlpBound kLogBound = {1, 1};
 inline constexpr UlpBound kLog1pBound = {1, 1};
@@ -25,6 +26,12 @@ inline constexpr UlpBound kErfBound = {6.5, 1.5};
 Expr exp(Expr x);
 /// The bits of `exp` in three quarters of its instructions, for an `x` that is NaN or at most 0.
 Expr exp_of_nonpositive(Expr x);
+/// 2^x in half the instructions of `exp`, except that it is 0 where x is below -125.5, or below
+/// -1021.5 in f64. So it is never subnormal.
+Expr exp2_or_zero(Expr x);
+/// The same bits in fewer still, for an `x` of at most this magnitude.
+Expr exp2_of_moderate(Expr x);
+inline double greatest_moderate_exponent(DType dtype) { return dtype == DType::F32 ? 125 : 1021; }
 Expr expm1(Expr x);
 Expr log(Expr x);
 Expr log1p(Expr x);

@@ -267,5 +267,40 @@ TEST(KernelMath, ExpOfNonpositiveHasTheBitsOfExp) {
   }
 }
 
+TEST(KernelMath, Exp2KeepsItsErrorBoundInBothForms) {
+  for (const Format& format : kFormats) {
+    Numbers numbers = arguments(format);
+    Random random(3);
+    for (int i = 0; i < kSamples; ++i) {
+      numbers.push_back(format.rounded(format.greatest_exponent + random.real(-2, 2)));
+      numbers.push_back(format.rounded(format.least_exponent + random.real(-2, 2)));
+    }
+    const Array x = format.array(numbers);
+    const Array general = Array::empty(x.shape(), x.dtype());
+    const Array moderate = Array::empty(x.shape(), x.dtype());
+    const kernel::Buffer output = {kernel::Buffer::Space::Output, x.dtype(), x.size()};
+    kernel::Builder builder({{kernel::Buffer::Space::Input, x.dtype(), x.size()}, output, output});
+    builder.loop(0, x.size(), [&](const kernel::Index& i) {
+      builder.store(1, i, exp2_or_zero(builder.load(0, i)));
+      builder.store(2, i, exp2_of_moderate(builder.load(0, i)));
+    });
+    const auto function =
+        cpu::load_object(cpu::generate_object(builder.finish(), cpu::host_target()));
+    void* const buffers[] = {x.data(), general.data(), moderate.data()};
+    (*function)(buffers, nullptr, nullptr, 0, 1);
+
+    const Numbers y = to_doubles(general);
+    const Numbers z = to_doubles(moderate);
+    for (std::size_t i = 0; i < numbers.size(); ++i) {
+      const double at = numbers[i];
+      const long double exact = at <= format.least_exponent + 0.5 ? 0 : exp2l(at);
+      ASSERT_LE(format.error_in_ulps(y[i], exact), format.bound(kernel::kExp2Bound)) << at;
+      if (std::abs(at) <= kernel::greatest_moderate_exponent(format.dtype)) {
+        ASSERT_EQ(z[i], y[i]) << at;
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace adjoin::test

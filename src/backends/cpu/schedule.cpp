@@ -3,6 +3,7 @@
 #include "backends/cpu/schedules/attention.hpp"
 #include "backends/cpu/schedules/product.hpp"
 #include "backends/cpu/schedules/regions.hpp"
+#include "backends/cpu/schedules/selective_scan.hpp"
 #include "backends/cpu/schedules/sparse.hpp"
 #include "backends/cpu/schedules/vectors.hpp"
 #include "base/dtype_info.hpp"
@@ -31,6 +32,7 @@ void schedule_walks(Builder& builder, const compiler::Fusion& fusion, const Targ
 
 bool claims(const ir::Call& call, const Target& /*target*/) {
   if (&call.op == &nn::kAttention || &call.op == &nn::kAttentionGradient) return true;
+  if (compiler::is_selective_scan(call.op)) return true;
   if (&call.op != &ops::kDot || !is_float(call.operands[0].dtype())) return false;
   // Packing pays only for an operand that is used more than once, so not beside a vector.
   const int64_t rows = call.operands[0].extent(-2);
@@ -40,7 +42,12 @@ bool claims(const ir::Call& call, const Target& /*target*/) {
          rows * depth >= divide_up(kFewestProducts, columns);
 }
 
-Graph lay_out(const Graph& graph, const Target& target) { return pack_products(graph, target); }
+Graph lay_out(const Graph& graph, const Target& target) {
+  const auto cuts = [&](const nn::ScanExtents& extents, DType dtype) {
+    return scan_cuts(extents, dtype, target);
+  };
+  return pack_products(compiler::with_scan_anchors(graph, cuts), target);
+}
 
 bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
                     const compiler::StridedView& view) {
@@ -67,6 +74,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     schedule_attention(builder, fusion, target);
   } else if (fusion.anchor == &nn::kAttentionGradient) {
     schedule_attention_gradient(builder, fusion, target);
+  } else if (compiler::is_scan_anchor(fusion.anchor)) {
+    schedule_selective_scan(builder, fusion, target);
   } else if (compiler::is_walked(fusion.anchor)) {
     schedule_walks(builder, fusion, target);
   } else if (compiler::is_sparse(fusion.anchor)) {

@@ -3,6 +3,7 @@
 #include "adjoin/ops.hpp"
 #include "backends/gpu/attention.hpp"
 #include "backends/gpu/regions.hpp"
+#include "backends/gpu/selective_scan.hpp"
 #include "backends/gpu/sparse.hpp"
 #include "backends/gpu/threads.hpp"
 #include "base/fail.hpp"
@@ -110,6 +111,7 @@ bool claims(const ir::Call& call, const Target& target) {
   if (&call.op == &ops::kDot) {
     return is_blocked_product(call.operands[0].type(), call.operands[1].type());
   }
+  if (compiler::is_selective_scan(call.op)) return scan_fits(call, target);
   if (&call.op == &nn::kAttentionGradient) {
     return has_many_scores(call.operands[0], call.operands[2]) &&
            attention_gradient_fits(call.operands[0].type(), call.operands[2].type(), target);
@@ -118,11 +120,16 @@ bool claims(const ir::Call& call, const Target& target) {
          attention_fits(call.operands[0].type(), call.operands[2].type(), target);
 }
 
-Graph lay_out(const Graph& graph, const Target& /*target*/) {
-  return ir::rewrite(graph, [](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
-    if (&call.op != &nn::kAttentionGradient) return std::nullopt;
-    return {{gradient_in_parts(call)}};
-  });
+Graph lay_out(const Graph& graph, const Target& target) {
+  const Graph scanned =
+      compiler::with_scan_anchors(graph, [&](const nn::ScanExtents& extents, DType dtype) {
+        return scan_cuts(extents, dtype, target);
+      });
+  return ir::rewrite(scanned,
+                     [](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
+                       if (&call.op != &nn::kAttentionGradient) return std::nullopt;
+                       return {{gradient_in_parts(call)}};
+                     });
 }
 
 compiler::ReductionLimits reduction_limits() {
@@ -137,6 +144,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     emit_product(builder, fusion, exact_route(fusion, target), target);
   } else if (compiler::is_sparse(fusion.anchor)) {
     emit_sparse(builder, fusion, target);
+  } else if (compiler::is_scan_anchor(fusion.anchor)) {
+    emit_selective_scan(builder, fusion, target);
   } else if (fusion.anchor == &kGradientPart) {
     emit_gradient_part(builder, fusion, target);
   } else if (fusion.anchor != nullptr) {

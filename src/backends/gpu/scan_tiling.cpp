@@ -1,0 +1,46 @@
+#include "backends/gpu/scan_tiling.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace adjoin::gpu {
+namespace {
+
+constexpr int kUsualElements = 4;
+constexpr int kMostElements = 16;
+constexpr int kUsualChannels = 32;
+/// The most states that a thread holds for the walk back, each with its decay.
+constexpr int kMostHeldStates = 32;
+constexpr int kLongestRun = 8;
+constexpr int kLongestStage = 32;
+
+int power_of_two_above(int64_t number, int limit) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(number, limit))));
+}
+
+}  // namespace
+
+ScanTiling::ScanTiling(const nn::ScanExtents& extents, DType dtype, const Target& target)
+    : subgroup(target.subgroup_threads),
+      sharers(power_of_two_above(divide_up(extents.state, kUsualElements), subgroup)),
+      elements(
+          static_cast<int>(std::min<int64_t>(divide_up(extents.state, sharers), kMostElements))),
+      threads(std::clamp(sharers * power_of_two_above(extents.group_channels(), kUsualChannels),
+                         subgroup, target.workgroup_threads)),
+      run(power_of_two_above(extents.length, kLongestRun)),
+      stage(power_of_two_above(extents.length, kLongestStage)) {
+  const int64_t room = target.shared_bytes / size_bytes(dtype);
+  while (run > 2 && (run * elements > kMostHeldStates || backward_elements() > room)) run /= 2;
+  while (threads > subgroup && backward_elements() > room) threads /= 2;
+  while (stage > run && staged_elements(stage, 2) > room) stage /= 2;
+  fits = state() >= extents.state && backward_elements() <= room;
+
+  // Checkpoints take state / interval times the memory of x, and the slices' sums take
+  // 2 * state / (the channels of a slice) times.
+  const bool is_small = state() <= 2 * run;
+  interval = is_small ? run : round_up(state(), run);
+  tiles = divide_up(extents.group_channels(), channels());
+  slice = divide_up(is_small ? 2 * extents.state : extents.state, channels());
+}
+
+}  // namespace adjoin::gpu
