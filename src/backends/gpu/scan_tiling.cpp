@@ -12,7 +12,7 @@ constexpr int kUsualChannels = 32;
 /// The most states that a thread holds for the walk back, each with its decay.
 constexpr int kMostHeldStates = 32;
 constexpr int kLongestRun = 8;
-constexpr int kLongestStage = 32;
+constexpr int kLongestStage = 64;
 
 int power_of_two_above(int64_t number, int limit) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(number, limit))));
