@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench import report
 from bench.libraries import PEERS
-from bench.measure import measure
+from bench.measure import LEAST_TOLERANCES, measure
 from bench.result import LEAST_ROUNDS, Result
 from bench.workload import Settings
 from bench.workloads import WORKLOADS
@@ -37,6 +37,12 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         "--peers", type=_names, metavar="NAME[,NAME]", help="of " + ", ".join(PEERS)
     )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--precision",
+        choices=list(LEAST_TOLERANCES),
+        default="f32",
+        help="compile Adjoin's programs at this precision; the peers stay as they are",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write all timings here")
     parser.add_argument(
         "--model", type=Path, metavar="FILE.onnx", help="all-MiniLM-L6-v2, otherwise downloaded"
@@ -73,8 +79,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse_arguments(arguments)
-    settings = Settings(options.device, options.threads, options.model)
-    print(f"{settings.device}; {report.processor()}", end="; ")
+    settings = Settings(options.device, options.threads, options.model, options.precision)
+    print(f"{settings.device}, {settings.precision}; {report.processor()}", end="; ")
     print(f"threads: {settings.threads}; rounds: {options.rounds}\n")
     print(report.header(), flush=True)
     results: list[Result] = []

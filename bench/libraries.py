@@ -40,7 +40,12 @@ def _to_numpy(output: Any) -> list[NDArray[Any]]:
 def run_adjoin(function: Function, settings: Settings, inputs: Arrays) -> Runner:
     import adjoin as aj
 
-    jitted = aj.jit(partial(function, aj), device=settings.device, threads=settings.threads)
+    jitted = aj.jit(
+        partial(function, aj),
+        device=settings.device,
+        precision=settings.precision,
+        threads=settings.threads,
+    )
     arguments = [aj.device_put(array, settings.device) for array in inputs.values()]
     # A call returns only once its results are complete.
     return Runner(lambda: jitted(*arguments), _to_numpy)
@@ -49,7 +54,9 @@ def run_adjoin(function: Function, settings: Settings, inputs: Arrays) -> Runner
 def run_adjoin_model(path: Path, settings: Settings, inputs: Arrays) -> Runner:
     import adjoin as aj
 
-    model = aj.load_onnx(path, device=settings.device, threads=settings.threads)
+    model = aj.load_onnx(
+        path, device=settings.device, precision=settings.precision, threads=settings.threads
+    )
     arguments = {name: aj.device_put(array, settings.device) for name, array in inputs.items()}
     return Runner(
         lambda: model(**arguments), lambda outputs: [np.asarray(x) for x in outputs.values()]

@@ -14,9 +14,12 @@ from numpy.typing import NDArray
 from bench.process import ContenderError, Process
 from bench.result import LEAST_ROUNDS, Result, Timing
 from bench.worker import Worker
-from bench.workload import OURS, Contender, Settings, UnavailableError, Workload
+from bench.workload import OURS, Contender, Settings, Target, UnavailableError, Workload
 
 Outputs = Sequence[NDArray[Any]]
+
+# 32 times each half's unit roundoff.
+LEAST_TOLERANCES = {"f32": 0.0, "f16": 2.0**-6, "bf16": 2.0**-3}
 
 
 def difference(ours: Outputs, theirs: Outputs, tolerance: float) -> str | None:
@@ -67,6 +70,7 @@ class Contest:
 
     def check(self, peers: Collection[str] | None, left_out: dict[str, str]) -> None:
         """Starts the contenders, and compares our outputs with each peer's."""
+        tolerance = max(self._case.tolerance, LEAST_TOLERANCES[self._settings.precision])
         ours = self._enter(OURS, self._case.ours)
         for name, contender in self._case.peers.items():
             if peers is not None and name not in peers:
@@ -77,7 +81,7 @@ class Contest:
             except UnavailableError as error:
                 left_out[name] = str(error)
                 continue
-            if found := difference(ours, theirs, self._case.tolerance):
+            if found := difference(ours, theirs, tolerance):
                 raise ContenderError(f"{OURS} and {name} disagree: {found}")
         if len(self._entered) == 1:
             raise ContenderError("no peer is left to check the outputs against")
@@ -125,7 +129,9 @@ def measure(
     turn_seconds: float = 0.1,
 ) -> Result:
     """Runs `workload` against `peers`, or all of its own. A failure is recorded in the result."""
-    result = Result(workload.name, workload.targets[settings.device])
+    # A target holds only between contenders that compute alike.
+    target = workload.targets[settings.device] if settings.precision == "f32" else Target()
+    result = Result(workload.name, target)
     try:
         with ExitStack() as stack:
             contest = Contest(workload, settings, stack)

@@ -100,6 +100,7 @@ def _describe(result: Result) -> dict[str, Any]:
 def document(settings: Settings, results: Sequence[Result]) -> dict[str, Any]:
     return {
         "device": settings.device,
+        "precision": settings.precision,
         "threads": settings.threads,
         "processor": processor(),
         "versions": _versions(),

@@ -23,6 +23,8 @@ class Settings:
     device: str = "cpu"
     threads: int = 2
     model: Path | None = None
+    precision: str = "f32"
+    """Adjoin's alone. The peers compute as the workload says."""
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,13 @@ def _adjoin_training(loss: Loss, settings: Settings, inputs: Arrays) -> Runner:
         updates, state = optimizer.update(gradients, state)
         return aj.optim.apply_updates(params, updates), state, value
 
-    jitted = aj.jit(step, device=settings.device, threads=settings.threads, donate_argnums=(0, 1))
+    jitted = aj.jit(
+        step,
+        device=settings.device,
+        precision=settings.precision,
+        threads=settings.threads,
+        donate_argnums=(0, 1),
+    )
     params, x, labels = _split(inputs, lambda array: aj.device_put(array, settings.device))
     state = optimizer.init(params)
 
@@ -133,7 +139,9 @@ def _adjoin_hvp(settings: Settings, inputs: Arrays) -> Runner:
 
     place = partial(aj.device_put, device=settings.device)
     (params, x, labels), direction = _split(inputs, place), _direction(inputs, place)
-    jitted = aj.jit(product, device=settings.device, threads=settings.threads)
+    jitted = aj.jit(
+        product, device=settings.device, precision=settings.precision, threads=settings.threads
+    )
     return Runner(lambda: jitted(params, direction, x, labels), _by_name)
 
 

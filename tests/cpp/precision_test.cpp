@@ -1,6 +1,7 @@
 // Half precision through the C++ interface. tests/python/test_precision.py checks it against NumPy.
-#include <cmath>
-
+#include "backends/cpu/cpu.hpp"
+#include "compiler/compile.hpp"
+#include "ops/evaluator.hpp"
 #include "support/devices.hpp"
 
 namespace adjoin::test {
@@ -67,6 +68,30 @@ TEST_P(HalfPrecision, ScalesTheLossAndSkipsStepsThatOverflow) {
 }
 
 ADJOIN_TEST_ON_DEVICES(HalfPrecision);
+
+// A processor chooses one way of multiplying halves for each shape. This tries its others too.
+TEST(CpuHalves, AreMultipliedAlikeInEveryWay) {
+  Random random(1);
+  for (const bool flag : {false, true}) {
+    cpu::Target target = cpu::host_target();
+    target.widens_beside_products = flag;
+    target.has_fast_pair_fma = flag && target.has_pair_fma;
+    const auto backend = cpu::open_backend(2, target);
+    for (const DType half : {DType::F16, DType::BF16}) {
+      Graph graph;
+      const Value a = graph.input("a", {203, 38}, half);
+      const Value b = graph.input("b", {38, 601}, half);
+      graph.set_outputs({matmul(astype(a, DType::F32), astype(b, DType::F32))});
+      const std::vector arguments = {random.array(a.shape(), half), random.array(b.shape(), half)};
+      const Array result = Array::empty({203, 601}, DType::F32);
+      const exec::Plan plan = compiler::compile(graph, *backend, {}).plan;
+      ASSERT_EQ(plan.table_size(), 3);
+      backend->runtime()->make_context(plan)->run(
+          std::vector{arguments[0].data(), arguments[1].data(), result.data()});
+      EXPECT_TRUE(all_close(result, ops::evaluate(graph, arguments)[0], {.absolute = 1e-4}));
+    }
+  }
+}
 
 }  // namespace
 }  // namespace adjoin::test

@@ -157,6 +157,12 @@ def test_the_command_prints_a_table_and_writes_json(peer, status, monkeypatch, t
     assert row["verdict"] in last_line
 
 
+def test_a_lower_precision_has_a_wider_tolerance_and_no_target():
+    close = workload({"jax": partial(scaling, 2.002)})
+    results = [measure(close, Settings(threads=1, precision=p), rounds=1) for p in ("f32", "f16")]
+    assert [result.verdict for result in results] == ["failed", "no target"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -65,7 +65,16 @@ def linear_graph(depth, widths):
 
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(1, 70, 33), (2, 5, 3), (7, 64, 9), (13, 131, 50), (150, 38, 70), (3, 4500, 17), (40, 9, 1)],
+    [
+        (1, 70, 33),
+        (1, 301, 250),
+        (2, 5, 3),
+        (7, 64, 9),
+        (13, 131, 50),
+        (150, 38, 70),
+        (3, 4500, 17),
+        (40, 9, 1),
+    ],
 )
 def test_a_product_rounds_its_operands_and_sums_in_f32(jit, rounded, normal, rows, depth, columns):
     x, w = normal(rows, depth), normal(depth, columns)

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/jit.hpp"
@@ -16,7 +17,8 @@ namespace {
 
 class Backend final : public compiler::Backend {
  public:
-  explicit Backend(int threads) : threads_(threads), runtime_(open_runtime(threads)) {}
+  Backend(int threads, Target target)
+      : threads_(threads), runtime_(open_runtime(threads)), target_(std::move(target)) {}
 
   std::shared_ptr<exec::Runtime> runtime() const override { return runtime_; }
 
@@ -51,7 +53,7 @@ class Backend final : public compiler::Backend {
  private:
   int threads_;
   std::shared_ptr<exec::Runtime> runtime_;
-  Target target_ = host_target();
+  Target target_;
   DiskCache cache_ = DiskCache::from_environment();
 };
 
@@ -67,8 +69,8 @@ DeviceInfo device_info() {
           .memory_bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE)};
 }
 
-std::shared_ptr<compiler::Backend> open_backend(int threads) {
-  return std::make_shared<Backend>(threads);
+std::shared_ptr<compiler::Backend> open_backend(int threads, const Target& target) {
+  return std::make_shared<Backend>(threads, target);
 }
 
 }  // namespace adjoin::cpu

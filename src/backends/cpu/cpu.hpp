@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "adjoin/device.hpp"
+#include "backends/cpu/target.hpp"
 #include "compiler/backend.hpp"
 
 namespace adjoin::cpu {
@@ -11,6 +12,6 @@ namespace adjoin::cpu {
 DeviceInfo device_info();
 
 /// Its programs run on `threads` threads, and its kernels compile on as many.
-std::shared_ptr<compiler::Backend> open_backend(int threads);
+std::shared_ptr<compiler::Backend> open_backend(int threads, const Target& target = host_target());
 
 }  // namespace adjoin::cpu

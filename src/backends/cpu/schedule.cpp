@@ -7,6 +7,8 @@
 #include "backends/cpu/schedules/sparse.hpp"
 #include "backends/cpu/schedules/vectors.hpp"
 #include "base/dtype_info.hpp"
+#include "compiler/halves.hpp"
+#include "compiler/passes/inspect.hpp"
 #include "compiler/sequences.hpp"
 #include "compiler/sparse_rows.hpp"
 #include "nn/composites.hpp"
@@ -20,6 +22,14 @@ constexpr int64_t kFewestProducts = 512;
 
 /// Enough to repay a merge's first search, and to be worth a task.
 constexpr int64_t kWalkedPerTask = 4096;
+
+/// Whether `matrix` is a large weight of halves, whose columns a single row would walk down.
+/// Packing it costs a run nothing, and makes the walk one stream.
+bool is_worth_packing_early(const Value& matrix) {
+  constexpr int64_t kFewestElements = 1 << 16;
+  const Value stored = matrix.size() >= kFewestElements ? compiler::as_stored(matrix) : Value();
+  return stored && !ir::is(stored, ops::kTranspose) && compiler::is_weight(stored);
+}
 
 void schedule_walks(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
   const compiler::Walks walks = compiler::walks_of(
@@ -38,8 +48,8 @@ bool claims(const ir::Call& call, const Target& /*target*/) {
   const int64_t rows = call.operands[0].extent(-2);
   const int64_t depth = call.operands[0].extent(-1);
   const int64_t columns = call.operands[1].extent(-1);
-  return rows > 1 && depth > 1 && columns > 1 &&
-         rows * depth >= divide_up(kFewestProducts, columns);
+  if (rows == 1) return depth > 1 && columns > 1 && is_worth_packing_early(call.operands[1]);
+  return depth > 1 && columns > 1 && rows * depth >= divide_up(kFewestProducts, columns);
 }
 
 Graph lay_out(const Graph& graph, const Target& target) {

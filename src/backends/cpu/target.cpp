@@ -23,6 +23,9 @@ Target detect_host() {
   } else if (has("neon")) {
     target.vector_registers = 32;
   }
+  const bool is_zen = target.processor.starts_with("znver");
+  target.has_fast_pair_fma = target.has_pair_fma && is_zen;
+  target.widens_beside_products = is_zen;
 #ifdef _SC_LEVEL2_CACHE_SIZE
   if (const auto bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.cache_bytes = bytes;
 #endif

@@ -19,6 +19,10 @@ struct Target {
   std::int64_t cache_bytes = 512 << 10;
   /// Whether it has `Opcode::PairFma`, for whole registers.
   bool has_pair_fma = false;
+  /// Whether that outruns f32. Sapphire Rapids does half as many multiplications with it.
+  bool has_fast_pair_fma = false;
+  /// Whether halves are widened by other units than those that multiply, and so at no cost.
+  bool widens_beside_products = false;
 
   int lanes(DType dtype) const {
     return std::max(1, vector_bytes / static_cast<int>(size_bytes(dtype)));

@@ -29,9 +29,23 @@ Viewed::Viewed(Value value, const ir::OpDef* stop) : base_(std::move(value)) {
 
 Value Viewed::of(Value other) const {
   for (auto view = views_.rbegin(); view != views_.rend(); ++view) {
+    const ir::TagScope tags(other.graph(), (*view)->tags);
     other = ir::apply(*(*view)->op, {other}, (*view)->attributes);
   }
   return other;
+}
+
+bool is_weight(const Value& value) {
+  constexpr std::size_t kMostNodes = 64;
+  std::vector<Value> behind = {value};
+  for (std::size_t next = 0; next < behind.size(); ++next) {
+    const ir::Node& node = ir::node_of(behind[next]);
+    if (node.op == &ir::kInput || behind.size() > kMostNodes) return false;
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      behind.push_back(ir::operand_of(behind[next], i));
+    }
+  }
+  return true;
 }
 
 std::vector<int> use_counts(const Graph& graph) {

@@ -26,6 +26,9 @@ class Viewed {
   std::vector<const ir::Node*> views_;
 };
 
+/// Whether `value` is a few operations on parameters and constants alone.
+bool is_weight(const Value& value);
+
 /// For each node, how often live nodes and outputs use its results.
 std::vector<int> use_counts(const Graph& graph);
 

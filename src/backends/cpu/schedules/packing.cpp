@@ -27,7 +27,10 @@ bool is_stored_as_bf16(const Value& operand) {
 }
 
 int64_t group_for(const ir::Call& dot, const Target& target) {
-  const bool has_pairs = target.has_pair_fma && dot.operands[0].extent(-1) % 2 == 0 &&
+  // With no more rows than this, reading the right operand takes longer than multiplying it.
+  constexpr int64_t kFewRows = 8;
+  const bool is_faster = target.has_fast_pair_fma || dot.operands[0].extent(-2) <= kFewRows;
+  const bool has_pairs = target.has_pair_fma && is_faster && dot.operands[0].extent(-1) % 2 == 0 &&
                          is_stored_as_bf16(dot.operands[0]) && is_stored_as_bf16(dot.operands[1]);
   return has_pairs ? 2 : 1;
 }

@@ -16,17 +16,18 @@ constexpr int64_t kEnoughTasks = 16;
 constexpr int64_t kFewestProductsPerTask = 1 << 17;
 constexpr int64_t kMostTilesPerBand = 24;
 constexpr int64_t kMostPanelsPerBlock = 4;
+constexpr int64_t kMostPanelsPerWidenedTile = 16;
 /// A deeper product is summed in runs of this length, since one running sum would lose its digits.
 constexpr int64_t kLongestRun = 2048;
 /// Widening a block of halves once costs less than widening it in registers for this many tiles.
-constexpr int64_t kFewestTilesToWiden = 12;
+constexpr int64_t kFewestTilesToWiden = 8;
 
 /// A task multiplies a band of row tiles by a block of panels. The block stays in the second-level
 /// cache while the band passes, and meanwhile the next task's block is fetched.
 ///
 /// Halves are multiplied in pairs if the processor can. Otherwise the left operand is widened a
-/// tile at a time into scratch memory, and the right one in registers, or a block at a time for a
-/// long band.
+/// tile at a time into scratch memory, and the right one in registers. Where that would
+/// hold up the multipliers, a long band widens its block into scratch memory too.
 class Product {
  public:
   Product(Builder& builder, const compiler::Fusion& fusion, const Target& target)
@@ -41,17 +42,17 @@ class Product {
         lanes_(static_cast<int>(right_.type.shape.back() / group_)),
         takes_pairs_(group_ == 2 && is_half(left_.type.dtype) && is_half(right_.type.dtype)),
         tiles_(region_.extents.end()[-2], target) {
-    const bool widens_block = is_half(right_.type.dtype) && !takes_pairs_ &&
-                              tiles_.count() >= kFewestTilesToWiden && depth_ <= kDeepestWidened;
-    choose_blocks(widens_block ? dtype() : right_.type.dtype, target);
+    bool widens_block = is_half(right_.type.dtype) && !takes_pairs_ &&
+                        !target.widens_beside_products && depth_ <= kDeepestWidened;
+    if (widens_block) choose_blocks(true, target);
+    widens_block = widens_block && tiles_.count() / bands_ >= kFewestTilesToWiden;
+    if (!widens_block) choose_blocks(false, target);
     const auto scratch = [&](int64_t elements) {
       return builder.allocate(kernel::Buffer::Space::Private, dtype(), elements);
     };
     strip_ = scratch(tiles_.most_rows() * block_panels_ * lanes_);
     if (widens_block) wide_block_ = scratch(block_panels_ * depth_ * lanes_);
-    if (is_half(left_.type.dtype) && !takes_pairs_) {
-      wide_tile_ = scratch(tiles_.most_rows() * wide_pitch());
-    }
+    if (widens_tiles()) wide_tile_ = scratch(tiles_.most_rows() * wide_pitch());
   }
 
   void emit() {
@@ -85,6 +86,7 @@ class Product {
 
  private:
   DType dtype() const { return compiler::widened(left_.type.dtype); }
+  bool widens_tiles() const { return is_half(left_.type.dtype) && !takes_pairs_; }
   /// A line more than the depth, so that rows do not compete for the same cache lines.
   int64_t wide_pitch() const {
     const int64_t line = kCacheLineBytes / size_bytes(dtype());
@@ -102,14 +104,21 @@ class Product {
            size_bytes(left_.type) >= kFewestStreamBytes;
   }
 
-  void choose_blocks(DType cached, const Target& target) {
-    const int64_t panel_bytes = depth_ * lanes_ * size_bytes(cached);
-    const int64_t most = std::clamp<int64_t>(divide_up(target.cache_bytes * 3 / 8, panel_bytes), 1,
-                                             kMostPanelsPerBlock);
+  /// A tile of halves is widened again for each block, so its blocks are wider. For the sake of
+  /// more tasks its bands are cut first, unless each band widens the block again.
+  void choose_blocks(bool widens_block, const Target& target) {
+    const int64_t panel_bytes =
+        depth_ * lanes_ * size_bytes(widens_block ? dtype() : right_.type.dtype);
+    const int64_t most =
+        std::clamp<int64_t>(divide_up(target.cache_bytes * 3 / 8, panel_bytes), 1,
+                            widens_tiles() ? kMostPanelsPerWidenedTile : kMostPanelsPerBlock);
     block_panels_ = divide_up(panels_, divide_up(panels_, most));
     bands_ = divide_up(tiles_.count(), kMostTilesPerBand);
     while (element_count(batch_) * bands_ * blocks() < kEnoughTasks) {
-      if (block_panels_ > 1) {
+      const bool keeps_block = widens_tiles() && !widens_block &&
+                               block_panels_ <= kMostPanelsPerWidenedTile / 2 &&
+                               tiles_.count() >= 4 * bands_;
+      if (block_panels_ > 1 && !keeps_block) {
         block_panels_ = divide_up(block_panels_, 2);
       } else if (2 * bands_ <= tiles_.count()) {
         bands_ *= 2;
