@@ -11,6 +11,13 @@ import adjoin as aj
 HALVES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
 LOWEST = float(np.finfo(np.float32).min)
 
+TWICE_THE_PRODUCT = aj.CustomOp(
+    "twice_the_product", infer=lambda x, _: x, decompose=lambda x, w: 2 * (x @ w)
+)
+DOUBLED_BY_A_KERNEL = aj.CustomOp(
+    "doubled", infer=lambda x: x, cpu=lambda x: 2 * x, may_run_on_host=True
+)
+
 
 @pytest.fixture(params=list(HALVES))
 def precision(request):
@@ -164,6 +171,22 @@ def test_data_that_a_loop_indexes_is_not_rounded(jit, normal):
     data = normal(6, 4) * 1e6
     total = jit(lambda data: aj.fori_loop(0, 6, lambda i, total: total + data[i], aj.zeros(4)))
     assert_close(total(data), wide(data).sum(0))
+
+
+def test_custom_operations(jit, rounded, normal):
+    x, w = normal(12, 48), normal(48, 48)
+    results = jit(lambda x, w: (TWICE_THE_PRODUCT(x, w), DOUBLED_BY_A_KERNEL(x @ w)))(x, w)
+    for result in results:
+        assert_close(result, 2 * rounded(x) @ rounded(w))
+
+
+def test_a_selective_scan_keeps_its_state_in_f32(jit, rng):
+    # Each of 3,000 steps adds less than a half could add to the state.
+    x, w = (np.float32(rng.integers(1, 5, shape)) for shape in [(1, 3000, 8), (8, 20)])
+    delta, a = np.full((1, 3000, 20), 1e-3, np.float32), np.zeros((20, 4), np.float32)
+    ones = np.ones((1, 3000, 4), np.float32)
+    found = jit(lambda x, w: aj.nn.selective_scan(x @ w, delta, a, ones, ones))(x, w)
+    assert_close(found, 4e-3 * np.cumsum(wide(x) @ w, axis=1), 1e-4)
 
 
 def test_the_cases_with_known_answers(jit):
@@ -356,6 +379,11 @@ def test_a_pin_survives_decomposition(jit, device, normal):
         assert_close(found, wide(wanted))
 
 
+def test_a_pin_covers_the_rows_that_are_looked_up_for_it(jit, normal):
+    table, w = aj.asarray(normal(9, 32)), normal(32, 24)
+    assert_close(jit(lambda ids: aj.pin_f32(table[ids] @ w))(np.arange(9)), wide(table) @ w)
+
+
 def test_bad_policies_and_pins():
     for make in (
         lambda: aj.PrecisionPolicy(products="f8"),
@@ -414,7 +442,7 @@ def test_loss_scaling_rescues_gradients_that_underflow(device, params, normal):
         updates, state = optimizer.update(gradients, state, params)
         return aj.optim.apply_updates(params, updates), state
 
-    step = aj.jit(step, device=device, precision="f16")
+    step = aj.jit(step, device=device, precision="f16", donate_argnums=(0, 1))
     trained, state = step(params, optimizer.init(params))
     assert (state.scale.item(), state.skipped_steps.item(), state.inner.step.item()) == (
         2**49,

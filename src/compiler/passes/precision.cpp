@@ -66,10 +66,12 @@ DType factor_dtype(const ir::Node& node, const Precisions& precisions) {
 
 /// What becomes of a node's value, as far as elementwise work and rearrangement carry it.
 struct Fate {
-  /// It reaches an output, a carry, pinned work or a softmax, all of which get every digit.
+  /// It reaches an output, a loop, an f32 product or a softmax, all of which get every digit.
   bool is_exact = false;
   /// It reaches an exponential, where a huge negative number has a meaning.
   bool may_be_mask = false;
+  /// It reaches pinned work.
+  bool is_pinned = false;
   /// It reaches a half-precision product or a norm.
   bool is_activation = false;
   /// No one epilogue can take it to its end: it reaches a reduction, say, or two factors.
@@ -80,6 +82,7 @@ struct Fate {
   void join(const Fate& other) {
     is_exact = is_exact || other.is_exact;
     may_be_mask = may_be_mask || other.may_be_mask;
+    is_pinned = is_pinned || other.is_pinned;
     is_activation = is_activation || other.is_activation;
     waits = waits || other.waits || (factor && other.factor && factor != other.factor);
     if (!factor) factor = other.factor;
@@ -114,7 +117,7 @@ Fate fate_in(const Graph& graph, const ir::Node& user, std::size_t operand, Fate
     onward = {.may_be_mask = &op == &ops::kBarrier && onward.may_be_mask, .waits = true};
   }
   const bool changes_dtype = &op == &ops::kConvert && user.results[0].dtype != DType::Bool;
-  onward.is_exact = onward.is_exact || user.tags.is_pinned || changes_dtype;
+  onward.is_exact = onward.is_exact || changes_dtype;
   onward.may_be_mask = onward.may_be_mask || op.name == "exp";
   return onward;
 }
@@ -127,7 +130,9 @@ std::vector<Fate> fates_of(const Graph& graph, const Precisions& precisions) {
     if (!is_live[id]) continue;
     const ir::Node& node = ir::node_at(graph, id);
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
-      fates[node.operands[i].node].join(fate_in(graph, node, i, fates[id], precisions));
+      Fate use = fate_in(graph, node, i, fates[id], precisions);
+      use.is_pinned = use.is_pinned || node.tags.is_pinned;
+      fates[node.operands[i].node].join(use);
     }
   }
   return fates;
@@ -228,11 +233,12 @@ Graph round_to_precision(const Graph& graph, const Precisions& precisions, bool 
     const ir::Node& node = ir::node_at(graph, id);
     const Fate& fate = fates[id];
     if (const DType half = factor_dtype(node, precisions); half != DType::F32) {
-      const DType stored = fate.waits && !fate.is_exact ? precisions.intermediates : DType::F32;
-      return Values{rounded_product(node, call, half, stored)};
+      const bool is_stored = fate.waits && !fate.is_exact && !fate.is_pinned;
+      return Values{
+          rounded_product(node, call, half, is_stored ? precisions.intermediates : DType::F32)};
     }
     if (precisions.embeddings == DType::F32 || !is_embedding(node, call) || fate.may_be_mask ||
-        (is_body && !fate.is_activation)) {
+        fate.is_pinned || (is_body && !fate.is_activation)) {
       return std::nullopt;
     }
     const Value table = narrowed(call.operands[0], precisions.embeddings);
