@@ -30,7 +30,7 @@ struct HostCSR {
 class ADJOIN_API CSR {
  public:
   /// Throws ShapeError or DTypeError unless the three vectors fit a matrix of `shape`.
-  CSR(Value values, Value col_idx, Value row_ptr, Shape shape);
+  CSR(const Value& values, const Value& col_idx, const Value& row_ptr, Shape shape);
   /// A matrix of constants of `graph`.
   CSR(Graph graph, const HostCSR& matrix);
 
@@ -45,7 +45,7 @@ class ADJOIN_API CSR {
   DType dtype() const { return values_.dtype(); }
 
   /// A matrix with the same pattern.
-  CSR with_values(Value values) const;
+  CSR with_values(const Value& values) const;
 
  private:
   Value values_;

@@ -74,8 +74,9 @@ class CSR(Record):
         extents = integers(shape)
 
         def build(trace: Trace) -> CSR:
-            indices = (_known(trace, each) for each in places)
-            return _wrap(_core.from_triplets(trace.lift(entries)._node, *indices, extents), extents)
+            down, across = (_known(trace, each) for each in places)
+            assembled = _core.from_triplets(trace.lift(entries)._node, down, across, extents)
+            return _wrap(assembled, extents)
 
         matrix: CSR = stage_or_run(build, (entries, places))
         return matrix

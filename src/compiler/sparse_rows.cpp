@@ -12,7 +12,11 @@ using kernel::Builder;
 using kernel::Expr;
 using Types = std::span<const TensorType>;
 
-enum Operand : std::uint8_t { kColumns, kRowStarts, kLeft, kRight };
+// The positions of the operands.
+constexpr std::size_t kColumns = 0;
+constexpr std::size_t kRowStarts = 1;
+constexpr std::size_t kLeft = 2;
+constexpr std::size_t kRight = 3;
 
 std::vector<TensorType> infer_product(const ir::OpDef& /*op*/, Types operands,
                                       const ir::Attributes& /*attributes*/) {

@@ -130,7 +130,7 @@ CSR product_of_size(const CSR& a, const CSR& b, int64_t size) {
 
 }  // namespace
 
-CSR::CSR(Value values, Value col_idx, Value row_ptr, Shape shape)
+CSR::CSR(const Value& values, const Value& col_idx, const Value& row_ptr, Shape shape)
     : values_(values.with_weakness(false)),
       col_idx_(col_idx.with_weakness(false)),
       row_ptr_(row_ptr.with_weakness(false)),
@@ -143,7 +143,7 @@ CSR::CSR(Graph graph, const HostCSR& matrix)
     : CSR(graph.constant(matrix.values), graph.constant(matrix.col_idx),
           graph.constant(matrix.row_ptr), matrix.shape) {}
 
-CSR CSR::with_values(Value values) const { return {std::move(values), col_idx_, row_ptr_, shape_}; }
+CSR CSR::with_values(const Value& values) const { return {values, col_idx_, row_ptr_, shape_}; }
 
 Value matmul(const CSR& a, const Value& x) {
   const Value block = as_block("matmul", a, x, a.columns());
@@ -233,7 +233,7 @@ Value diagonal(const CSR& a) {
 
 Value to_dense(const CSR& a) {
   const Structure structure = checked(a);
-  const Value zeros = full(a.values().graph(), a.shape(), 0, a.dtype());
+  Value zeros = full(a.values().graph(), a.shape(), 0, a.dtype());
   if (zeros.size() == 0) return zeros;
   return scatter_add(zeros, {as_vector(rows_of_entries(structure)), a.col_idx()}, a.values(),
                      {.mode = IndexMode::Clamp});

@@ -6,7 +6,6 @@
 #include <limits>
 #include <list>
 #include <mutex>
-#include <optional>
 #include <string_view>
 
 #include "exec/fork_safe_mutex.hpp"
@@ -95,13 +94,17 @@ class Analysis {
     return found != end && *found == column ? found - first : kAbsent;
   }
 
-  const Ordering& once(std::optional<Ordering>& ordering, Ordering (*order)(const Rows&)) const {
-    const std::scoped_lock lock(exec::fork_safe_mutex<Ordering>());
-    if (!ordering) {
-      ordering = order(pattern());
+  struct LazyOrdering {
+    std::once_flag flag;
+    Ordering ordering;
+  };
+
+  const Ordering& once(LazyOrdering& lazy, Ordering (*order)(const Rows&)) const {
+    std::call_once(lazy.flag, [&] {
+      lazy.ordering = order(pattern());
       ++ordering_count;
-    }
-    return *ordering;
+    });
+    return lazy.ordering;
   }
 
   Pattern given_;
@@ -109,8 +112,8 @@ class Analysis {
   /// The entry on the diagonal of each row, and the one opposite each entry.
   Indices diagonal_;
   Indices mirrors_;
-  mutable std::optional<Ordering> for_cholesky_;
-  mutable std::optional<Ordering> for_lu_;
+  mutable LazyOrdering for_cholesky_;
+  mutable LazyOrdering for_lu_;
 };
 
 std::shared_ptr<const Analysis> Analysis::of(const Pattern& pattern) {

@@ -33,7 +33,8 @@ struct Ordering {
 
 // The pattern has each entry once, and its rows are in order and not empty.
 
-/// The pattern must have its whole diagonal. Only one triangle is read.
+/// The pattern must have its whole diagonal. Only one triangle is read. Throws MemoryError if the
+/// factor would be too large.
 Ordering order_for_cholesky(const Rows& pattern);
 Ordering order_for_lu(const Rows& pattern);
 

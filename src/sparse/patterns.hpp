@@ -36,7 +36,7 @@ struct Findings {
 };
 
 /// Throws IndexError, naming the row, if a fault was found.
-void report(const Findings& findings, const Shape& shape, int64_t entries);
+void report(const Findings& found, const Shape& shape, int64_t entries);
 
 /// A pattern that has been checked, with wide indices.
 struct Rows {

@@ -7,6 +7,7 @@
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/printer.hpp"
 #include "base/cuda_libraries.hpp"
+#include "exec/opaque.hpp"
 #include "support/devices.hpp"
 #include "support/simulated_gpu.hpp"
 #include "transforms/linear_solve.hpp"
@@ -190,6 +191,20 @@ TEST_P(Sparse, TheImplicitRuleNeverDifferentiatesTheSolver) {
 }
 
 ADJOIN_TEST_ON_DEVICES(Sparse);
+
+TEST(OpaqueObjects, ARunKeepsOnlyItsLatestGibibyte) {
+  struct Large final : exec::OpaqueObject {
+    using OpaqueObject::OpaqueObject;
+    int64_t size_bytes() const override { return int64_t{1} << 28; }
+  };
+  const auto is_alive = [](int key) { return exec::find_opaque(exec::handle_for(key)) != nullptr; };
+  {
+    const exec::OpaqueScope scope;
+    for (int key = 0; key < 6; ++key) exec::OpaqueScope::hold(std::make_shared<Large>(key));
+    for (int key = 0; key < 6; ++key) EXPECT_EQ(is_alive(key), key >= 2) << key;
+  }
+  EXPECT_FALSE(is_alive(5));
+}
 
 TEST(MatrixMarket, ReadsFromMemory) {
   constexpr std::string_view kText =

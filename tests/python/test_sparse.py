@@ -327,7 +327,7 @@ def test_one_ordering_for_a_pattern_and_one_factorisation_for_its_values(device,
     _, newton = aj.linearize(aj.grad(loss), aj.device_put(a.values, device))
     for scale in (1, 2, 3):
         assert_allclose(newton(a.values * scale), expected[0] * scale, 1e-10)
-    assert_allclose(aj.jit(lambda v: newton(v) * 2)(a.values), expected[0] * 2, 1e-10)
+    assert_allclose(aj.jit(newton)(a.values), expected[0], 1e-10)
     assert counted() == (1, 4, 0, 1)
     del newton
     assert counted() == (1, 4, 0, 0)
