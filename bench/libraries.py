@@ -117,12 +117,17 @@ def open_torch(settings: Settings) -> Any:
 
 
 def run_torch(
-    function: Function, settings: Settings, inputs: Arrays, *, compiled: bool = False
+    function: Function,
+    settings: Settings,
+    inputs: Arrays,
+    *,
+    compiled: bool = False,
+    graphs: bool = False,
 ) -> Runner:
     torch = open_torch(settings)
     bound = partial(function, torch)
     if compiled:
-        bound = compile_with_torch(torch, bound, settings.device)
+        bound = compile_with_torch(torch, bound, settings.device, graphs=graphs)
     arguments = [torch.tensor(array, device=settings.device) for array in inputs.values()]
 
     def call_and_wait() -> Any:
@@ -134,15 +139,21 @@ def run_torch(
     return Runner(call, lambda output: [array.cpu().numpy() for array in _each(output)])
 
 
-def compile_with_torch(torch: Any, function: Callable[..., Any], device: str) -> Any:
-    """Refuses the two silent slow paths: scalar code, and a graph in pieces."""
+def compile_with_torch(
+    torch: Any, function: Callable[..., Any], device: str, *, graphs: bool = False
+) -> Any:
+    """Refuses the two silent slow paths: scalar code, and a graph in pieces.
+
+    `graphs` asks for CUDA graphs. They copy every input first, which only pays for many small
+    kernels.
+    """
     if device == "cpu":
         from torch._inductor.cpu_vec_isa import pick_vec_isa
 
         if not pick_vec_isa():
             raise UnavailableError("torch.compile has no working vector instructions")
-    # Not CUDA graphs: they copy every input first, which only pays for many small kernels.
-    return torch.compile(function, fullgraph=True, dynamic=False)
+    mode = "reduce-overhead" if graphs else None
+    return torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
 
 
 def torch_peers(function: Function) -> dict[str, Contender]:

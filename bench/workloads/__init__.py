@@ -6,10 +6,10 @@ from bench.workload import Target, Workload
 from bench.workloads import dense, derivatives, direct, encoder, loops, scan, signal, training
 
 WORKLOADS = (
-    Workload("matmul", dense.matmul, {"cpu": Target(1, 1.2), "cuda": Target()}),
-    Workload("encoder", encoder.single, {"cpu": Target(1.1, 1.4), "cuda": Target(1)}),
+    Workload("matmul", dense.matmul, {"cpu": Target(1, 1.2), "cuda": Target(0.95, 1.05)}),
+    Workload("encoder", encoder.single, {"cpu": Target(1.1, 1.4), "cuda": Target(1.25, 2.5)}),
     Workload("encoder-short", partial(encoder.single, length=16), {"cpu": Target(1.25, 1.9)}),
-    Workload("encoder-batch", encoder.batch, {"cpu": Target(1, 1.25), "cuda": Target(1)}),
+    Workload("encoder-batch", encoder.batch, {"cpu": Target(1, 1.25), "cuda": Target(1.1, 2)}),
     Workload("train-mlp", training.mlp, {"cpu": Target(1.25, 1.8), "cuda": Target(1.5, 3)}),
     Workload("train-transformer", training.transformer, {"cpu": Target(1.3, 2)}),
     Workload("hvp", derivatives.hvp, {"cpu": Target(2, 5), "cuda": Target(2.5, 4.5)}),

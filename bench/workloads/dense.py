@@ -1,5 +1,6 @@
-"""Single products and chains of row-wise work, in f32. Every array is an input."""
+"""Single products and chains of row-wise work, in f32 unless said. Every array is an input."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -34,8 +35,9 @@ def _product(_: Any, a: Any, b: Any) -> Any:
 
 
 def matmul(settings: Settings) -> Case:
+    """In f16 on CUDA."""
     shape = (1024, 1024) if settings.device == "cpu" else (4096, 4096)
-    return _case(
+    case = _case(
         settings,
         {"a": shape, "b": shape},
         adjoin=_product,
@@ -43,6 +45,10 @@ def matmul(settings: Settings) -> Case:
         torch=_product,
         onnx="y = MatMul(a, b)",
     )
+    if settings.device != "cuda":
+        return case
+    halves = {name: array.astype(np.float16) for name, array in case.inputs.items()}
+    return replace(case, inputs=halves, tolerance=2 * float(np.finfo(np.float16).eps))
 
 
 def _softmax(library: Any, x: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The sentence encoder all-MiniLM-L6-v2, in f32, on random tokens."""
+"""The sentence encoder all-MiniLM-L6-v2 on random tokens: in f32 on the CPU, and f16 on a GPU."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,8 @@ from bench.workload import Arrays, Case, Contender, Runner, Settings, Unavailabl
 
 HEADS = 12
 NORM_EPSILON = 1e-12
+HALF_TOLERANCE = 3e-2
+"""PyTorch rounds every intermediate of the six layers to f16."""
 WORD_EMBEDDINGS = "embeddings.word_embeddings.weight"
 PROJECTIONS = (
     "attention.self.query",
@@ -86,12 +88,25 @@ def _torch_encoder(
 
 def _run_torch(path: Path, settings: Settings, inputs: Arrays, *, compiled: bool = False) -> Runner:
     torch = open_torch(settings)
+    on_gpu = settings.device != "cpu"
+    dtype = torch.float16 if on_gpu else torch.float32
+    # As parameters, they are known to stay where they are, so a CUDA graph does not copy them.
     weights = {
-        name: torch.tensor(array, device=settings.device).contiguous()
+        name: torch.nn.Parameter(
+            torch.tensor(array, dtype=dtype, device=settings.device).contiguous(),
+            requires_grad=False,
+        )
         for name, array in _read_weights(path).items()
     }
     layers = sum(name.endswith("query.weight") for name in weights)
-    return run_torch(partial(_torch_encoder, weights, layers), settings, inputs, compiled=compiled)
+    encoder = partial(_torch_encoder, weights, layers)
+    runner = run_torch(encoder, settings, inputs, compiled=compiled, graphs=on_gpu)
+    return replace(runner, to_numpy=lambda output: [output.float().cpu().numpy()])
+
+
+def _run_adjoin_in_half(path: Path, settings: Settings, inputs: Arrays) -> Runner:
+    half = "bf16" if settings.precision == "bf16" else "f16"
+    return run_adjoin_model(path, replace(settings, precision=half), inputs)
 
 
 def _case(settings: Settings, shape: tuple[int, int]) -> Case:
@@ -102,10 +117,13 @@ def _case(settings: Settings, shape: tuple[int, int]) -> Case:
         "attention_mask": np.ones(shape, np.int64),
         "token_type_ids": np.zeros(shape, np.int64),
     }
-    peers: dict[str, Contender] = {"torch": partial(_run_torch, path)}
-    if settings.device == "cpu":
-        peers["torch-compiled"] = partial(_run_torch, path, compiled=True)
-        peers["onnxruntime"] = partial(run_onnxruntime, path)
+    peers: dict[str, Contender] = {
+        "torch": partial(_run_torch, path),
+        "torch-compiled": partial(_run_torch, path, compiled=True),
+    }
+    if settings.device != "cpu":
+        return Case(inputs, partial(_run_adjoin_in_half, path), peers, HALF_TOLERANCE)
+    peers["onnxruntime"] = partial(run_onnxruntime, path)
     return Case(inputs, partial(run_adjoin_model, path), peers)
 
 

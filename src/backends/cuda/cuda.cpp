@@ -23,16 +23,14 @@ gpu::Target target_of(const Properties& properties) {
           .shared_bytes = 48 << 10,
           .vector_bytes = kArgumentAlignment,
           .processors = properties.processors,
-          .has_exp2 = true, .f16_tile = tile, .bf16_tile = tile};
+          .has_exp2 = true,
+          .f16_tile = tile,
+          .bf16_tile = tile};
 }
-
-/// CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-constexpr int kMostLaunchSharedBytes = 8;
 
 struct Grid {
   unsigned blocks = 1;
   unsigned threads = 1;
-  unsigned shared_bytes = 0;
 };
 
 Grid grid_of(const kernel::Kernel& kernel) {
@@ -41,7 +39,7 @@ Grid grid_of(const kernel::Kernel& kernel) {
     fail<UnsupportedError>("cuda: a kernel needs {} blocks of threads, and the limit is {}",
                            kernel.tasks, kMostBlocks);
   }
-  return {static_cast<unsigned>(kernel.tasks), static_cast<unsigned>(kernel.threads), static_cast<unsigned>(launch_shared_bytes(kernel))};
+  return {static_cast<unsigned>(kernel.tasks), static_cast<unsigned>(kernel.threads)};
 }
 
 class LoadedKernel final : public Launchable {
@@ -52,9 +50,6 @@ class LoadedKernel final : public Launchable {
     check(driver().load_module(&module, cubin.data()), "load a kernel");
     module_ = {module, {context, driver().unload_module}};
     check(driver().module_function(&function_, module, kKernelName), "load a kernel");
-    if (grid.shared_bytes == 0) return;
-    check(driver().set_function_attribute(function_, kMostLaunchSharedBytes, static_cast<int>(grid.shared_bytes)),
-          "give a kernel its shared memory");
   }
 
   std::string describe() const override {
@@ -62,7 +57,7 @@ class LoadedKernel final : public Launchable {
   }
 
   void launch(const Launch& launch) const override {
-    check(driver().launch(function_, grid_.blocks, 1, 1, grid_.threads, 1, 1, grid_.shared_bytes, launch.stream,
+    check(driver().launch(function_, grid_.blocks, 1, 1, grid_.threads, 1, 1, 0, launch.stream,
                           launch.arguments, nullptr),
           "launch a kernel");
   }

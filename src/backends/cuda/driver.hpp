@@ -80,7 +80,6 @@ struct Driver {
   Status (*load_module)(ModuleHandle*, const void* image);
   Status (*unload_module)(ModuleHandle);
   Status (*module_function)(FunctionHandle*, ModuleHandle, const char* name);
-  Status (*set_function_attribute)(FunctionHandle, int attribute, int value);
   Status (*launch)(FunctionHandle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                    StreamHandle, void** arguments, void** extra);

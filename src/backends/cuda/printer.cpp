@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/cuda/tile_source.hpp"
 #include "base/fail.hpp"
 
 namespace adjoin::cuda {
@@ -52,64 +53,11 @@ static __device__ __forceinline__ void report(u64* fault, i64 index, i64 extent)
 
 )";
 
-/// Tiles of 16 x 16 x 16, for compute capability 8.0 and later. A tile is four quarters of 8 x 8, down
-/// and then across, and a thread holds two neighbours from each.
-constexpr std::string_view kTilePrelude = R"(struct factor_tile { u32 x[4]; };
-struct sum_tile { f32 x[8]; };
-
-#define LOAD_TILE(name, transposition)                                                     \
-  static __device__ __forceinline__ factor_tile name(const u16* corner, i32 pitch,         \
-                                                     bool by_columns) {                    \
-    const i32 lane = threadIdx.x % 32, down = lane / 8 % 2 * 8, across = lane / 16 * 8;    \
-    const u16* line = corner + (by_columns ? (across + lane % 8) * pitch + down            \
-                                           : (down + lane % 8) * pitch + across);          \
-    factor_tile tile;                                                                      \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" transposition                             \
-                 ".shared.b16 {%0, %1, %2, %3}, [%4];"                                     \
-                 : "=r"(tile.x[0]), "=r"(tile.x[1]), "=r"(tile.x[2]), "=r"(tile.x[3])      \
-                 : "r"((u32)__cvta_generic_to_shared(line)) : "memory");                   \
-    return tile;                                                                           \
-  }
-LOAD_TILE(load_along_depth, "")
-LOAD_TILE(load_across_depth, ".trans")
-
-#define MULTIPLY_TILES(type)                                                               \
-  static __device__ __forceinline__ sum_tile multiply_##type(factor_tile a, factor_tile b, \
-                                                             sum_tile c) {                 \
-    _Pragma("unroll") for (i32 i = 0; i < 2; ++i) {                                        \
-      asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type ".f32 "        \
-                   "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
-                   : "+f"(c.x[4 * i]), "+f"(c.x[4 * i + 1]), "+f"(c.x[4 * i + 2]),         \
-                     "+f"(c.x[4 * i + 3])                                                  \
-                   : "r"(a.x[0]), "r"(a.x[1]), "r"(a.x[2]), "r"(a.x[3]), "r"(b.x[2 * i]),  \
-                     "r"(b.x[2 * i + 1]));                                                 \
-    }                                                                                      \
-    return c;                                                                              \
-  }
-MULTIPLY_TILES(f16)
-MULTIPLY_TILES(bf16)
-
-static __device__ __forceinline__ void store_tile(f32* corner, i32 pitch, sum_tile tile) {
-  f32* first = corner + threadIdx.x % 32 / 4 * pitch + threadIdx.x % 4 * 2;
-#pragma unroll
-  for (i32 i = 0; i < 4; ++i) {
-    *(float2*)(first + i % 2 * 8 * pitch + i / 2 * 8) = make_float2(tile.x[2 * i], tile.x[2 * i + 1]);
-  }
-}
-
-)";
-
 constexpr int kWidestAccessBytes = 16;
-constexpr int64_t kMostDeclaredSharedBytes = 48 << 10;
 constexpr std::string_view kComponents = "xyzw";
 
 /// The type of an element in memory.
 std::string_view stored(DType dtype) { return to_string(dtype == DType::Bool ? DType::U8 : dtype); }
-
-int64_t shared_bytes(const Buffer& buffer) {
-  if (buffer.space != Buffer::Space::Shared) return 0;
-  return round_up(buffer.elements * size_bytes(buffer.dtype), kWidestAccessBytes);
-}
 
 /// CUDA's vector types are named by this and a count.
 std::string_view vector_stem(DType dtype) {
@@ -186,10 +134,7 @@ class Printer {
 
   std::string print() {
     text_ = kPrelude;
-    if (std::any_of(kernel_.instructions.begin(), kernel_.instructions.end(),
-                    [](const Instruction& each) { return each.type.is_tile(); })) {
-      text_ += kTilePrelude;
-    }
+    if (has_tiles()) text_ += kTilePrelude;
     print_head();
     for (std::size_t id = 0; id < kernel_.instructions.size(); ++id) print(static_cast<int>(id));
     text_ += "}\n";
@@ -204,9 +149,16 @@ class Printer {
     text_ += '\n';
   }
 
+  bool has_tiles() const {
+    return std::any_of(kernel_.instructions.begin(), kernel_.instructions.end(),
+                       [](const Instruction& each) { return each.type.is_tile(); });
+  }
+
   void print_head() {
-    text_ += fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}(\n",
-                         kernel_.threads, kKernelName);
+    // Unless told that one workgroup to a processor will do, the assembler saves registers by
+    // delaying the loads that a product's arithmetic was meant to hide.
+    text_ += fmt::format("extern \"C\" __global__ void __launch_bounds__({}{}) {}(\n",
+                         kernel_.threads, has_tiles() ? ", 1" : "", kKernelName);
     for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const Buffer& buffer = kernel_.buffers[i];
       if (!buffer.is_argument()) continue;
@@ -214,17 +166,9 @@ class Printer {
            stored(buffer.dtype), i);
     }
     line("  u64* __restrict__ fault) {{");
-    const bool is_given = launch_shared_bytes(kernel_) > 0;
-    if (is_given) line("extern __shared__ __align__({}) u8 given[];", kWidestAccessBytes);
-    int64_t taken = 0;
     for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const Buffer& buffer = kernel_.buffers[i];
       if (buffer.is_argument()) continue;
-      if (is_given && buffer.space == Buffer::Space::Shared) {
-        line("{0}* const b{1} = ({0}*)(given + {2});", stored(buffer.dtype), i, taken);
-        taken += shared_bytes(buffer);
-        continue;
-      }
       line("{}__align__({}) {} b{}[{}];",
            buffer.space == Buffer::Space::Shared ? "__shared__ " : "", kWidestAccessBytes,
            stored(buffer.dtype), i, buffer.elements);
@@ -352,12 +296,14 @@ class Printer {
       case Opcode::LoadTileTransposed: {
         const bool by_columns = instruction.opcode == Opcode::LoadTileTransposed;
         const bool is_right = instruction.type.tile.role == kernel::Tile::Role::Right;
-        return fmt::format("load_{}_depth(&{}, {}, {})", by_columns == is_right ? "along" : "across",
-                           element(instruction, 0), instruction.immediate, by_columns);
+        return fmt::format("load_{}_depth(&{}, {}, {})",
+                           by_columns == is_right ? "along" : "across", element(instruction, 0),
+                           instruction.immediate, by_columns);
       }
       case Opcode::MultiplyTiles:
         return fmt::format("multiply_{}({}, {}, {})",
-                           to_string(type_of(instruction.operands[0]).element), at(0), at(1), at(2));
+                           to_string(type_of(instruction.operands[0]).element), at(0), at(1),
+                           at(2));
       default: throw InternalError("internal error, expected an opcode that CUDA can print");
     }
   }
@@ -428,11 +374,5 @@ class Printer {
 }  // namespace
 
 std::string print(const kernel::Kernel& kernel) { return Printer(kernel).print(); }
-
-int64_t launch_shared_bytes(const kernel::Kernel& kernel) {
-  int64_t bytes = 0;
-  for (const Buffer& buffer : kernel.buffers) bytes += shared_bytes(buffer);
-  return bytes > kMostDeclaredSharedBytes ? bytes : 0;
-}
 
 }  // namespace adjoin::cuda

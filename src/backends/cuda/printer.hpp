@@ -14,8 +14,4 @@ inline constexpr const char* kKernelName = "adjoin_kernel";
 /// contraction.
 std::string print(const kernel::Kernel& kernel);
 
-/// The shared memory that the kernel must be launched with: 0 unless it needs more than a kernel may
-/// declare.
-std::int64_t launch_shared_bytes(const kernel::Kernel& kernel);
-
 }  // namespace adjoin::cuda

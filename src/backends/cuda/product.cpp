@@ -8,7 +8,6 @@
 #include <optional>
 #include <vector>
 
-#include "backends/gpu/product.hpp"
 #include "backends/gpu/staging.hpp"
 #include "base/cuda_libraries.hpp"
 #include "base/fail.hpp"
@@ -49,11 +48,7 @@ constexpr int64_t kWorkspaceAlignment = 256;
 
 /// Up to this many multiplications for each processor, a half product is bound by latency, where a
 /// generated kernel does as well as the library and also fuses the epilogue.
-constexpr int64_t kMostLatentWork = int64_t{1} << 21;
-/// A product with fewer rows or columns costs as much as one with this many: it waits for memory.
-constexpr int64_t kFewestCountedLines = 64;
-/// Up to this depth, a further pass over the result costs more than the library's kernels save.
-constexpr int64_t kDeepestFused = 768;
+constexpr int64_t kMostLatentWork = int64_t{1} << 20;
 /// Above this depth only the library, which splits it among workgroups, fills the GPU.
 constexpr int64_t kDeepestUnsplit = 4096;
 
@@ -193,8 +188,8 @@ class Matrix {
         std::gcd(std::gcd(offset_bytes_, steps * size_bytes(view.type.dtype)), kArgumentAlignment);
 
     void* layout = nullptr;
-    check_library(api().create_layout(&layout, library_type(view.type.dtype),
-                                      matrices->line_length, matrices->lines, matrices->pitch));
+    check_library(api().create_layout(&layout, library_type(view.type.dtype), matrices->line_length,
+                                      matrices->lines, matrices->pitch));
     layout_.reset(layout);
     set(api().set_layout, layout_, kLayoutBatchCount, static_cast<std::int32_t>(matrices->batch));
     set(api().set_layout, layout_, kLayoutBatchStride, matrices->batch_stride);
@@ -296,10 +291,11 @@ class Product final : public Launchable {
   template <class Real>
   void multiply(const Launch& launch, Real alpha, Real beta) const {
     void* result = result_.address(launch.buffers);
-    check_library(api().multiply(handle_, operation_.get(), &alpha, a_.address(launch.buffers), a_.layout(),
-                                 b_.address(launch.buffers), b_.layout(), &beta, result, result_.layout(),
-                                 result, result_.layout(), choice_.algorithm.data(),
-                                 launch.workspace, choice_.workspace_bytes, launch.stream));
+    check_library(api().multiply(handle_, operation_.get(), &alpha, a_.address(launch.buffers),
+                                 a_.layout(), b_.address(launch.buffers), b_.layout(), &beta,
+                                 result, result_.layout(), result, result_.layout(),
+                                 choice_.algorithm.data(), launch.workspace,
+                                 choice_.workspace_bytes, launch.stream));
   }
 
   void* handle_;
@@ -376,14 +372,9 @@ bool prefers_library(const Fusion& fusion, const gpu::Target& target) {
   // Before compute capability 8.0, only the library reaches the tensor cores, and only in f16.
   if (!target.tile(left.type.dtype).exists()) return left.type.dtype == DType::F16;
 
-  const Shape& shape = fusion.region.extents;
   const int64_t depth = left.type.shape.back();
-  if (depth > kDeepestUnsplit) return true;
-  const int64_t counted = element_count({shape.begin(), shape.end() - 2}) *
-                          std::max(shape[shape.size() - 2], kFewestCountedLines) *
-                          std::max(shape.back(), kFewestCountedLines);
-  if (counted <= kMostLatentWork * target.processors / depth) return false;
-  return depth > kDeepestFused || writes_result_itself(fusion);
+  return depth > kDeepestUnsplit ||
+         element_count(fusion.region.extents) > kMostLatentWork * target.processors / depth;
 }
 
 std::optional<Fusion> separate_epilogue(const Fusion& fusion) {

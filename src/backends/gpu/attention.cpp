@@ -141,22 +141,26 @@ class WideEmitter {
         fusion_(fusion),
         is_transposed_(is_transposed),
         tiling_(choose_tiling(problem, target)),
-        walk_(builder, fusion, {tiling_.queries(), tiling_.keys(), kThreads, kMembers, is_transposed}),
+        walk_(builder, fusion,
+              {tiling_.queries(), tiling_.keys(), kThreads, kMembers, is_transposed}),
         queries_(make_tile(tiling_.queries(), tiling_.width_pitch())),
         keys_(make_tile(tiling_.keys(), tiling_.width_pitch())),
         values_(make_tile(tiling_.keys(), tiling_.value_pitch())),
         weights_(make_tile(tiling_.queries(), tiling_.weight_pitch())),
- team_(walk_.thread() / kMembers), member_(walk_.thread() % kMembers) {}
+        team_(walk_.thread() / kMembers),
+        member_(walk_.thread() % kMembers) {}
 
   /// Each query starts with `vectors` sums of `lanes` lanes.
   void start(int64_t vectors, int lanes) {
-    for (int i = 0; i < tiling_.thread_queries; ++i) running_.push_back(walk_.start(vectors, lanes));
+    for (int i = 0; i < tiling_.thread_queries; ++i)
+      running_.push_back(walk_.start(vectors, lanes));
   }
 
   int64_t padded_width() const { return tiling_.width_vectors * tiling_.lanes; }
 
   Tile make_tile(int64_t rows, int64_t pitch) {
-    return {builder_.allocate(kernel::Buffer::Space::Shared, walk_.dtype(), rows * pitch), rows, pitch};
+    return {builder_.allocate(kernel::Buffer::Space::Shared, walk_.dtype(), rows * pitch), rows,
+            pitch};
   }
 
   Index columns(const Index& vector, int lanes) { return (vector * lanes) + builder_.lanes(lanes); }
@@ -294,9 +298,10 @@ class GradientEmitter : WideEmitter {
  public:
   GradientEmitter(Builder& builder, const compiler::Fusion& fusion, GradientPart part,
                   const Target& target)
-      : WideEmitter(builder, fusion,
-                    gradient_problem(widened(fusion.operands[0]), fusion.operands[2].type.shape, part),
-                    is_transposed(part), target),
+      : WideEmitter(
+            builder, fusion,
+            gradient_problem(widened(fusion.operands[0]), fusion.operands[2].type.shape, part),
+            is_transposed(part), target),
         part_(part),
         cotangent_(fusion.operands.size() - (part == GradientPart::Statistics ? 1 : 2)),
         query_factors_(make_tile(tiling_.queries(), tiling_.width_pitch())),
@@ -375,7 +380,8 @@ class GradientEmitter : WideEmitter {
       add_values();
       builder_.barrier();
     });
-    const Expr scale = builder_.constant({walk_.dtype()}, is_values ? 1 : fusion_.attributes.real("scale"));
+    const Expr scale =
+        builder_.constant({walk_.dtype()}, is_values ? 1 : fusion_.attributes.real("scale"));
     for (int i = 0; i < tiling_.thread_queries; ++i) store_result(i, scale);
   }
 

@@ -17,7 +17,7 @@ using Role = kernel::Tile::Role;
 
 constexpr int kSubgroups = 4;
 /// The most scores, and the most elements of the result, that a thread keeps in registers.
-constexpr int64_t kMostScores = 16;
+constexpr int64_t kMostScores = 32;
 constexpr int64_t kMostAccumulators = 64;
 
 struct Tiling {
@@ -138,8 +138,10 @@ class Emitter {
  private:
   Transfer transfer(const compiler::StridedView& operand, Summed summed, const Index& first_row,
                     const Index& first_column, const SharedBlock& block) {
-    return {builder_, {&operand, walk_.head_in(operand), summed}, first_row, first_column,
-            block,    walk_.thread(),                             target_};
+    return {builder_,  {&operand, walk_.head_in(operand), summed},
+            first_row, first_column,
+            block,     walk_.thread(),
+            target_};
   }
 
   /// For the subgroups that share some queries.

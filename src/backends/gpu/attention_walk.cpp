@@ -53,9 +53,10 @@ Expr AttentionWalk::load(const StridedView& operand, const Index& row, const Ind
 
 void AttentionWalk::for_each_tile(const std::function<void(const Index&)>& body) const {
   const Index begin = before_ < query_count_ ? builder_.max(first_query_ - before_, 0) : 0;
-  const Index last = after_ < key_count_
-                         ? builder_.min(first_query_ + (shape_.queries - 1 + after_), key_count_ - 1)
-                         : key_count_ - 1;
+  const Index last =
+      after_ < key_count_
+          ? builder_.min(first_query_ + (shape_.queries - 1 + after_), key_count_ - 1)
+          : key_count_ - 1;
   builder_.loop(begin / shape_.keys, (last / shape_.keys) + 1,
                 [&](const Index& tile) { body(tile * shape_.keys); });
 }

@@ -15,6 +15,7 @@ using kernel::Index;
 constexpr int64_t kFewestElements = 64;
 /// Workgroups that run together cover this many blocks of rows, to share operands in the cache.
 constexpr int kBandBlocks = 8;
+constexpr int kUnrolledVectors = 4;
 
 Shape batch_of(const compiler::Fusion& product) {
   const Shape& shape = product.operands[0].type.shape;
@@ -68,7 +69,8 @@ Extents choose_block(const compiler::Fusion& product, Extents least, Extents mos
            divide_up(whole.columns, block.columns);
   };
   while (3 * count() < 2 * target.processors) {
-    if (block.rows > least.rows && (block.rows >= block.columns || block.columns == least.columns)) {
+    if (block.rows > least.rows &&
+        (block.rows >= block.columns || block.columns == least.columns)) {
       block.rows /= 2;
     } else if (block.columns > least.columns) {
       block.columns /= 2;
@@ -85,9 +87,11 @@ ProductBlocks::ProductBlocks(kernel::Builder& builder, const compiler::Fusion& f
       fusion_(fusion),
       target_(target),
       extents_(extents_of(fusion)),
-      left_(builder, layouts.left, layouts.copies(extents_.depth)),
-      right_(builder, layouts.right, layouts.copies(extents_.depth)),
-      result_lanes_(lanes_dividing(extents_.columns, std::min(most_lanes(fusion.region, target), target.lanes(arithmetic_dtype(layouts.left.dtype))))),
+      left_(builder, layouts.left),
+      right_(builder, layouts.right),
+      result_lanes_(lanes_dividing(extents_.columns,
+                                   std::min(most_lanes(fusion.region, target),
+                                            target.lanes(arithmetic_dtype(layouts.left.dtype))))),
       thread_(builder.threads(static_cast<int>(threads))) {
   const int64_t row_blocks = divide_up(extents_.rows, layouts.left.rows);
   const int band = lanes_dividing(row_blocks, kBandBlocks);
@@ -101,26 +105,30 @@ ProductBlocks::ProductBlocks(kernel::Builder& builder, const compiler::Fusion& f
   batch_.resize(rank);
 }
 
-void ProductBlocks::for_each_pair(const std::function<void(const Index& copy)>& multiply) const {
+void ProductBlocks::for_each_pair(const std::function<void()>& multiply) const {
   const int64_t depth = left_.layout().columns;
-  const auto stage = [&](const Index& pair, const Index& copy,
-                         const std::function<void()>& meanwhile) {
+  const auto stage = [&](const Index& pair, const std::function<void()>& meanwhile) {
     const Transfer left(builder_, {&fusion_.operands[0], batch_, Summed::Columns}, first_row_,
                         pair * depth, left_, thread_, target_);
     const Transfer right(builder_, {&fusion_.operands[1], batch_, Summed::Rows}, pair * depth,
                          first_column_, right_, thread_, target_);
     meanwhile();
-    left.finish(copy);
-    right.finish(copy);
-    builder_.barrier();
+    left.finish();
+    right.finish();
   };
   // The last pair goes first: it alone may be partial, so the loop needs no test.
   const int64_t last = divide_up(extents_.depth, depth) - 1;
-  stage(last, 0, [] {});
+  stage(last, [] {});
   builder_.loop(0, last, [&](const Index& pair) {
-    stage(pair, (pair + 1) % 2, [&] { multiply(pair % 2); });
+    stage(pair, [&] {
+      // With the loads before it, compilers leave them ahead of the arithmetic that hides them.
+      builder_.barrier();
+      multiply();
+      builder_.barrier();
+    });
   });
-  multiply(last % 2);
+  builder_.barrier();
+  multiply();
 }
 
 void ProductBlocks::store(const Index& row, const Index& column, Expr sums) const {
@@ -142,7 +150,7 @@ void ProductBlocks::store_total(const SharedBlock& partial, const Index& first, 
   const int64_t members = member.range().high + 1;
   const int64_t row_vectors = partial.layout().columns / result_lanes_;
   const int64_t vectors = partial.layout().rows * row_vectors;
-  builder_.loop(0, divide_up(vectors, members), [&](const Index& step) {
+  const auto store_vector = [&](const Index& step) {
     const Share share(builder_, (step * members) + member, vectors);
     const Index down = share.item / row_vectors;
     const Index across = (share.item % row_vectors) * result_lanes_;
@@ -152,6 +160,14 @@ void ProductBlocks::store_total(const SharedBlock& partial, const Index& first, 
       for (int64_t i = 1; i < count; ++i) total = total + partial.load(down, columns, first + i);
       store(row + down, column + across, total);
     });
+  };
+  // Few threads share a processor with so many sums, so each needs independent work.
+  const int64_t steps = divide_up(vectors, members);
+  const bool is_cheap =
+      fusion_.region.cost() * result_lanes_ * kUnrolledVectors <= kMostRepeatedCost;
+  const int unrolled = lanes_dividing(steps, is_cheap ? kUnrolledVectors : 1);
+  builder_.loop(0, steps / unrolled, [&](const Index& round) {
+    for (int i = 0; i < unrolled; ++i) store_vector((round * unrolled) + i);
   });
 }
 

@@ -27,9 +27,7 @@ struct FactorLayouts {
   BlockLayout left;
   BlockLayout right;
 
-  /// A product that is deeper than its blocks reads one pair while it writes the next.
-  int64_t copies(int64_t depth) const { return depth > left.columns ? 2 : 1; }
-  int64_t bytes(int64_t depth) const { return copies(depth) * (left.bytes() + right.bytes()); }
+  int64_t bytes() const { return left.bytes() + right.bytes(); }
 };
 
 class ProductBlocks {
@@ -41,8 +39,9 @@ class ProductBlocks {
   const SharedBlock& left() const { return left_; }
   const SharedBlock& right() const { return right_; }
 
-  /// Runs `multiply` with the copy of `left` and `right` that holds each pair of blocks.
-  void for_each_pair(const std::function<void(const kernel::Index& copy)>& multiply) const;
+  /// Runs `multiply` while `left` and `right` hold each pair of blocks, and the next pair is
+  /// loading.
+  void for_each_pair(const std::function<void()>& multiply) const;
 
   /// The lanes that `store` takes.
   int result_lanes() const { return result_lanes_; }

@@ -21,8 +21,8 @@ constexpr int64_t kPatchTiles = 4;
 constexpr int64_t kMostSums = 128;
 constexpr int64_t kSubgroups = 4;
 constexpr int64_t kDeepestBlock = 512;
-/// The most elements of the operands that a thread holds on their way to shared memory.
-constexpr int64_t kMostInFlight = 128;
+/// The most that a thread holds of the operands on their way to shared memory.
+constexpr int64_t kMostBytesInFlight = 256;
 
 struct Tiling {
   TileShape tile;
@@ -36,13 +36,16 @@ struct Tiling {
   int64_t patch_rows() const { return factors.left.rows / subgroups.rows; }
   int64_t patch_columns() const { return factors.right.columns / subgroups.columns; }
   int64_t depth() const { return factors.left.columns; }
-  BlockLayout strip() const {
-    return sums_layout(tile.rows, strip_tiles * tile.columns);
-  }
-  int64_t shared_bytes(int64_t whole_depth) const {
-    return factors.bytes(whole_depth) + (subgroup_count() * strip().bytes());
-  }
+  BlockLayout strip() const { return sums_layout(tile.rows, strip_tiles * tile.columns); }
+  int64_t shared_bytes() const { return factors.bytes() + (subgroup_count() * strip().bytes()); }
 };
+
+/// What an element takes of a register: all of it, unless halves can be loaded in pairs.
+int64_t bytes_in_flight(const compiler::StridedView& operand) {
+  const std::size_t along = operand.strides.size() - (is_column_major(operand) ? 2 : 1);
+  const bool is_paired = operand.strides[along] == 1 && operand.type.shape[along] % 2 == 0;
+  return size_bytes(is_paired ? operand.type.dtype : DType::F32);
+}
 
 /// The factors keep the order that they have in memory, since tiles load either way.
 Tiling tiling_of(const compiler::Fusion& fusion, DType dtype, Extents block, const Target& target) {
@@ -66,8 +69,7 @@ Tiling tiling_of(const compiler::Fusion& fusion, DType dtype, Extents block, con
     }
   }
   tiling.strip_tiles = tiling.patch_columns() / tile.columns;
-  while (tiling.strip_tiles > 1 &&
-         tiling.shared_bytes(extents_of(fusion).depth) > target.shared_bytes) {
+  while (tiling.strip_tiles > 1 && tiling.shared_bytes() > target.shared_bytes) {
     tiling.strip_tiles /= 2;
   }
   return tiling;
@@ -77,9 +79,6 @@ Tiling choose_tiling(const compiler::Fusion& fusion, DType dtype, const Target& 
   const TileShape tile = target.tile(dtype);
   ensure(tile.exists() && fusion.operands[0].type.dtype != DType::F64,
          "a product takes tiles only where they exist");
-  const int64_t depth = extents_of(fusion).depth;
-  const int64_t widest =
-      std::max(size_bytes(fusion.operands[0].type.dtype), size_bytes(fusion.operands[1].type.dtype));
   Extents block = choose_block(
       fusion, {tile.rows, tile.columns, tile.depth},
       {2 * kPatchTiles * tile.rows, 2 * kPatchTiles * tile.columns, kDeepestBlock}, target);
@@ -89,10 +88,10 @@ Tiling choose_tiling(const compiler::Fusion& fusion, DType dtype, const Target& 
     const bool has_registers =
         tiling.patch_rows() * tiling.patch_columns() <= kMostSums * target.subgroup_threads;
     const bool is_shallow = block.depth == tile.depth;
-    const bool can_stage =
-        is_shallow ||
-        (block.rows + block.columns) * block.depth * widest <= 2 * kMostInFlight * threads;
-    if (has_registers && can_stage && tiling.shared_bytes(depth) <= target.shared_bytes) {
+    const int64_t step_bytes = (block.rows * bytes_in_flight(fusion.operands[0])) +
+                               (block.columns * bytes_in_flight(fusion.operands[1]));
+    const bool can_stage = is_shallow || step_bytes * block.depth <= kMostBytesInFlight * threads;
+    if (has_registers && can_stage && tiling.shared_bytes() <= target.shared_bytes) {
       return tiling;
     }
     if (has_registers && !is_shallow) {
@@ -126,22 +125,22 @@ class TileEmitter {
 
   void emit() {
     for (int64_t i = 0; i < down_ * across_; ++i) sums_.emplace_back(zero_tile(builder_, tile_));
-    blocks_.for_each_pair([&](const Index& copy) { multiply(copy); });
+    blocks_.for_each_pair([&] { multiply(); });
     store();
   }
 
  private:
-  void multiply(const Index& copy) {
+  void multiply() {
     for (int64_t step = 0; step < tiling_.depth() / tile_.depth; step += tiling_.subgroups.depth) {
       const Index depth = (slice_ + step) * tile_.depth;
       std::vector<Expr> right;
       for (int64_t j = 0; j < across_; ++j) {
         right.push_back(blocks_.right().load_tile(Role::Right, tile_, depth,
-                                                  first_column_ + (j * tile_.columns), copy));
+                                                  first_column_ + (j * tile_.columns)));
       }
       for (int64_t i = 0; i < down_; ++i) {
         const Expr left =
-            blocks_.left().load_tile(Role::Left, tile_, first_row_ + (i * tile_.rows), depth, copy);
+            blocks_.left().load_tile(Role::Left, tile_, first_row_ + (i * tile_.rows), depth);
         for (int64_t j = 0; j < across_; ++j) {
           const Variable& sum = sums_[(i * across_) + j];
           sum.set(kernel::multiply_tiles(left, right[j], sum.get()));

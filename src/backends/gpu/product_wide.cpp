@@ -36,8 +36,8 @@ struct Tiling {
     return {{dtype, block.rows, block.depth, true}, {dtype, block.depth, block.columns, false}};
   }
   BlockLayout partial_sums() const { return {dtype, block.rows, block.columns}; }
-  int64_t shared_bytes(int64_t depth) const {
-    return factors().bytes(depth) + (threads.depth > 1 ? threads.depth * partial_sums().bytes() : 0);
+  int64_t shared_bytes() const {
+    return factors().bytes() + (threads.depth > 1 ? threads.depth * partial_sums().bytes() : 0);
   }
 };
 
@@ -46,25 +46,27 @@ Tiling choose_tiling(const compiler::Fusion& fusion, const Target& target) {
   const int64_t row_threads = std::min(kSideThreads, target.workgroup_threads / kSideThreads);
   const int64_t patch = is_double ? kPatchUnit : 2 * kPatchUnit;
   const Extents whole = extents_of(fusion);
-  Tiling tiling{is_double ? DType::F64 : DType::F32};
+  Tiling tiling{arithmetic_dtype(fusion.operands[0].type.dtype)};
   Extents& block = tiling.block;
   Extents& threads = tiling.threads;
-  block = choose_block(fusion, {kPatchUnit, whole.columns > kPatchUnit ? 2 * kPatchUnit : kPatchUnit, kPatchUnit},
-                       {row_threads * patch, kSideThreads * patch, kDeepestBlock}, target);
+  block = choose_block(
+      fusion, {kPatchUnit, whole.columns > kPatchUnit ? 2 * kPatchUnit : kPatchUnit, kPatchUnit},
+      {row_threads * patch, kSideThreads * patch, kDeepestBlock}, target);
   threads.rows = std::min(block.rows / kPatchUnit, row_threads);
   threads.columns = std::min(block.columns / kPatchUnit, kSideThreads);
-  threads.depth = std::clamp<int64_t>(kUsualThreads / tiling.thread_count(), 1, block.depth);
+  threads.depth =
+      std::clamp<int64_t>(row_threads * kSideThreads / tiling.thread_count(), 1, block.depth);
   // Large patches leave fewer registers for what is in flight.
-  const bool is_crowded = block.rows * block.columns > 32 * threads.rows * threads.columns;
-  const int64_t in_flight = is_crowded ? kMostInFlight / 4 : kMostInFlight;
+  const bool is_crowded =
+      block.rows / threads.rows > kPatchUnit && block.columns / threads.columns > kPatchUnit;
+  const int64_t in_flight = is_crowded ? kMostInFlight / 2 : kMostInFlight;
   while (block.depth > std::max(threads.depth, kPatchUnit) &&
          (block.rows + block.columns) * block.depth > in_flight * tiling.thread_count()) {
     block.depth /= 2;
   }
-  while (tiling.shared_bytes(whole.depth) > target.shared_bytes) {
+  while (tiling.shared_bytes() > target.shared_bytes) {
     ensure(block.depth > 1, "a product's blocks fit in shared memory");
-    const bool sums_are_larger =
-        tiling.shared_bytes(whole.depth) > 2 * tiling.factors().bytes(whole.depth);
+    const bool sums_are_larger = tiling.shared_bytes() > 2 * tiling.factors().bytes();
     (sums_are_larger ? threads.depth : block.depth) /= 2;
     threads.depth = std::min(threads.depth, block.depth);
   }
@@ -94,7 +96,7 @@ class WideEmitter {
     for (int64_t i = 0; i < rows_ * vectors_; ++i) {
       sums_.emplace_back(builder_.constant({tiling_.dtype, lanes_}, 0));
     }
-    blocks_.for_each_pair([&](const Index& copy) { multiply(copy); });
+    blocks_.for_each_pair([&] { multiply(); });
     if (tiling_.threads.depth > 1) {
       store_through_shared_memory();
     } else if (blocks_.result_lanes() == lanes_ &&
@@ -116,7 +118,7 @@ class WideEmitter {
     return ((((i / lanes_) * threads) + thread) * lanes_) + (i % lanes_);
   }
 
-  void multiply(const Index& copy) {
+  void multiply() {
     const Index lane = builder_.lanes(lanes_);
     std::vector<Expr> sums;
     for (const Variable& sum : sums_) sums.push_back(sum.get());
@@ -124,11 +126,11 @@ class WideEmitter {
       const Index depth = slice_ + step;
       std::vector<Expr> right;
       for (int64_t j = 0; j < vectors_; ++j) {
-        right.push_back(blocks_.right().load(depth, column(j * lanes_) + lane, copy));
+        right.push_back(blocks_.right().load(depth, column(j * lanes_) + lane));
       }
       Expr left;
       for (int64_t i = 0; i < rows_; ++i) {
-        if (i % lanes_ == 0) left = blocks_.left().load(row(i) + lane, depth, copy);
+        if (i % lanes_ == 0) left = blocks_.left().load(row(i) + lane, depth);
         for (int64_t j = 0; j < vectors_; ++j) {
           Expr& sum = sums[(i * vectors_) + j];
           sum = fma(extract(left, static_cast<int>(i % lanes_)), right[j], sum);

@@ -52,12 +52,13 @@ void SharedBlock::store(const Index& row, const Index& column, Expr value,
   builder_->store(buffer_, at(row, column, copy), converted(value, layout_.dtype));
 }
 
-Expr SharedBlock::load_tile(Role role, TileShape shape, const Index& row, const Index& column,
-                            const Index& copy) const {
+Expr SharedBlock::load_tile(Role role, TileShape shape, const Index& row,
+                            const Index& column) const {
   const bool is_left = role == Role::Left;
-  const kernel::Type type = kernel::tile_type(
-      layout_.dtype, role, is_left ? shape.rows : shape.depth, is_left ? shape.depth : shape.columns);
-  return kernel::load_tile(*builder_, type, buffer_, at(row, column, copy), layout_.pitch(),
+  const kernel::Type type =
+      kernel::tile_type(layout_.dtype, role, is_left ? shape.rows : shape.depth,
+                        is_left ? shape.depth : shape.columns);
+  return kernel::load_tile(*builder_, type, buffer_, at(row, column, 0), layout_.pitch(),
                            layout_.is_column_major);
 }
 
@@ -82,7 +83,8 @@ Transfer::Transfer(Builder& builder, const Source& source, const Index& first_ro
   const std::size_t along = is_column_major(view) ? 0 : 1;
   const std::size_t across = 1 - along;
   const int64_t length = view.type.shape[rows_axis + along];
-  const int widest = std::max(target.vector_bytes / static_cast<int>(size_bytes(view.type.dtype)), 1);
+  const int widest =
+      std::max(target.vector_bytes / static_cast<int>(size_bytes(view.type.dtype)), 1);
   const int lanes = lanes_dividing(std::gcd(length, extents[along]),
                                    std::abs(view.strides[rows_axis + along]) == 1 ? widest : 1);
   const int64_t line_vectors = extents[along] / lanes;
@@ -107,10 +109,10 @@ Transfer::Transfer(Builder& builder, const Source& source, const Index& first_ro
   }
 }
 
-void Transfer::finish(const Index& copy) const {
+void Transfer::finish() const {
   for (const Piece& piece : pieces_) {
     piece.value.builder().when(piece.is_in_block, [&] {
-      block_->store(piece.row, piece.column, select(piece.is_in_matrix, piece.value, 0.0), copy);
+      block_->store(piece.row, piece.column, select(piece.is_in_matrix, piece.value, 0.0));
     });
   }
 }

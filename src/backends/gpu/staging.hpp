@@ -37,7 +37,7 @@ inline BlockLayout sums_layout(int64_t rows, int64_t columns) {
   return {DType::F32, rows, columns, false, 32};
 }
 
-/// Some copies of a block in shared memory, so that one can be written while another is read.
+/// A block in shared memory, or several copies of one.
 class SharedBlock {
  public:
   SharedBlock(kernel::Builder& builder, const BlockLayout& layout, int64_t copies = 1);
@@ -50,7 +50,7 @@ class SharedBlock {
              const kernel::Index& copy = 0) const;
   /// The left or right factor of `shape` that starts at this element.
   kernel::Expr load_tile(kernel::Tile::Role role, TileShape shape, const kernel::Index& row,
-                         const kernel::Index& column, const kernel::Index& copy = 0) const;
+                         const kernel::Index& column) const;
   /// The block must lie by rows.
   void store_tile(const kernel::Index& row, const kernel::Index& column, kernel::Expr sum,
                   const kernel::Index& copy = 0) const;
@@ -88,7 +88,7 @@ class Transfer {
            const kernel::Index& first_column, const SharedBlock& block, const kernel::Index& thread,
            const Target& target);
 
-  void finish(const kernel::Index& copy = 0) const;
+  void finish() const;
 
  private:
   struct Piece {
