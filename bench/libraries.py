@@ -23,6 +23,7 @@ PEERS = (
     "torch",
     "torch-compiled",
     "scipy",
+    "cupy",
 )
 
 Function = Callable[..., Any]

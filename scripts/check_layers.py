@@ -65,6 +65,7 @@ PUBLIC_HEADERS = {
     "debug": "extension",
     "extension": "extension",
     "sparse": "sparse",
+    "solvers": "sparse",
     "matrix_market": "formats",
     "linalg": "linalg",
     "npy": "formats",

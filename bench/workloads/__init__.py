@@ -3,7 +3,7 @@
 from functools import partial
 
 from bench.workload import Target, Workload
-from bench.workloads import dense, derivatives, direct, encoder, loops, scan, signal, training
+from bench.workloads import dense, derivatives, direct, encoder, iterative, loops, scan, signal, training
 
 WORKLOADS = (
     Workload("matmul", dense.matmul, {"cpu": Target(1, 1.2), "cuda": Target(0.95, 1.05)}),
@@ -16,6 +16,7 @@ WORKLOADS = (
     Workload("hvp-mlp", training.mlp_hvp, {"cpu": Target(1.1, 1.5)}),
     Workload("call", derivatives.call, {"cpu": Target(3, 10)}),
     Workload("loop", loops.lorenz, {"cpu": Target(1.5)}),
+    Workload("pcg", iterative.pcg, {"cpu": Target(2.3, 5), "cuda": Target(2.5, 5)}),
     Workload("solve-grad", direct.solve_grad, {"cpu": Target(1.3, 5)}),
     Workload("scan", scan.forward, {"cpu": Target(4, 8), "cuda": Target(4, 15)}),
     Workload("scan-grad", scan.gradient, {"cpu": Target(5, 15), "cuda": Target(4, 12)}),

@@ -31,6 +31,7 @@
 #include "adjoin/selective_scan.hpp"
 #include "adjoin/session.hpp"
 #include "adjoin/shape.hpp"
+#include "adjoin/solvers.hpp"
 #include "adjoin/sparse.hpp"
 #include "adjoin/transforms.hpp"
 #include "adjoin/version.hpp"

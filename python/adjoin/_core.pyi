@@ -499,6 +499,23 @@ def cond(
     operands: _Marked,
     /,
 ) -> _Marked: ...
+def solve_iteratively(
+    solver: str,
+    graph: Graph,
+    a: CSR | Callable[[Graph, Value], Value],
+    b: Value,
+    is_weak: bool,
+    x0: Value | None,
+    max_iter: Value | None,
+    tol: Value | None,
+    atol: Value | None,
+    preconditioner: str | Callable[[Graph, Value], Value] | None,
+    restart: int,
+    returns_info: bool,
+    /,
+) -> list[Value]: ...
+def solve_status_name(code: int, /) -> str: ...
+def warn_through(function: Callable[[str], None], /) -> None: ...
 def flatten(tree: object, /) -> tuple[list[Any], Structure]: ...
 def set_value_type(value_type: type, /) -> None: ...
 def make_function(

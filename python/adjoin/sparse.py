@@ -1,5 +1,15 @@
 """Sparse matrices, and differentiable solves with them."""
 
+from adjoin._solvers import (
+    ConvergenceWarning,
+    SolveInfo,
+    bicgstab,
+    cg,
+    gmres,
+    lsqr,
+    pcg,
+    set_warning_handler,
+)
 from adjoin._sparse import (
     CSR,
     DirectSolveCounts,
@@ -15,6 +25,14 @@ from adjoin._sparse import (
 )
 
 __all__ = [
+    "ConvergenceWarning",
+    "SolveInfo",
+    "bicgstab",
+    "cg",
+    "gmres",
+    "lsqr",
+    "pcg",
+    "set_warning_handler",
     "CSR",
     "DirectSolveCounts",
     "Factorization",

@@ -215,6 +215,7 @@ void bind(nb::module_& module) {
   bind_control(module);
   bind_fft(module);
   bind_linalg(module);
+  bind_solvers(module);
   bind_session(module);
   bind_files(module);
   bind_training(module);

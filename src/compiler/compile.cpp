@@ -14,12 +14,14 @@
 #include "compiler/passes/hoist.hpp"
 #include "compiler/passes/lower.hpp"
 #include "compiler/passes/merge_products.hpp"
+#include "compiler/passes/merge_scalar_steps.hpp"
 #include "compiler/passes/plan_memory.hpp"
 #include "compiler/passes/precision.hpp"
 #include "compiler/passes/simplify.hpp"
 #include "compiler/passes/split_reductions.hpp"
 #include "ir/graph.hpp"
 #include "ops/operands.hpp"
+#include "ops/primitives.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -58,9 +60,17 @@ Stages stages_of(Graph graph, const Backend& backend, const CompileOptions& opti
   return hoist(simplify(prune_bodies(graph)), part == Part::BodyThatMayNotRun);
 }
 
+bool has_barrier(const Graph& graph) {
+  for (ir::NodeId id = 0; id < ir::node_count(graph); ++id) {
+    if (ir::node_at(graph, id).op == &ops::kBarrier) return true;
+  }
+  return false;
+}
+
 StepList steps_of(const Graph& graph, const Backend& backend, const CompileOptions& options) {
   StepList list = lower(graph, fuse(graph, backend, options.optimize));
   split_reductions(list, backend.reduction_limits());
+  if (options.optimize && !has_barrier(graph)) merge_scalar_steps(list);
   return list;
 }
 

@@ -7,6 +7,15 @@
 
 namespace adjoin::compiler {
 
+Region region_over_storages(const Step& step) {
+  Region region = std::get<Fusion>(step.work).region;
+  for (Term& term : region.terms) {
+    if (term.kind == Term::Kind::Load) term.number = step.storages[term.number];
+  }
+  for (Store& store : region.stores) store.buffer = step.storages[store.buffer];
+  return region;
+}
+
 void StepList::append(Fusion fusion, std::string description) {
   using Space = kernel::Buffer::Space;
   std::vector<int> used;

@@ -29,6 +29,9 @@ struct Step {
   std::string description;
 };
 
+/// The region of a step that is a fusion, with its buffers as numbers of storages again.
+Region region_over_storages(const Step& step);
+
 struct StepList {
   std::vector<Storage> storages;
   /// On the host.

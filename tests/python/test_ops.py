@@ -15,11 +15,13 @@ from network_table import NETWORK_ROWS
 from op_table import FLOATS
 from op_table import ROWS as BASIC_ROWS
 from signal_table import SIGNAL_ROWS
+from solver_table import SOLVER_ROWS
 from sparse_table import SPARSE_ROWS
 
 ROWS = BASIC_ROWS + ARRAY_ROWS + NETWORK_ROWS + MAMBA_ROWS
 ROWS += SIGNAL_ROWS + SPARSE_ROWS
 ROWS += LINALG_ROWS
+ROWS += SOLVER_ROWS
 
 NOT_OPERATIONS = {"block_until_ready", "device_put", "devices", "from_dlpack", "load_onnx"}
 NOT_OPERATIONS |= {"load_weights", "save_weights"}

@@ -11,6 +11,7 @@
 #include "compiler/passes/inspect.hpp"
 #include "compiler/sequences.hpp"
 #include "compiler/sparse_rows.hpp"
+#include "compiler/substitution.hpp"
 #include "nn/composites.hpp"
 #include "ops/primitives.hpp"
 
@@ -86,6 +87,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     schedule_attention_gradient(builder, fusion, target);
   } else if (compiler::is_scan_anchor(fusion.anchor)) {
     schedule_selective_scan(builder, fusion, target);
+  } else if (fusion.anchor == &compiler::kSubstitution) {
+    compiler::emit_substitution(builder, fusion, 1);
   } else if (compiler::is_walked(fusion.anchor)) {
     schedule_walks(builder, fusion, target);
   } else if (compiler::is_sparse(fusion.anchor)) {

@@ -9,6 +9,7 @@
 #include "base/fail.hpp"
 #include "compiler/sequences.hpp"
 #include "compiler/sparse_rows.hpp"
+#include "compiler/substitution.hpp"
 #include "ir/rewrite.hpp"
 #include "nn/composites.hpp"
 #include "ops/primitives.hpp"
@@ -146,6 +147,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     emit_sparse(builder, fusion, target);
   } else if (compiler::is_scan_anchor(fusion.anchor)) {
     emit_selective_scan(builder, fusion, target);
+  } else if (fusion.anchor == &compiler::kSubstitution) {
+    compiler::emit_substitution(builder, fusion, target.workgroup_threads);
   } else if (fusion.anchor == &kGradientPart) {
     emit_gradient_part(builder, fusion, target);
   } else if (fusion.anchor != nullptr) {

@@ -343,6 +343,9 @@ class Fuser {
     const ReductionLimits limits = backend_.reduction_limits();
     const int64_t length = reduced_count(graph_, node);
     if (demand.is_spread && length > (is_last ? limits.row : limits.column)) return false;
+    // Tied to the work on scalars that follows it, which may run late, a long sum could not share
+    // its pass with others. `merge_scalar_steps` moves that work to it instead.
+    if (length > limits.row && groups_[demand.group].size() == 1) return false;
     return admit_row(id, demand, length, true);
   }
 

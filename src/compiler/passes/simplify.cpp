@@ -23,6 +23,7 @@ using Values = std::vector<Value>;
 /// The most elements, of operands and result together, that folding gives the scalar evaluator.
 /// Larger work on constants is left to kernels, which run once.
 constexpr int64_t kMostFoldedElements = 4096;
+constexpr std::size_t kMostSearchedPieces = 16;
 
 /// Applies `op` with every rule tried first. Operands are simplified already and rules build with
 /// this function, so one sweep is enough.
@@ -158,6 +159,17 @@ Value simplify_slice(const Value& x, const ir::Attributes& attributes) {
       steps[axis] *= inner_step;
     }
     return slice_of(operand_of(x, 0), shape);
+  }
+  // A wider concat would make this search quadratic.
+  if (is(x, kConcat) && ir::node_of(x).operands.size() <= kMostSearchedPieces) {
+    const int64_t axis = ir::node_of(x).attributes.integer("axis");
+    const int64_t reach = (shape[axis] - 1) * steps[axis];
+    for (std::size_t i = 0; i < ir::node_of(x).operands.size(); ++i) {
+      const Value piece = operand_of(x, i);
+      const auto [low, high] = std::minmax({starts[axis], starts[axis] + reach});
+      if (low >= 0 && high < piece.extent(axis)) return slice_of(piece, shape);
+      starts[axis] -= piece.extent(axis);
+    }
   }
   if (!is(x, kBroadcast)) return {};
   const Value source = operand_of(x, 0);

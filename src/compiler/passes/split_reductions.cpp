@@ -123,15 +123,6 @@ class Splitter {
   int64_t count_ = 0;
 };
 
-/// The step's region, with its buffers as numbers of storages again.
-Region over_storages(Region region, const std::vector<int>& storages) {
-  for (Term& term : region.terms) {
-    if (term.kind == Term::Kind::Load) term.number = storages[term.number];
-  }
-  for (Store& store : region.stores) store.buffer = storages[store.buffer];
-  return region;
-}
-
 }  // namespace
 
 void split_reductions(StepList& list, const ReductionLimits& limits) {
@@ -139,7 +130,7 @@ void split_reductions(StepList& list, const ReductionLimits& limits) {
   for (Step& step : std::exchange(list.steps, {})) {
     const Fusion* fusion = std::get_if<Fusion>(&step.work);
     if (fusion != nullptr && splitter.choose_pieces(fusion->region)) {
-      splitter.append(over_storages(fusion->region, step.storages), step.description);
+      splitter.append(region_over_storages(step), step.description);
     } else {
       list.steps.push_back(std::move(step));
     }
