@@ -10,6 +10,7 @@
 #include "compiler/passes/donate.hpp"
 #include "compiler/passes/expand.hpp"
 #include "compiler/passes/fuse.hpp"
+#include "compiler/passes/fuse_quadratic_forms.hpp"
 #include "compiler/passes/half_weights.hpp"
 #include "compiler/passes/hoist.hpp"
 #include "compiler/passes/lower.hpp"
@@ -57,7 +58,7 @@ Stages stages_of(Graph graph, const Backend& backend, const CompileOptions& opti
   if (rounds) graph = round_stacks_early(graph);
   if (rounds && part == Part::Program) graph = keep_checks_of_weights(graph);
   if (!options.optimize) return without_hoisting(graph);
-  return hoist(simplify(prune_bodies(graph)), part == Part::BodyThatMayNotRun);
+  return hoist(fuse_quadratic_forms(simplify(prune_bodies(graph))), part == Part::BodyThatMayNotRun);
 }
 
 bool has_barrier(const Graph& graph) {

@@ -25,6 +25,12 @@ std::vector<TensorType> infer_product(const ir::OpDef& /*op*/, Types operands,
   return {result};
 }
 
+std::vector<TensorType> infer_form(const ir::OpDef& /*op*/, Types operands,
+                                   const ir::Attributes& /*attributes*/) {
+  const TensorType& x = operands[kRight];
+  return {x, {{divide_up(x.shape[1], kRowsPerForm)}, x.dtype}};
+}
+
 std::vector<TensorType> infer_sample(const ir::OpDef& /*op*/, Types operands,
                                      const ir::Attributes& /*attributes*/) {
   return {{{operands[kRight].shape[0], operands[kColumns].shape[1]}, operands[kRight].dtype}};
@@ -37,6 +43,7 @@ Expr multiply_add(Expr a, Expr b, Expr total) {
 }  // namespace
 
 constexpr ir::OpDef kSparseProduct{.name = "sparse_product", .infer = infer_product};
+constexpr ir::OpDef kSparseForm{.name = "sparse_form", .infer = infer_form};
 constexpr ir::OpDef kSparseSample{.name = "sparse_sample", .infer = infer_sample};
 
 SparseSizes::SparseSizes(const Fusion& fusion)
@@ -77,6 +84,8 @@ void SparseRow::for_entries(const Index& first, int64_t step,
 Expr SparseRow::add_term(Expr total, const Index& entry, const Index& across) const {
   return multiply_add(load(kLeft, {entry}), load(kRight, {column(entry), across}), total);
 }
+
+Expr SparseRow::own_element() const { return load(kRight, {row_, 0}); }
 
 void SparseRow::sample(const Index& entry, int lanes) const {
   const Index other = column(entry);

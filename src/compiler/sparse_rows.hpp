@@ -1,4 +1,4 @@
-// The two anchors that walk the rows of a sparse pattern, and the kernel code that every back end's
+// The anchors that walk the rows of a sparse pattern, and the kernel code that every back end's
 // schedules share for them. Their first operands are a pattern that has been checked: `col_idx`
 // [patterns, entries] and `row_ptr` [patterns, rows + 1], where `patterns` is 1 or the batch.
 #pragma once
@@ -18,8 +18,14 @@ extern const ir::OpDef kSparseProduct;
 /// elements of left · rightᵀ that are in the pattern.
 extern const ir::OpDef kSparseSample;
 
+/// A product with one vector x, whose rows average at most kLongestFormRow entries. Its second
+/// result has, for each kRowsPerForm rows, their part of xᵀ A x.
+extern const ir::OpDef kSparseForm;
+inline constexpr int64_t kLongestFormRow = 8;
+inline constexpr int kRowsPerForm = 128;
+
 inline bool is_sparse(const ir::OpDef* anchor) {
-  return anchor == &kSparseProduct || anchor == &kSparseSample;
+  return anchor == &kSparseProduct || anchor == &kSparseSample || anchor == &kSparseForm;
 }
 
 struct SparseSizes {
@@ -50,6 +56,9 @@ class SparseRow {
   /// For a product: `total` plus the entry's term, at a position along the width or a vector of
   /// them.
   kernel::Expr add_term(kernel::Expr total, const Index& entry, const Index& across) const;
+
+  /// For a form: the element of x that this row's sum is multiplied by.
+  kernel::Expr own_element() const;
 
   /// For a sample: computes the entry, in vectors of `lanes` along the width, and runs its
   /// epilogue.

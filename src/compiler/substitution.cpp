@@ -41,7 +41,8 @@ class Substitution {
         const Index item = first + (turn * threads);
         emit_slot(factor, item / width_, item % width_);
       });
-      builder_.emit({.opcode = kernel::Opcode::Barrier, .immediate = 1});
+      // It must also order the results, which the next level reads.
+      builder_.barrier();
     };
     builder_.loop(index(LevelBounds, factor, 2 * rows_), index(LevelBounds, factor + 1, 2 * rows_),
                   emit_level);

@@ -282,6 +282,19 @@ def test_an_empty_system_is_solved(solver):
     assert (x.shape, info.status) == ((0,), "converged")
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_large_iteration_is_three_passes(device, rng, dtype):
+    scales = sp.diags_array(rng.uniform(1, 2, 183**2))
+    matrix, b = (scales @ poisson(183) @ scales).astype(dtype), rng.standard_normal(183**2, dtype)
+    solve = aj.jit(partial(pcg, max_iter=5, return_info=True), device=device)
+    jacobi = sp.diags_array(1 / matrix.diagonal())
+    expected = spla.cg(matrix.astype(float), b.astype(float), maxiter=5, M=jacobi)[0]
+    assert_allclose(solve(csr(matrix, dtype), b)[0], expected, 0, 50 * np.finfo(dtype).eps)
+    lines = solve.explain(csr(matrix, dtype), b).splitlines()
+    steps = [line for line in lines if line.startswith(" " * 18)]
+    assert len(steps) == 5, "the other two finish the sums"
+
+
 def loss_of_a_large_solve(side, preconditioner):
     """A graph that is only compiled, so no array needs its contents."""
     graph, size = aj.Graph(), side * side

@@ -88,6 +88,24 @@ void schedule_vector_product(Builder& builder, const Fusion& fusion, const Targe
   parallel_loop(builder, sizes.batch * blocks, rows_per_task(sizes, 1) / block_rows, emit_block);
 }
 
+void schedule_form(Builder& builder, const Fusion& fusion) {
+  using compiler::kRowsPerForm;
+  const SparseSizes sizes(fusion);
+  const auto emit_block = [&](const Index& block) {
+    const Variable total(builder.constant({sizes.dtype}, 0));
+    const Index first = block * kRowsPerForm;
+    builder.loop(first, builder.min(first + kRowsPerForm, sizes.rows), [&](const Index& number) {
+      const SparseRow row(builder, fusion, 0, number);
+      const Expr sum = sum_of_short_row(builder, row, sizes);
+      builder.store(fusion.results[0].buffer, number, sum);
+      total.set(total.get() + (sum * row.own_element()));
+    });
+    builder.store(fusion.results[1].buffer, block, total.get());
+  };
+  parallel_loop(builder, divide_up(sizes.rows, kRowsPerForm),
+                rows_per_task(sizes, 1) / kRowsPerForm, emit_block);
+}
+
 /// A few vectors of a result's row stay in registers while the row's entries pass.
 void schedule_matrix_product(Builder& builder, const Fusion& fusion, const Target& target) {
   const SparseSizes sizes(fusion);
@@ -135,6 +153,8 @@ void schedule_sample(Builder& builder, const Fusion& fusion, const Target& targe
 void schedule_sparse(Builder& builder, const Fusion& fusion, const Target& target) {
   if (fusion.anchor == &compiler::kSparseSample) {
     schedule_sample(builder, fusion, target);
+  } else if (fusion.anchor == &compiler::kSparseForm) {
+    schedule_form(builder, fusion);
   } else if (SparseSizes(fusion).width == 1) {
     schedule_vector_product(builder, fusion, target);
   } else {
