@@ -3,7 +3,17 @@
 from functools import partial
 
 from bench.workload import Target, Workload
-from bench.workloads import dense, derivatives, direct, encoder, iterative, loops, scan, signal, training
+from bench.workloads import (
+    dense,
+    derivatives,
+    direct,
+    encoder,
+    iterative,
+    loops,
+    scan,
+    signal,
+    training,
+)
 
 WORKLOADS = (
     Workload("matmul", dense.matmul, {"cpu": Target(1, 1.2), "cuda": Target(0.95, 1.05)}),

@@ -1,5 +1,6 @@
 """Iterative solvers, on a sparse matrix or a function that multiplies by one."""
 
+# ruff: noqa: N803
 from __future__ import annotations
 
 import numbers
@@ -10,9 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from adjoin import _core
 from adjoin._apply import as_tensor
-from adjoin._sparse import CSR
 from adjoin._errors import ArgumentError, TracerError
 from adjoin._jit import compile_on_demand, stage_or_run
+from adjoin._sparse import CSR
 from adjoin._tensor import ArrayLike, Tensor, Value
 from adjoin._trace import active_trace
 
@@ -42,9 +43,10 @@ class SolveInfo(NamedTuple):
     def status(self) -> Any:
         """One of "converged", "max_iter", "stagnated", "nonpositive_curvature", "breakdown" and
         "nonfinite", or a list of them."""
-        if isinstance(self.code, Value):
+        code: Any = self.code
+        if isinstance(code, Value):
             raise TracerError("a traced solve has no status yet: return its info, or use its code")
-        return _names_of(self.code.tolist())
+        return _names_of(code.tolist())
 
 
 def _names_of(codes: Any) -> Any:

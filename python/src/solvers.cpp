@@ -24,9 +24,10 @@ sparse::LinearOperator linear_operator(nb::handle a) {
 }
 
 /// Gives x, and then the info if `returns_info`. `preconditioner` is a name or a function.
-std::vector<Value> solve(std::string_view solver, const Graph& graph, nb::handle a, const Value& b, bool is_weak,
-                         const std::optional<Value>& x0, const std::optional<Value>& max_iter, const Value& tol, const Value& atol, nb::handle preconditioner, std::int64_t restart,
-                         bool returns_info) {
+std::vector<Value> solve(std::string_view solver, const Graph& graph, nb::handle a, const Value& b,
+                         bool is_weak, const std::optional<Value>& x0,
+                         const std::optional<Value>& max_iter, const Value& tol, const Value& atol,
+                         nb::handle preconditioner, std::int64_t restart, bool returns_info) {
   const std::map<std::string_view, decltype(&sparse::cg)> solvers = {{"cg", sparse::cg},
                                                                      {"pcg", sparse::pcg},
                                                                      {"bicgstab", sparse::bicgstab},
@@ -36,10 +37,8 @@ std::vector<Value> solve(std::string_view solver, const Graph& graph, nb::handle
                                                             {"jacobi", Preconditioner::Jacobi},
                                                             {"ic0", Preconditioner::IC0},
                                                             {"ilu0", Preconditioner::ILU0}};
-  sparse::SolverOptions options{.tol = tol,
-                                .atol = atol,
-                                .x0 = x0.value_or(Value()),
-                                .restart = restart};
+  sparse::SolverOptions options{
+      .tol = tol, .atol = atol, .x0 = x0.value_or(Value()), .restart = restart};
   if (max_iter) options.max_iter = *max_iter;
   if (nb::isinstance<nb::str>(preconditioner)) {
     options.preconditioner = kinds.at(nb::cast<std::string_view>(preconditioner));
@@ -49,8 +48,8 @@ std::vector<Value> solve(std::string_view solver, const Graph& graph, nb::handle
   // A solve joins the graph of its b, which may come from around the one that is being traced.
   const Value right = where(full(graph, {}, true, DType::Bool), b, b).with_weakness(is_weak);
   sparse::SolveInfo info;
-  const Value x = solvers.at(solver)(linear_operator(a), right, options,
-                                     returns_info ? &info : nullptr);
+  const Value x =
+      solvers.at(solver)(linear_operator(a), right, options, returns_info ? &info : nullptr);
   if (!returns_info) return {x};
   return {x, info.converged, info.iterations, info.residual, info.status};
 }
@@ -69,8 +68,8 @@ void warn_through(nb::callable function) {
 void bind_solvers(nb::module_& module) {
   const auto required = nb::arg();
   const auto optional = nb::arg().none();
-  module.def("solve_iteratively", solve, required, required, required, required, required, optional, optional,
-             required, required, optional, required, required);
+  module.def("solve_iteratively", solve, required, required, required, required, required, optional,
+             optional, required, required, optional, required, required);
   module.def("solve_status_name", [](std::uint8_t code) {
     return sparse::status_name(static_cast<sparse::SolveStatus>(code));
   });

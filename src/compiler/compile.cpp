@@ -58,7 +58,8 @@ Stages stages_of(Graph graph, const Backend& backend, const CompileOptions& opti
   if (rounds) graph = round_stacks_early(graph);
   if (rounds && part == Part::Program) graph = keep_checks_of_weights(graph);
   if (!options.optimize) return without_hoisting(graph);
-  return hoist(fuse_quadratic_forms(simplify(prune_bodies(graph))), part == Part::BodyThatMayNotRun);
+  return hoist(fuse_quadratic_forms(simplify(prune_bodies(graph))),
+               part == Part::BodyThatMayNotRun);
 }
 
 bool has_barrier(const Graph& graph) {

@@ -37,10 +37,11 @@ class Substitution {
     const auto emit_level = [&](const Index& level) {
       const Index first = (index(Levels, level, 2 * rows_) * width_) + thread;
       const Index end = index(Levels, level + 1, 2 * rows_) * width_;
-      builder_.loop(0, builder_.max(end - first + (threads - 1), 0) / threads, [&](const Index& turn) {
-        const Index item = first + (turn * threads);
-        emit_slot(factor, item / width_, item % width_);
-      });
+      builder_.loop(0, builder_.max(end - first + (threads - 1), 0) / threads,
+                    [&](const Index& turn) {
+                      const Index item = first + (turn * threads);
+                      emit_slot(factor, item / width_, item % width_);
+                    });
       // It must also order the results, which the next level reads.
       builder_.barrier();
     };
@@ -74,10 +75,11 @@ class Substitution {
     const int64_t entries = view(Columns).type.shape[1];
     const Index row = index(Rows, slot, rows_ - 1);
     const kernel::Variable total(number(source, {row, across}) * number(view(Scales), {slot}));
-    builder_.loop(index(Starts, slot, entries), index(Starts, slot + 1, entries), [&](const Index& entry) {
-      const Expr known = number(result, {index(Columns, entry, rows_ - 1), across});
-      total.set(fma(number(view(Weights), {entry}), known, total.get()));
-    });
+    builder_.loop(index(Starts, slot, entries), index(Starts, slot + 1, entries),
+                  [&](const Index& entry) {
+                    const Expr known = number(result, {index(Columns, entry, rows_ - 1), across});
+                    total.set(fma(number(view(Weights), {entry}), known, total.get()));
+                  });
     builder_.store(result.buffer, result.at({member_, row, across}), total.get());
   }
 

@@ -21,7 +21,10 @@ Array vector_of(const Numbers& numbers, DType dtype = DType::F64) {
 
 HostCSR square(const Numbers& values, const Numbers& col_idx, const Numbers& row_ptr) {
   const std::int64_t size = std::ssize(row_ptr) - 1;
-  return {vector_of(values), vector_of(col_idx, DType::I32), vector_of(row_ptr, DType::I32), {size, size}};
+  return {vector_of(values),
+          vector_of(col_idx, DType::I32),
+          vector_of(row_ptr, DType::I32),
+          {size, size}};
 }
 
 /// D T D, where T has `diagonal` and -1 beside it, and D grows from 1 to `spread`.
@@ -44,7 +47,8 @@ HostCSR tridiagonal(const Numbers& diagonal, double spread = 1) {
 double distance(const Array& a, const Array& b) {
   const Numbers others = to_doubles(b);
   double total = 0;
-  for (std::size_t i = 0; const double x : to_doubles(a)) total = std::hypot(total, x - others[i++]);
+  for (std::size_t i = 0; const double x : to_doubles(a))
+    total = std::hypot(total, x - others[i++]);
   return total;
 }
 
@@ -74,8 +78,9 @@ class Solvers : public test::DeviceTest {
     SolveInfo info;
     const Value x = solver(CSR(graph, matrix).with_values(values), b, options, &info);
     graph.set_outputs({sum(x), x, info.iterations, info.status});
-    const std::vector<Array> out = run(grad_with_loss(graph, {values, b}),
-                                       {matrix.values, vector_of(right), array_of({}, {1}, DType::F64)});
+    const std::vector<Array> out =
+        run(grad_with_loss(graph, {values, b}),
+            {matrix.values, vector_of(right), array_of({}, {1}, DType::F64)});
     return {out[1], out[4], out[5], to_doubles(out[2])[0],
             static_cast<SolveStatus>(to_doubles(out[3])[0])};
   }
@@ -123,7 +128,8 @@ TEST_P(Solvers, RepeatsAddAndASolvedSystemNeedsNoIteration) {
   for (const Solver solver : {cg, pcg, bicgstab, gmres, lsqr}) {
     const Outcome outcome = solved(solver, matrix, {6, 7}, {.tol = 1e-13});
     EXPECT_TRUE(has_values(outcome.x, {1, 2}, 1e-12));
-    EXPECT_TRUE(has_values(outcome.in_values, {-2.0 / 11, -4.0 / 11, -2.0 / 11, -6.0 / 11, -3.0 / 11}, 1e-12));
+    EXPECT_TRUE(has_values(outcome.in_values,
+                           {-2.0 / 11, -4.0 / 11, -2.0 / 11, -6.0 / 11, -3.0 / 11}, 1e-12));
   }
   for (const Numbers& right : {Numbers{0, 0}, Numbers{6, 7}}) {
     const Outcome outcome = solved(pcg, matrix, right, {.tol = 1e-13}, {1, 2});
@@ -146,7 +152,8 @@ TEST_P(Solvers, AZeroDiagonalIsNamed) {
 TEST_P(Solvers, TheAdjointUsesTheTranspose) {
   const HostCSR matrix = square({2, 5, 1}, {0, 1, 1}, {0, 2, 3});
   for (const Solver solver : {bicgstab, gmres, lsqr}) {
-    EXPECT_TRUE(has_values(solved(solver, matrix, {1, 1}, {.tol = 1e-12}).in_b, {0.5, -1.5}, 1e-11));
+    EXPECT_TRUE(
+        has_values(solved(solver, matrix, {1, 1}, {.tol = 1e-12}).in_b, {0.5, -1.5}, 1e-11));
   }
   const SolverOptions exact{.max_iter = 1, .preconditioner = Preconditioner::ILU0};
   EXPECT_TRUE(has_values(solved(gmres, matrix, {1, 1}, exact).in_b, {0.5, -1.5}, 1e-11));

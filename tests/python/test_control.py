@@ -4,7 +4,6 @@ values, and unrolled into a graph for transforms."""
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest

@@ -44,7 +44,9 @@ def random_matrix(rng, rows, columns=None, symmetric=False):
     matrix.data -= 0.5
     if symmetric:
         matrix = matrix @ matrix.T
-    return (matrix + sp.diags_array(rng.uniform(1, 3, min(matrix.shape)), shape=matrix.shape)).tocsr()
+    return (
+        matrix + sp.diags_array(rng.uniform(1, 3, min(matrix.shape)), shape=matrix.shape)
+    ).tocsr()
 
 
 def compiled(solver, device, **options):
@@ -84,7 +86,9 @@ def test_known_answers_of_conjugate_gradients(device):
 
 @pytest.mark.parametrize("last", [-1.0, -2.0])
 def test_curvature_that_is_not_positive_is_reported(device, last):
-    x, info = cg(csr(np.diag([1, last])), aj.ones(2, dtype=aj.float64, device=device), return_info=True)
+    x, info = cg(
+        csr(np.diag([1, last])), aj.ones(2, dtype=aj.float64, device=device), return_info=True
+    )
     assert np.isfinite(np.asarray(x)).all()
     assert (bool(info.converged), info.status) == (False, "nonpositive_curvature")
 
@@ -195,7 +199,12 @@ def test_preconditioners_match_their_dense_definitions(device, rng, solver, name
     if name == "jacobi":
         inverse = np.diag(1 / matrix.diagonal())
     else:
-        inverse = sp.block_diag([np.linalg.inv(incomplete_factors(blocks[0])), sp.kron(sp.eye(150), np.linalg.inv(incomplete_factors(poisson(2))))]).toarray()
+        inverse = sp.block_diag(
+            [
+                np.linalg.inv(incomplete_factors(blocks[0])),
+                sp.kron(sp.eye(150), np.linalg.inv(incomplete_factors(poisson(2)))),
+            ]
+        ).toarray()
     chosen = (lambda r: inverse @ r) if name == "function" else name
     x, _ = compiled(solver, device, max_iter=2, tol=0, preconditioner=chosen)(matrix, b)
     reference = spla.cg if solver is pcg else spla.bicgstab
@@ -269,7 +278,9 @@ def test_a_function_without_a_transpose_serves_a_forward_solve(device, rng):
     matrix, b = random_matrix(rng, 30), rng.standard_normal(30)
 
     def solve(b):
-        return gmres(lambda x: aj.pure_callback(lambda v: matrix @ np.asarray(v), x, x), b, tol=1e-12)
+        return gmres(
+            lambda x: aj.pure_callback(lambda v: matrix @ np.asarray(v), x, x), b, tol=1e-12
+        )
 
     assert_allclose(aj.jit(solve, device=device)(b), spla.spsolve(matrix, b), 0, 1e-10)
     with pytest.raises(aj.UnsupportedError, match="transpose of A"):
@@ -284,8 +295,8 @@ def test_an_empty_system_is_solved(solver):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_large_iteration_is_three_passes(device, rng, dtype):
-    scales = sp.diags_array(rng.uniform(1, 2, 183**2))
-    matrix, b = (scales @ poisson(183) @ scales).astype(dtype), rng.standard_normal(183**2, dtype)
+    scales = sp.diags_array(rng.uniform(1, 2, 190**2))
+    matrix, b = (scales @ poisson(190) @ scales).astype(dtype), rng.standard_normal(190**2, dtype)
     solve = aj.jit(partial(pcg, max_iter=5, return_info=True), device=device)
     jacobi = sp.diags_array(1 / matrix.diagonal())
     expected = spla.cg(matrix.astype(float), b.astype(float), maxiter=5, M=jacobi)[0]
@@ -298,8 +309,14 @@ def test_a_large_iteration_is_three_passes(device, rng, dtype):
 def loss_of_a_large_solve(side, preconditioner):
     """A graph that is only compiled, so no array needs its contents."""
     graph, size = aj.Graph(), side * side
-    values, b = graph.input("values", (5 * size,), aj.float64), graph.input("b", (size,), aj.float64)
-    pattern = graph.input("col_idx", values.shape, aj.int32), graph.input("row_ptr", (size + 1,), aj.int32)
+    values, b = (
+        graph.input("values", (5 * size,), aj.float64),
+        graph.input("b", (size,), aj.float64),
+    )
+    pattern = (
+        graph.input("col_idx", values.shape, aj.int32),
+        graph.input("row_ptr", (size + 1,), aj.int32),
+    )
     x = pcg(CSR(values, *pattern, (size, size)), b, preconditioner=preconditioner)
     graph.set_outputs([aj.sum(x * x)])
     return aj.graph.grad_with_loss(graph, [values, b])

@@ -45,9 +45,8 @@ Expr sum_of_row(Builder& builder, const SparseRow& row, const SparseSizes& sizes
     head = select(builder.value(entry) < builder.value(row.end()), more, head);
   }
   const kernel::Variable total(head);
-  row.for_entries(first + (unrolled * team), team, [&](const Index& entry) {
-    total.set(row.add_term(total.get(), entry, across));
-  });
+  row.for_entries(first + (unrolled * team), team,
+                  [&](const Index& entry) { total.set(row.add_term(total.get(), entry, across)); });
   return combine_in_subgroup(total.get(), team, add);
 }
 

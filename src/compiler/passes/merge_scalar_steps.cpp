@@ -50,7 +50,8 @@ class Merger {
 
   void add(Step step) {
     const auto* const fusion = std::get_if<Fusion>(&step.work);
-    const bool is_scalar = fusion != nullptr && is_single(*fusion) && fusion->region.extents.empty();
+    const bool is_scalar =
+        fusion != nullptr && is_single(*fusion) && fusion->region.extents.empty();
     if (is_scalar && host_ >= 0 && merge_into_host(step, *fusion)) return;
     const int number = static_cast<int>(list_.steps.size());
     if (fusion == nullptr || is_single(*fusion)) host_ = fusion != nullptr ? number : -1;

@@ -18,7 +18,8 @@ using Types = std::vector<TensorType>;
 using TypeSpan = std::span<const TensorType>;
 
 /// Whether a preconditioner fails depends on values, so it runs only where its solve does.
-CustomOp host_operation(std::string name, decltype(OpDefinition::infer) infer, MemberKernel kernel) {
+CustomOp host_operation(std::string name, decltype(OpDefinition::infer) infer,
+                        MemberKernel kernel) {
   OpDefinition definition = pattern_operation(std::move(name), std::move(infer), std::move(kernel));
   definition.may_run_early = false;
   return CustomOp(std::move(definition));
@@ -28,7 +29,9 @@ CustomOp host_operation(std::string name, decltype(OpDefinition::infer) infer, M
 const CustomOp& diagonal_report() {
   static const CustomOp op = host_operation(
       "jacobi_report",
-      [](TypeSpan operands, const Attributes&) -> Types { return {{operands[0].shape, DType::Bool}}; },
+      [](TypeSpan operands, const Attributes&) -> Types {
+        return {{operands[0].shape, DType::Bool}};
+      },
       [](const KernelCall& call) {
         const auto row = call.operands[0].item<int64_t>();
         if (row < call.attributes.integer("rows")) {
@@ -57,7 +60,7 @@ Types infer_factors(TypeSpan operands, const Attributes& /*attributes*/) {
   const int64_t entries = std::max<int64_t>(operands[2].shape[1], 1);
   const DType index = index_dtype({slots, slots}, entries);
   const DType real = operands[2].dtype;
-  return {{{batch, 3}, index},       {{batch, slots + 1}, index}, {{batch, slots}, index},
+  return {{{batch, 3}, index},         {{batch, slots + 1}, index}, {{batch, slots}, index},
           {{batch, slots + 1}, index}, {{batch, entries}, index},   {{batch, entries}, real},
           {{batch, slots}, real}};
 }
@@ -87,7 +90,8 @@ const CustomOp& substitution() {
 }
 
 LinearFunction incomplete(std::string_view operation, const CSR& a, bool is_cholesky) {
-  static const CustomOp factor = host_operation("incomplete_factors", infer_factors, factor_on_host);
+  static const CustomOp factor =
+      host_operation("incomplete_factors", infer_factors, factor_on_host);
   const Structure structure = checked(a);
   const Values factors =
       factor({structure.col_idx, structure.row_ptr, expand_dims(a.values(), 0)},

@@ -137,7 +137,8 @@ Value estimated_norm(const LinearFunction& multiply, const LinearFunction& trans
     const Value length = length_of(product);
     return Values{divided(product, length), length};
   };
-  return fori_loop(0, kPowerIterations, amplify, {left, full(left.graph(), {}, 0, left.dtype())})[1];
+  return fori_loop(0, kPowerIterations, amplify,
+                   {left, full(left.graph(), {}, 0, left.dtype())})[1];
 }
 
 }  // namespace

@@ -27,7 +27,8 @@ constexpr std::int64_t kIterationsPerUnknown = 10;
 /// For the derivatives of a solve that has only an absolute tolerance.
 constexpr double kLoosestDerivedTolerance = 1e-5;
 
-/// `function`, traced now and never called again. It takes vectors like `x`, and gives ones like `y`.
+/// `function`, traced now and never called again. It takes vectors like `x`, and gives ones like
+/// `y`.
 LinearFunction traced_once(std::string_view name, std::string_view what,
                            const LinearFunction& function, const Value& x, const Value& y) {
   if (!function) fail<ArgumentError>("{}: expected a function, got an empty one", name);
@@ -68,7 +69,8 @@ Value scalar_option(std::string_view name, std::string_view option, const Operan
                     const Value& b, DType dtype) {
   if (const auto* const number = std::get_if<Scalar>(&given.content())) {
     const double real = std::visit([](auto x) { return static_cast<double>(x); }, number->number());
-    if (!(real >= 0)) fail<ArgumentError>("{}: expected {} to be 0 or more, got {}", name, option, real);
+    if (!(real >= 0))
+      fail<ArgumentError>("{}: expected {} to be 0 or more, got {}", name, option, real);
     return full(b.graph(), {}, *number, dtype);
   }
   const auto& value = std::get<Value>(given.content());
@@ -99,7 +101,8 @@ class Problem {
       take_matrix(matrix->with_values(astype(matrix->values(), b.dtype())),
                   kind != nullptr ? *kind : Preconditioner::None);
     } else if (kind != nullptr && *kind != Preconditioner::None) {
-      fail<ArgumentError>("{}: expected a function as the preconditioner of a matrix-free A", name_);
+      fail<ArgumentError>("{}: expected a function as the preconditioner of a matrix-free A",
+                          name_);
     } else {
       take_function(std::get<LinearFunction>(a.content()), b, x);
     }
@@ -134,11 +137,14 @@ class Problem {
   void take_function(const LinearFunction& a, const Value& b, const Value& x) {
     forward_.multiply = backward_.multiply = traced_once(name_, "A's result", a, x, b);
     if (solver_ == Solver::LeastSquares) {
-      backward_.multiply = traced_once(name_, "transpose", transpose_of(forward_.multiply, x), b, x);
+      backward_.multiply =
+          traced_once(name_, "transpose", transpose_of(forward_.multiply, x), b, x);
     } else if (!is_symmetric()) {
-      backward_.multiply = transpose_or(name_, forward_.multiply, b, [&](const std::string& reason) {
-        return failing(fmt::format("{}: reverse mode needs the transpose of A: {}", name_, reason));
-      });
+      backward_.multiply =
+          transpose_or(name_, forward_.multiply, b, [&](const std::string& reason) {
+            return failing(
+                fmt::format("{}: reverse mode needs the transpose of A: {}", name_, reason));
+          });
     }
   }
 
@@ -146,8 +152,8 @@ class Problem {
     forward_.precondition = backward_.precondition =
         traced_once(name_, "the preconditioner's result", function, b, b);
     if (is_symmetric()) return;
-    backward_.precondition = transpose_or(name_, forward_.precondition, b,
-                                          [&](const std::string&) { return forward_.precondition; });
+    backward_.precondition = transpose_or(
+        name_, forward_.precondition, b, [&](const std::string&) { return forward_.precondition; });
   }
 
   Solution run(const Direction& direction, const Value& b, const Value& x0,
@@ -189,7 +195,8 @@ class Problem {
     };
     transforms::LinearSystem system{
         .multiply = forward_.multiply,
-        .solve = [&](const Value& right) { return reported(run(forward_, right, x0, limits_), warns); },
+        .solve =
+            [&](const Value& right) { return reported(run(forward_, right, x0, limits_), warns); },
         .solve_tangent = again(forward_)};
     if (!is_symmetric()) system.solve_transposed = again(backward_);
     return transforms::linear_solve(name_, system, b);
@@ -218,8 +225,9 @@ class Problem {
                                 warns);
       const Value x = results[0];
       // Only a derivative in A needs the second solve, and the compiler otherwise drops it.
-      results[0] = is_tall ? concat({f - tall(x), x})
-                           : concat({x, refine_least_squares(tall, wide, f - x, zeros_like(g), limits).x});
+      results[0] =
+          is_tall ? concat({f - tall(x), x})
+                  : concat({x, refine_least_squares(tall, wide, f - x, zeros_like(g), limits).x});
       return results;
     };
     const auto again = [&](const Value& right) {
@@ -247,7 +255,8 @@ class Problem {
 /// `b` in the dtype of the solve.
 Value checked_right_side(std::string_view name, const CSR* matrix, const Value& b) {
   if (b.rank() != 1 && b.rank() != 2) {
-    reject<ShapeError>(b, "{}: expected a vector or a matrix as b, got {}", name, to_string(b.type()));
+    reject<ShapeError>(b, "{}: expected a vector or a matrix as b, got {}", name,
+                       to_string(b.type()));
   }
   if (matrix != nullptr && matrix->rows() != b.extent(0)) {
     reject<ShapeError>(b, "{}: expected b to have the {} rows of A, got {}", name, matrix->rows(),
@@ -298,8 +307,10 @@ Value run_solver(const char* name, Solver solver, const LinearOperator& a, const
   const auto solve_vector = [&](const Values& vectors) {
     return problem.solve(vectors[0], vectors.size() > 1 ? vectors[1] : Value(), info == nullptr);
   };
-  const BatchOptions columns{.in_axes = BatchAxes(arguments.size(), 1), .out_axes = {1, 0, 0, 0, 0}};
-  const Values results = b.rank() == 1 ? solve_vector(arguments) : vmap(solve_vector, columns)(arguments);
+  const BatchOptions columns{.in_axes = BatchAxes(arguments.size(), 1),
+                             .out_axes = {1, 0, 0, 0, 0}};
+  const Values results =
+      b.rank() == 1 ? solve_vector(arguments) : vmap(solve_vector, columns)(arguments);
   if (info != nullptr) *info = {results[1], results[2], results[3], results[4]};
   return results[0];
 }

@@ -56,7 +56,8 @@ void warn_unless_converged(const std::string& subject, const SolveInfo& info) {
     const double residual = arrays[2].dtype() == DType::F32 ? only_element<float>(arrays[2])
                                                             : only_element<double>(arrays[2]);
     warn(fmt::format("{} did not converge: {} after {} iterations, with a residual of {:.3g}",
-                     subject, status_name(status), only_element<std::int64_t>(arrays[1]), residual));
+                     subject, status_name(status), only_element<std::int64_t>(arrays[1]),
+                     residual));
   };
   debug::callback(report, {info.status, info.iterations, info.residual});
 }
