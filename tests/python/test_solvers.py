@@ -244,6 +244,16 @@ def test_each_way_to_fail_has_its_status(device, rng):
     assert_allclose(info.residual, 1)
 
 
+@each(ALL)
+def test_a_matrix_of_extreme_scale_never_converges_falsely(device, rng, solver):
+    matrix, b = poisson(5), rng.standard_normal(25, np.float32)
+    solve = compiled(solver, device)
+    for scale in (1e-25, 1e-12, 1e12, 1e19, 1e25):
+        x, info = solve(matrix * scale, b)
+        assert info.converged or abs(np.log10(scale)) > 15
+        assert not info.converged or norm(b - matrix @ x * scale) < 2e-5 * norm(b)
+
+
 def test_an_absolute_tolerance_does_not_loosen_derivatives(device, rng):
     matrix, b = poisson(9), rng.standard_normal(81)
 

@@ -17,6 +17,12 @@ using Values = std::vector<Value>;
 
 Value dot(const Value& a, const Value& b) { return sum(a * b); }
 
+/// 0 where the quotient would not be finite.
+Value quotient_or_zero(const Value& a, const Value& b) {
+  const Value quotient = divided(a, b);
+  return where(not_equal(b, 0) & isfinite(quotient), quotient, 0);
+}
+
 /// What every method's loop counts, beside the `size` values of its own.
 template <std::size_t size>
 struct Iteration {
@@ -67,7 +73,7 @@ Value back_substituted(const Value& columns, const Value& right, const Value& co
     const Value j = count - 1 - done;
     const Value column = take(columns, j, 0, IndexMode::Clamp);
     const Value pivot = take(column, j, 0, IndexMode::Clamp);
-    const Value y = where(equal(pivot, 0), 0, take(carry[0], j, 0, IndexMode::Clamp) / pivot);
+    const Value y = quotient_or_zero(take(carry[0], j, 0, IndexMode::Clamp), pivot);
     return Values{where(equal(places, j), y, carry[0] - (y * column))};
   };
   return fori_loop(0, count, eliminate, {right})[0];
@@ -82,14 +88,15 @@ Correction conjugate_gradients(const LinearFunction& multiply, const LinearFunct
     const Value q = multiply(p);
     const Value curvature = dot(p, q);
     const Value is_convex = curvature > 0;
-    const Value alpha = where(is_convex, energy / curvature, 0);
+    const Value alpha = where(is_convex, divided(energy, curvature), 0);
     const Value next_r = r - (alpha * q);
     const Value length = length_of(next_r);
     const Value z = precondition(next_r);
     const Value next_energy = dot(next_r, z);
     const Value status = outcome(length <= cycle.aim, next_energy > 0);
-    return Iteration<4>{{x + (alpha * p), next_r, z + ((next_energy / energy) * p), next_energy},
-                        status_if(~is_convex, SolveStatus::NonpositiveCurvature, status)};
+    return Iteration<4>{
+        {x + (alpha * p), next_r, z + (divided(next_energy, energy) * p), next_energy},
+        status_if(~is_convex, SolveStatus::NonpositiveCurvature, status)};
   };
   const Value& r = cycle.residual;
   const Value z = precondition(r);
@@ -101,20 +108,19 @@ Correction stabilized_biconjugate_gradients(const LinearFunction& multiply,
                                             const LinearFunction& precondition,
                                             const Cycle& cycle) {
   const Value& shadow = cycle.residual;
-  const auto finite_or_zero = [](const Value& x) { return where(isfinite(x), x, 0); };
   const auto step = [&](const std::array<Value, 4>& state, const Value& /*count*/) {
     const auto& [x, r, p, rho] = state;
     const Value y = precondition(p);
     const Value v = multiply(y);
-    const Value alpha = finite_or_zero(rho / dot(shadow, v));
+    const Value alpha = quotient_or_zero(rho, dot(shadow, v));
     const Value s = r - (alpha * v);
     const Value z = precondition(s);
     const Value t = multiply(z);
-    const Value omega = finite_or_zero(dot(t, s) / dot(t, t));
+    const Value omega = quotient_or_zero(dot(t, s), dot(t, t));
     const Value next_r = s - (omega * t);
     const Value length = length_of(next_r);
     const Value next_rho = dot(shadow, next_r);
-    const Value beta = finite_or_zero((next_rho / rho) * (alpha / omega));
+    const Value beta = quotient_or_zero(next_rho, rho) * quotient_or_zero(alpha, omega);
     return Iteration<4>{
         {x + (alpha * y) + (omega * z), next_r, next_r + (beta * (p - (omega * v))), next_rho},
         outcome(length <= cycle.aim, not_equal(beta, 0))};

@@ -133,8 +133,8 @@ Value estimated_norm(const LinearFunction& multiply, const LinearFunction& trans
                      const Value& left) {
   const auto amplify = [&](const Value& /*step*/, const Values& carry) {
     const Value right = transposed(carry[0]);
-    const Value product = multiply(divided(right, length_of(right)));
-    const Value length = length_of(product);
+    const Value product = multiply(divided(right, norm_of(right)));
+    const Value length = norm_of(product);
     return Values{divided(product, length), length};
   };
   return fori_loop(0, kPowerIterations, amplify,
@@ -164,7 +164,7 @@ Solution refine_least_squares(const LinearFunction& multiply, const LinearFuncti
   const Value noise = minimum(limits.tol, rounding) * norm_of_a * right.length;
   const auto assess = [&](const Scaled& residual, const Value& ratio) {
     const Value norm = residual.length * ratio;
-    const Value gradient = length_of(transposed(residual.unit)) * ratio;
+    const Value gradient = norm_of(transposed(residual.unit)) * ratio;
     return Assessment{(norm <= threshold) | (gradient <= maximum(slope * norm, noise)), gradient};
   };
   const auto method = [&](const Cycle& cycle) {

@@ -172,7 +172,7 @@ class Problem {
   /// A tangent has a scale of its own, so its solve has only a relative tolerance.
   Limits derivative_limits(const Value& b) const {
     const Value derived =
-        minimum(limits_.atol / norm_of(stop_gradient(b)), kLoosestDerivedTolerance);
+        minimum(divided(limits_.atol, norm_of(stop_gradient(b))), kLoosestDerivedTolerance);
     const Value is_absolute = logical_and(equal(limits_.tol, 0), limits_.atol > 0);
     return {limits_.max_iter, where(is_absolute, derived, limits_.tol), zeros_like(limits_.atol)};
   }
