@@ -62,7 +62,7 @@ def _case(settings: Settings, *, with_gradients: bool) -> Case:
     steps, shared = (batch, _LENGTH, _CHANNELS), (batch, _LENGTH, _STATE)
     normal = partial(rng.standard_normal, dtype=np.float32)
     # The ranges of delta and a are those that Mamba starts its training with.
-    inputs = {"cotangent": normal(steps)} if with_gradients else {}
+    inputs: dict[str, Any] = {"cotangent": normal(steps)} if with_gradients else {}
     inputs |= {
         "x": normal(steps),
         "delta": np.float32(0.001) * 100 ** rng.random(steps, np.float32),

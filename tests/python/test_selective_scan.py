@@ -284,7 +284,9 @@ def test_halves_keep_their_state_in_f32(device, rng, dtype):
     assert [each.dtype for each in actual] == [each.dtype for each in cotangents + primals]
     expected = reference(primals, cotangents)
     for each, wanted in zip(actual, expected, strict=True):
-        assert_close([each], [wanted], 16 + drift(device, 300) if each.dtype == np.float32 else 0.51)
+        assert_close(
+            [each], [wanted], 16 + drift(device, 300) if each.dtype == np.float32 else 0.51
+        )
 
 
 def test_a_donated_state_is_carried_from_call_to_call(device, rng):

@@ -16,6 +16,8 @@ namespace adjoin::cpu {
 struct ScanTiling {
   /// A block has one register of channels for every so many that the processor has.
   static constexpr int kRegistersPerVector = 8;
+  /// Keeps the rows of a chunk's seven arrays within the first-level cache.
+  static constexpr int64_t kMostRowBytes = 128;
   static constexpr int64_t kUsualChunk = 32;
   static constexpr int64_t kLongestChunk = 128;
   /// Wider slices mean less to sum afterwards, and fewer tasks.
@@ -24,9 +26,10 @@ struct ScanTiling {
 
   ScanTiling(const nn::ScanExtents& extents, DType dtype, const Target& target) {
     const int64_t channels = extents.group_channels();
-    const int widest = target.lanes(dtype) * (target.vector_registers / kRegistersPerVector);
-    width =
-        static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(channels, widest))));
+    const int64_t registers = target.vector_registers / kRegistersPerVector;
+    const int64_t widest =
+        std::min(registers * target.lanes(dtype), kMostRowBytes / size_bytes(dtype));
+    width = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min(channels, widest))));
     lanes = std::min(width, target.lanes(dtype));
     blocks = divide_up(channels, width);
     chunk = std::min(extents.length,
