@@ -286,16 +286,46 @@ def test_every_kind_of_weight_is_checked(jit, precision, normal):
     def in_branch(x, w):
         return aj.cond(x[0, 0] > -100, lambda: x @ w, lambda: x)
 
-    for function in aj.matmul, lambda x, w: x[0] @ w.T, in_loop, in_stack, in_branch:
+    def by_step(x, w):
+        stack = aj.stack([w, w])
+        return aj.fori_loop(0, 2, lambda step, total: total + x @ stack[step], x)
+
+    def by_expert(x, w):
+        return x @ aj.stack([w, w])[aj.argmax(x[0, :2])]
+
+    moved = [lambda x, w: x[0] @ w.T, lambda x, w: x @ aj.tril(w), by_step, by_expert]
+    for function in aj.matmul, in_loop, in_stack, in_branch, *moved:
         with pytest.raises(aj.FloatingPointError, match='input "'):
             jit(function)(x, w)
-        with pytest.raises(aj.FloatingPointError, match="parameter"):
+        with pytest.raises(aj.FloatingPointError, match=r"parameter|^run: .* a weight"):
             jit(lambda x, function=function: function(x, aj.asarray(w)))(x)
     graph = aj.Graph("constant")
     graph.set_outputs([graph.input("x", x.shape) @ w])
     with pytest.raises(aj.FloatingPointError, match="constant"):
         aj.Session(precision=precision).compile(graph)
     assert np.isfinite(jit(aj.pin_f32(aj.matmul))(x / 100, w)).all()
+
+
+def test_checking_finds_an_intermediate_that_overflows(device, normal):
+    x, w = normal(9, 32) * 300, normal(32, 24) * 300
+
+    def normalised(**options):
+        function = aj.jit(
+            lambda x: aj.nn.layer_norm(x @ w), device=device, precision="f16", **options
+        )
+        return function(x)
+
+    assert np.isnan(normalised()).any()
+    with pytest.raises(aj.FloatingPointError, match="dot produced infinity"):
+        normalised(check_finite=True)
+    found = normalised(policy=aj.PrecisionPolicy(intermediates="bf16"), check_finite=True)
+    assert_close(found, wide(aj.nn.layer_norm(wide(x) @ w)), 0.01)
+
+
+def test_rows_that_become_integers_are_not_rounded(jit):
+    table = np.arange(5001, 5021, dtype=np.float32).reshape(10, 2)
+    rows = jit(lambda ids: aj.astype(aj.asarray(table)[ids], aj.int32))(np.arange(3))
+    assert_array_equal(rows, table[:3])
 
 
 # Policies and pins

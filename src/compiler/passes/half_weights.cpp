@@ -67,6 +67,7 @@ Graph with_half_leaves(const Graph& graph, const Halves& halves) {
   return target;
 }
 
+/// `Input` is for numbers that were given, and at most moved about by the run.
 enum class Origin : std::uint8_t { Weights, Input, Computed };
 
 std::vector<Origin> origins_of(const Graph& graph, const std::vector<Origin>& inputs) {
@@ -80,8 +81,13 @@ std::vector<Origin> origins_of(const Graph& graph, const std::vector<Origin>& in
       origin = is_number ? Origin::Computed : inputs[node.attributes.integer("position")];
     }
     for (const ir::Ref operand : node.operands) origin = std::max(origin, origins[operand.node]);
+    // Whatever computes the indices, the numbers that they pick are the table's.
+    if (node.op == &ops::kGather && origins[node.operands[0].node] != Origin::Computed) {
+      origin = std::min(origin, Origin::Input);
+    }
     const bool is_given = node.operands.empty() || node.op->family == ir::Family::View ||
-                          node.op->family == ir::Family::Assembly || node.op == &ops::kBarrier;
+                          node.op->family == ir::Family::Assembly || node.op == &ops::kBarrier ||
+                          node.op == &ops::kSelect;
     origins.push_back(origin == Origin::Input && !is_given ? Origin::Computed : origin);
   }
   return origins;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "adjoin/ops.hpp"
+#include "base/dtype_info.hpp"
 #include "base/fail.hpp"
 #include "compiler/halves.hpp"
 #include "compiler/passes/inspect.hpp"
@@ -70,7 +71,7 @@ struct Fate {
   bool is_exact = false;
   /// It reaches an exponential, where a huge negative number has a meaning.
   bool may_be_mask = false;
-  /// It reaches pinned work.
+  /// It reaches pinned work, or becomes an integer or an f64.
   bool is_pinned = false;
   /// It reaches a half-precision product or a norm.
   bool is_activation = false;
@@ -118,18 +119,26 @@ Fate fate_in(const Graph& graph, const ir::Node& user, std::size_t operand, Fate
   }
   const bool changes_dtype = &op == &ops::kConvert && user.results[0].dtype != DType::Bool;
   onward.is_exact = onward.is_exact || changes_dtype;
+  if (changes_dtype && ir::type_of(graph, user.operands[0]).dtype == DType::F32) {
+    onward.is_pinned = onward.is_pinned || !is_half(user.results[0].dtype);
+  }
   onward.may_be_mask = onward.may_be_mask || op.name == "exp";
   return onward;
 }
 
+/// Printing or checking a value is no use of it, so that it shows what the program does unwatched.
 std::vector<Fate> fates_of(const Graph& graph, const Precisions& precisions) {
-  const std::vector<bool> is_live = ir::live_nodes(graph);
-  std::vector<Fate> fates(is_live.size());
-  for (const Value& output : graph.outputs()) fates[ir::ref_of(output).node].is_exact = true;
+  std::vector<Fate> fates(ir::node_count(graph));
+  std::vector<bool> is_used(fates.size());
+  for (const Value& output : graph.outputs()) {
+    fates[ir::ref_of(output).node].is_exact = true;
+    is_used[ir::ref_of(output).node] = true;
+  }
   for (NodeId id = ir::node_count(graph); id-- > 0;) {
-    if (!is_live[id]) continue;
     const ir::Node& node = ir::node_at(graph, id);
+    if (!is_used[id] && (!node.op->has_effect || node.op == &ops::kCallback)) continue;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      is_used[node.operands[i].node] = true;
       Fate use = fate_in(graph, node, i, fates[id], precisions);
       use.is_pinned = use.is_pinned || node.tags.is_pinned;
       fates[node.operands[i].node].join(use);
