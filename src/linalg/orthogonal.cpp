@@ -210,9 +210,14 @@ Values pseudo_solve_jvp(const CustomCall& call, const Values& results, const Val
   const Value inverse = pseudo_inverse(a, call.attributes.real("rtol"));
   if (!da) return {times(inverse, tangents[1])};
   const Value residual = call.operands[1] - times(a, x);
-  const Value drift = times(transposed(da), times(transposed(inverse), x));
-  const Value change =
-      times(transposed(inverse), times(transposed(da), residual)) - times(da, x) - times(a, drift);
+  // The size of `a` cancels. It keeps either mode from meeting its square, which may be out of
+  // range.
+  const Value largest = max(abs(stop_gradient(a)), {Axes{-2, -1}, true});
+  const Value size = where(largest > 0, largest, 1);
+  const Value turned = transposed(da) / size;
+  const Value back = transposed(inverse) * size;
+  const Value drift = times(turned, times(back, x));
+  const Value change = times(back, times(turned, residual)) - times(da, x) - times(a, drift);
   return {times(inverse, ops::add_tangents(change, tangents[1])) + drift};
 }
 

@@ -212,6 +212,22 @@ def test_the_scale_of_a_matrix_does_not_matter(scale, device, rng):
     assert list(rank) == [6, 4, 0]
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+@pytest.mark.parametrize("shape", [(5, 3), (3, 5)], ids=str)
+def test_derivatives_of_least_squares_at_any_scale(shape, scale, device, rng):
+    (a, da), b = rng.standard_normal((2, *shape)), rng.standard_normal(shape[0])
+
+    def derivatives(a, da, b):
+        def total(a):
+            return aj.sum(la.lstsq(a, b).solution)
+
+        return aj.jvp(total, (a,), (da,))[1], aj.sum(aj.grad(total)(a) * da)
+
+    expected = slope(lambda step: np.linalg.lstsq(a + step * da, b)[0].sum())
+    found = run(derivatives, device, *(np.float32(each * scale) for each in (a, da, b)))
+    assert_allclose(found, expected, 1e-4)
+
+
 def test_a_determinant_may_leave_the_range_on_the_way():
     assert_allclose(la.det(np.diag([1e200, 1e200, 1e-200, -1e-200])), -1)
 
