@@ -14,7 +14,7 @@ from adjoin import _core
 from adjoin._arguments import Integers, integers
 from adjoin._dtypes import Kind, kind_of
 from adjoin._errors import ArgumentError, DTypeError, ShapeError
-from adjoin._flat import pair, positions_of, replaced
+from adjoin._flat import pair, positions_of, replaced, require_complex
 from adjoin._jit import stage_or_run
 from adjoin._records import Varying
 from adjoin._tensor import Value
@@ -48,7 +48,7 @@ class _Subgraph:
             return self.result, None
         return pair(self._transform, self.result, "with has_aux, the function")
 
-    def loss(self, result: Any) -> Value:
+    def loss(self, result: Any, holomorphic: bool = False) -> Value:
         if result is None or isinstance(result, tuple | list | dict):
             raise ShapeError(
                 f"{self._transform}: expected the function to return a scalar, "
@@ -57,7 +57,9 @@ class _Subgraph:
         loss = self._inner.lift(result)
         if loss.ndim != 0:
             raise ShapeError(f"{self._transform}: expected the result to be a scalar, got {loss}")
-        if kind_of(loss.dtype) is not Kind.FLOAT:
+        if holomorphic:
+            require_complex(self._transform, [*self.point, loss])
+        elif kind_of(loss.dtype) is not Kind.FLOAT:
             raise DTypeError(f"{self._transform}: expected the result to be a float, got {loss}")
         return loss
 
@@ -79,7 +81,7 @@ class _Subgraph:
             raise ShapeError(message)
         if tangent.dtype is not primal.dtype and not (tangent._weak or primal._weak):
             raise DTypeError(message)
-        return Value(_core.astype(tangent._node, primal.dtype.value))
+        return Value(tangent._converted(self._transform, primal.dtype))
 
     def call(
         self, transform: _core.Transform, outputs: Sequence[Value], added: Sequence[Value]
@@ -99,7 +101,10 @@ def _like(examples: Sequence[Value], nodes: Sequence[_core.Value]) -> list[Value
 
 
 def value_and_grad(
-    function: Callable[..., Any], argnums: Integers = 0, has_aux: bool = False
+    function: Callable[..., Any],
+    argnums: Integers = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
 ) -> Callable[..., Any]:
     """A function that returns `(value, gradient)`. See `grad`.
 
@@ -119,9 +124,13 @@ def value_and_grad(
             point = tuple(args[at] for at in positions)
             traced = _Subgraph("grad", outer, of_chosen, point, name_of(function))
             result, aux = traced.split_aux(has_aux)
-            loss = traced.loss(result)
+            loss = traced.loss(result, holomorphic)
             outputs, structure = traced.lift((loss, aux) if has_aux else loss)
-            nodes = traced.call(_core.grad_with_loss, outputs, [outer.scalar(1.0, loss.dtype)])
+            # The gradient of a holomorphic function's real part is its derivative.
+            traced_outputs = [Value(_core.real(loss._node)), *outputs] if holomorphic else outputs
+            seed = outer.scalar(1.0, traced_outputs[0].dtype)
+            nodes = traced.call(_core.grad_with_loss, traced_outputs, [seed])
+            nodes = nodes[1:] if holomorphic else nodes
             gradients = traced.structure.build(_like(traced.point, nodes[len(outputs) :]))
             return structure.build(_like(outputs, nodes)), gradients[0] if is_single else gradients
 
@@ -131,14 +140,18 @@ def value_and_grad(
 
 
 def grad(
-    function: Callable[..., Any], argnums: Integers = 0, has_aux: bool = False
+    function: Callable[..., Any],
+    argnums: Integers = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
 ) -> Callable[..., Any]:
     """A function that returns the gradient of `function`, whose result must be a scalar.
 
     The gradient has the structure of the argument at `argnums`; for several, it is a tuple. With
     `has_aux`, `function` returns `(value, aux)`, and the result is `(gradient, aux)`.
+    `holomorphic` promises a holomorphic function from complex numbers to one, and gives f'.
     """
-    both = value_and_grad(function, argnums, has_aux)
+    both = value_and_grad(function, argnums, has_aux, holomorphic)
 
     @functools.wraps(function, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from adjoin import _core
 from adjoin._arguments import Integers, integers
-from adjoin._errors import ArgumentError
+from adjoin._dtypes import Kind, kind_of
+from adjoin._errors import ArgumentError, DTypeError
 from adjoin._records import Varying
 from adjoin._tensor import Value
 from adjoin._trace import Trace, active_trace
@@ -62,12 +63,11 @@ class Tree(NamedTuple):
             raise ArgumentError(f"{what}: expected leaves at {paths}, got them at {list(by_path)}")
         nodes = []
         for path, example in zip(paths, self.values, strict=True):
-            dtype = example.dtype.value
             if (value := by_path.get(path)) is None:
-                nodes.append(_core.full(trace.graph, example.shape, False, dtype))
+                nodes.append(_core.full(trace.graph, example.shape, False, example.dtype.value))
             else:
                 is_weak = value._weak or example._weak
-                nodes.append(_core.astype(value._node, dtype) if is_weak else value._node)
+                nodes.append(value._converted(what, example.dtype) if is_weak else value._node)
         return nodes
 
 
@@ -79,6 +79,16 @@ def _is_none(tree: Any, path: Iterable[Any]) -> bool:
         except (LookupError, TypeError):
             return False
     return tree is None
+
+
+def require_complex(transform: str, values: Iterable[Value]) -> None:
+    """For the arguments and results of a function that is said to be holomorphic."""
+    for value in values:
+        if kind_of(value.dtype) is not Kind.COMPLEX:
+            raise DTypeError(
+                f"{transform}: with holomorphic, expected complex arguments and results, "
+                f"got {value}"
+            )
 
 
 def within(nodes: Nodes, function: Callable[[Trace], Result]) -> Result:

@@ -8,8 +8,9 @@ from typing import Any
 
 from adjoin import _core
 from adjoin._arguments import Integers
+from adjoin._complex import imag, make_complex, real
 from adjoin._errors import ArgumentError
-from adjoin._flat import Nodes, Subgraph, Tree, pair, positions_of, replaced
+from adjoin._flat import Nodes, Subgraph, Tree, pair, positions_of, replaced, require_complex
 from adjoin._jit import compile_on_demand, stage_or_run
 from adjoin._records import Varying
 from adjoin._tensor import Value
@@ -98,33 +99,84 @@ def _linear_map(
 
 
 def jacfwd(
-    function: Callable[..., Any], argnums: Integers = 0, has_aux: bool = False
+    function: Callable[..., Any],
+    argnums: Integers = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
 ) -> Callable[..., Any]:
     """A function for the Jacobian of `function`, in forward mode, which suits few arguments.
 
     It has the structure of the result, with that of the argument (for several, a tuple) at each
     leaf. A block has the axes of the result's leaf and then those of the argument's. With
     `has_aux`, `function` returns `(value, aux)`, and the result is `(jacobian, aux)`.
+    `holomorphic` promises a holomorphic function of complex numbers, and gives its derivatives.
     """
-    return _jacobian("jacfwd", function, argnums, has_aux)
+    return _jacobian("jacfwd", function, argnums, has_aux, holomorphic)
 
 
 def jacrev(
-    function: Callable[..., Any], argnums: Integers = 0, has_aux: bool = False
+    function: Callable[..., Any],
+    argnums: Integers = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
 ) -> Callable[..., Any]:
     """As `jacfwd`, in reverse mode, which suits few results."""
-    return _jacobian("jacrev", function, argnums, has_aux)
+    return _jacobian("jacrev", function, argnums, has_aux, holomorphic)
 
 
 def hessian(
-    function: Callable[..., Any], argnums: Integers = 0, has_aux: bool = False
+    function: Callable[..., Any],
+    argnums: Integers = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
 ) -> Callable[..., Any]:
     """A function for the second derivatives of `function`: `jacfwd` of `jacrev`."""
-    return jacfwd(jacrev(function, argnums, has_aux), argnums, has_aux)
+    return jacfwd(jacrev(function, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)
+
+
+def _with_a_real_side(
+    transform: str,
+    outer: Trace,
+    function: Callable[..., Any],
+    point: tuple[Any, ...],
+    has_aux: bool,
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """A function and a point with the Jacobian of a holomorphic `function` at `point`.
+
+    For `jacrev` it gives the real parts of the results. For `jacfwd` it takes real parts.
+    """
+    is_reverse = transform == "jacrev"
+    given = Tree.varying(outer, point)
+    require_complex(transform, given.values)
+
+    def real_parts(tree: Tree) -> Any:
+        return tree.structure.build([real(value) for value in tree.values])
+
+    @functools.wraps(function, updated=())
+    def restricted(*args: Any) -> Any:
+        if not is_reverse:
+            parts = zip(Varying(args).leaves, given.values, strict=True)
+            args = given.structure.build([make_complex(x, imag(z)) for x, z in parts])
+        result = function(*args)
+        value, aux = (
+            pair(transform, result, "with has_aux, the function") if has_aux else (result, None)
+        )
+        inner = active_trace()
+        assert inner is not None
+        results = Tree.of(inner, value)
+        require_complex(transform, results.values)
+        value = real_parts(results) if is_reverse else value
+        return (value, aux) if has_aux else value
+
+    return restricted, point if is_reverse else real_parts(given)
 
 
 def _jacobian(
-    transform: str, function: Callable[..., Any], argnums: Integers, has_aux: bool
+    transform: str,
+    function: Callable[..., Any],
+    argnums: Integers,
+    has_aux: bool,
+    holomorphic: bool,
 ) -> Callable[..., Any]:
     is_reverse = transform == "jacrev"
 
@@ -138,7 +190,10 @@ def _jacobian(
 
         def build(outer: Trace) -> Any:
             point = tuple(args[at] for at in positions)
-            traced = _Traced(transform, outer, of_chosen, point, has_aux)
+            target: Callable[..., Any] = of_chosen
+            if holomorphic:
+                target, point = _with_a_real_side(transform, outer, of_chosen, point, has_aux)
+            traced = _Traced(transform, outer, target, point, has_aux)
             differentiate = _core.jacrev if is_reverse else _core.jacfwd
             nodes = differentiate(traced, traced.arguments, len(traced.aux.values))
             blocks = iter(nodes)

@@ -78,7 +78,7 @@ def pad(x: ArrayLike, /, pad_width: Any, *, constant_values: ArrayLike = 0) -> T
 
 
 def _pad_with(value: _core.Value, x: _core.Value, widths: Any) -> _core.Value:
-    return _core.pad(x, _core.astype(value, x.dtype), widths)
+    return _core.pad(x, Value(value)._converted("pad", Value(x).dtype), widths)
 
 
 def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:

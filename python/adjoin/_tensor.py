@@ -496,6 +496,12 @@ class Value(Tensor):
         if self._check_range and is_narrowing and kind_of(self.dtype) is Kind.INTEGER:
             self._check_range(dtype.value)
 
+    def _converted(self, operation: str, dtype: DType) -> _core.Value:
+        """For a conversion that nobody asked for, which must not drop an imaginary part."""
+        if kind_of(self.dtype) is Kind.COMPLEX and kind_of(dtype) is not Kind.COMPLEX:
+            raise DTypeError(f"{operation}: expected real numbers, got {self}")
+        return _core.astype(self._node, dtype.value)
+
     def _refuse(self, use: str, advice: str) -> NoReturn:
         raise TracerError(
             f"{self!r} is traced, so its elements are not known yet, but Python needs them {use}. "

@@ -8,13 +8,9 @@ namespace adjoin::linalg {
 namespace {
 
 /// `compute(x)` in floats. Halves are widened for it, since their squares overflow early.
-Value in_floats(std::string_view operation, const Value& x,
-                const std::function<Value(const Value&)>& compute) {
-  if (is_complex(x.dtype())) {
-    ops::reject<DTypeError>(x, "{}: expected real numbers, got {}", operation, to_string(x.type()));
-  }
+Value in_floats(const Value& x, const std::function<Value(const Value&)>& compute) {
   const DType dtype = ops::real_dtype(x.dtype());
-  return astype(compute(astype(x, is_half(dtype) ? DType::F32 : dtype)), dtype);
+  return astype(compute(astype(x, is_half(dtype) ? DType::F32 : dtype)), part_dtype(dtype));
 }
 
 /// The greatest of some magnitudes if `order` is positive, and otherwise the least.
@@ -33,11 +29,16 @@ Value flat_at_zero(const Value& total, const Value& norm) {
   return where(equal(total, 0), 0, norm);
 }
 
+/// Unlike the square of `abs`, it has its second derivative at 0.
+Value squared_magnitude(const Value& x) {
+  return is_complex(x.dtype()) ? square(real(x)) + square(imag(x)) : square(x);
+}
+
 Value norm_of_floats(const Value& x, double order, const ReduceOptions& options) {
   if (std::isinf(order)) return extreme("vector_norm", abs(x), order, options);
   if (order == 0) return astype(count_nonzero(x, options), x.dtype());
   if (order == 1) return sum(abs(x), options);
-  const Value total = sum(order == 2 ? square(x) : pow(abs(x), order), options);
+  const Value total = sum(order == 2 ? squared_magnitude(x) : pow(abs(x), order), options);
   const Value root = order == 2 ? sqrt(total) : pow(total, 1 / order);
   return flat_at_zero(order > 0 ? total : root, root);
 }
@@ -66,14 +67,13 @@ Value norm_of_matrices(const Value& a, NormOrder order) {
 Value vector_norm(const Value& x, double order, const ReduceOptions& options) {
   if (std::isnan(order)) ops::reject<ArgumentError>(x, "vector_norm: expected an order, got nan");
   if (options.axes) ops::select_axes("vector_norm", x, *options.axes);
-  return in_floats("vector_norm", x,
-                   [&](const Value& floats) { return norm_of_floats(floats, order, options); });
+  return in_floats(x, [&](const Value& floats) { return norm_of_floats(floats, order, options); });
 }
 
 Value matrix_norm(const Value& a, NormOrder order, bool keepdims) {
   require_matrices("matrix_norm", a);
-  const Value result = in_floats(
-      "matrix_norm", a, [&](const Value& floats) { return norm_of_matrices(floats, order); });
+  const Value result =
+      in_floats(a, [&](const Value& floats) { return norm_of_matrices(floats, order); });
   return keepdims ? per_matrix(result) : result;
 }
 

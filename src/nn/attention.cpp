@@ -10,6 +10,7 @@
 #include "nn/composites.hpp"
 #include "nn/definitions.hpp"
 #include "ops/batching.hpp"
+#include "ops/complex.hpp"
 #include "ops/tangents.hpp"
 
 namespace adjoin::nn {
@@ -266,6 +267,7 @@ Value attention(const Value& q, const Value& k, const Value& v, const AttentionO
     if (options.bias.dtype() == DType::Bool) {
       fail<DTypeError>("attention: bias must hold numbers, got bool; pass booleans as mask");
     }
+    ops::require_real(kName, options.bias);
     operands.push_back(fitted(kName, "bias", widened(options.bias, dtype), scores));
   }
   if (options.mask) {

@@ -6,6 +6,7 @@
 #include "adjoin/random.hpp"
 #include "base/integers.hpp"
 #include "nn/definitions.hpp"
+#include "ops/complex.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 
@@ -56,6 +57,7 @@ Value rope(const Value& x, const RopeOptions& options) {
   const Shape rows(x.shape().begin(), x.shape().end() - 1);
   const Value positions = options.positions ? options.positions : arange(x.graph(), rows.back());
   fitted("rope", "positions", positions, rows);
+  ops::require_real("rope", positions);
 
   // In f32, the angle at position 100,000 would be off by a hundredth of a radian.
   const int64_t pairs = x.extent(-1) / 2;

@@ -3,6 +3,7 @@
 
 #include "adjoin/nn.hpp"
 #include "nn/recurrence.hpp"
+#include "ops/complex.hpp"
 #include "ops/operands.hpp"
 
 namespace adjoin::nn {
@@ -37,6 +38,7 @@ RecurrenceResult causal_conv(const Value& x, const Value& weights, const Value& 
   const Value before =
       options.initial_state ? options.initial_state : full(x.graph(), state, 0, x.dtype());
   const Value inputs = concat({before, x}, 1);
+  if (!is_complex(dtype)) ops::require_real("causal_conv", before);
   const Value resets = options.resets ? pad(options.resets, {{0, 0}, {window - 1, 0}}) : Value();
   const auto steps_from = [](const Value& sequence, int64_t first, int64_t count) {
     return ops::slice_along(sequence, 1, {first, first + count});

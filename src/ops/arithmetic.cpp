@@ -341,7 +341,10 @@ Value abs(const Value& x) {
   return x.dtype() == DType::Bool ? x : ir::apply(ops::kAbs, {x});
 }
 
-Value sign(const Value& x) { return ir::apply(ops::kSign, {x}); }
+Value sign(const Value& x) {
+  if (!is_complex(x.dtype())) return ir::apply(ops::kSign, {x});
+  return where(equal(x, 0), 0, x / abs(x));
+}
 
 Value square(const Value& x) {
   return ops::apply_binary(ops::kMultiply, x, x, ops::numeric_dtype(x, x));

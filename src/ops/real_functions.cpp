@@ -120,6 +120,9 @@ Value atan2(const Operand& y, const Operand& x) {
 }
 Value floor(const Value& x) { return ops::apply_rounding(ops::kFloor, x); }
 Value ceil(const Value& x) { return ops::apply_rounding(ops::kCeil, x); }
-Value round(const Value& x) { return ops::apply_rounding(ops::kRound, x); }
+Value round(const Value& x) {
+  const auto of = [](const Value& part) { return ops::apply_rounding(ops::kRound, part); };
+  return is_complex(x.dtype()) ? make_complex(of(real(x)), of(imag(x))) : of(x);
+}
 
 }  // namespace adjoin

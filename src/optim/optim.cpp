@@ -54,8 +54,12 @@ Optimizer for_each_param(std::size_t moments,
   return from_stage({apply, moments, is_unused});
 }
 
-DType working_dtype(const TensorType& type) {
+void require_floats(const TensorType& type) {
   if (!is_float(type.dtype)) fail<DTypeError>("optim: expected floats, got {}", to_string(type));
+}
+
+DType working_dtype(const TensorType& type) {
+  require_floats(type);
   return is_half(type.dtype) ? DType::F32 : type.dtype;
 }
 
@@ -171,13 +175,16 @@ Optimizer descend(std::string_view name, const Schedule& learning_rate, double w
       fail<ArgumentError>("{}: weight decay needs the parameters, so pass them to update", name);
     }
     const Value rate = learning_rate(step.count);
+    if (is_complex(rate.dtype())) {
+      fail<DTypeError>("{}: expected a real learning rate, got {}", name, to_string(rate.type()));
+    }
     if (rate.rank() != 0) {
       fail<ShapeError>("{}: expected a scalar learning rate, got {}", name, to_string(rate.type()));
     }
     for (std::size_t i = 0; i < step.updates.size(); ++i) {
       Value& update = step.updates[i];
       if (weight_decay != 0) {
-        update = update + (weight_decay * astype(step.params[i], update.dtype()));
+        update = update + (weight_decay * astype(widened(step.params[i]), update.dtype()));
       }
       update = update * -astype(rate, update.dtype());
     }
@@ -281,7 +288,9 @@ Values apply_updates(const Values& params, const Values& updates) {
   require_same_shapes("apply_updates", params, updates);
   Values results;
   for (std::size_t i = 0; i < params.size(); ++i) {
-    results.push_back(astype(widened(params[i]) + updates[i], params[i].dtype()));
+    const Value moved = widened(params[i]) + updates[i];
+    require_floats(moved.type());
+    results.push_back(astype(moved, params[i].dtype()));
   }
   return results;
 }

@@ -10,6 +10,7 @@
 #include "adjoin/arrays.hpp"
 #include "adjoin/elementwise.hpp"
 #include "base/dtype_info.hpp"
+#include "ops/complex.hpp"
 #include "ops/operands.hpp"
 
 namespace adjoin::random {
@@ -215,6 +216,7 @@ Value randint(const Value& key, const Shape& shape, const Operand& low, const Op
 
 Value categorical(const Value& key, const Value& logits, int64_t axis) {
   axis = ops::resolve_axis("categorical", logits, axis, logits.rank());
+  ops::require_real("categorical", logits);
   const DType dtype = logits.dtype() == DType::F64 ? DType::F64 : DType::F32;
   // Gumbel noise. Half a step keeps the fraction away from 0, and so the noise finite.
   const Value x =

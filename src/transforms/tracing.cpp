@@ -41,7 +41,9 @@ std::vector<Value> conformed(std::string_view transform, std::string_view what,
   }
   for (std::size_t i = 0; i < values.size(); ++i) {
     const TensorType& type = examples[i].type();
-    if (values[i].is_weak()) values[i] = astype(values[i], type.dtype).with_weakness(false);
+    if (values[i].is_weak() && (is_complex(type.dtype) || !is_complex(values[i].dtype()))) {
+      values[i] = astype(values[i], type.dtype).with_weakness(false);
+    }
     if (values[i].type() == type) continue;
     const std::string message = fmt::format("{}: expected {} {} to be {}, got {}", transform, what,
                                             i, to_string(type), to_string(values[i].type()));

@@ -59,7 +59,7 @@ TEST(LinalgArguments, ComplexNumbersAreRefused) {
   const Value z = Graph().input("z", {2, 2}, DType::C64);
   EXPECT_THROW(linalg::svd(z), DTypeError);
   EXPECT_THROW(linalg::solve(z, z), DTypeError);
-  EXPECT_THROW(linalg::norm(z), DTypeError);
+  EXPECT_THROW(linalg::norm(z, 2.0), DTypeError);
 }
 
 }  // namespace

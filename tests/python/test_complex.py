@@ -202,6 +202,35 @@ def test_higher_derivatives_are_jaxs(device, rng):
     assert_all_close(results, jax.jit(lambda z: derivatives(jax, jnp, z))(z), 1e-9)
 
 
+@pytest.mark.parametrize("name", ["grad", "value_and_grad", "jacfwd", "jacrev", "hessian"])
+def test_holomorphic_derivatives_are_jaxs(name, device, rng):
+    point = {"z": draw(rng, 3), "w": draw(rng, 2, 3)}
+
+    def derivatives(library, xp, point):
+        def function(point):
+            values = xp.sin(point["w"] @ point["z"])
+            return xp.prod(values) if "grad" in name else values, abs(values)
+
+        return getattr(library, name)(function, has_aux=True, holomorphic=True)(point)
+
+    results = aj.jit(lambda point: derivatives(aj, aj, point), device=device)(point)
+    assert_all_close(jax.tree.leaves(results), jax.tree.leaves(derivatives(jax, jnp, point)))
+
+
+def test_signs_rounding_and_norms_are_numpys(device, rng):
+    z = draw(rng, 3, 5) * 3
+    z[0, :2] = 0, 0.5 - 1.5j
+
+    def function(xp, z):
+        norms = [xp.linalg.norm(z, order, 1) for order in (None, 0, 1, 3, np.inf, -np.inf)]
+        norms += [xp.linalg.norm(z, order) for order in ("fro", 1, np.inf)]
+        return xp.sign(z), xp.round(z), *norms
+
+    assert_all_close(aj.jit(lambda z: function(aj, z), device=device)(z), function(np, z))
+    product = aj.jit(lambda z: aj.hvp(lambda z: aj.linalg.norm(z) ** 2, z, z + 1j), device=device)
+    assert_all_close([product(z)], [2 * np.conj(z + 1j)])
+
+
 def test_a_branch_not_taken_adds_nothing(device):
     def loss(z):
         return aj.sum(aj.where(z == 0, 0, aj.log(z) + 1 / z).real)
@@ -251,9 +280,7 @@ def test_arrays_travel(dtype, rng):
     "name",
     [
         "floor",
-        "round",
         "trunc",
-        "sign",
         "signbit",
         "erf",
         "max",
@@ -287,6 +314,21 @@ def test_functions_of_two_reals_are_refused_by_name(name):
         aj.grad(aj.sum),
         aj.jacfwd(aj.abs),
         aj.jacrev(aj.exp),
+        aj.grad(lambda z: aj.sum(z.real), holomorphic=True),
+        aj.jacfwd(aj.abs, holomorphic=True),
+        lambda z: aj.jacrev(lambda x: x * z, holomorphic=True)(z.real),
+        lambda z: aj.pad(z.real, 1, constant_values=1j),
+        lambda z: aj.jvp(aj.sin, (z.real[0],), (1j,)),
+        lambda z: aj.jvp(aj.sin, (1.0,), (z[0],)),
+        lambda z: aj.vjp(aj.sin, z.real[0])[1](1j),
+        lambda z: aj.nn.attention(*[aj.ones((1, 1, 3, 2))] * 3, bias=z),
+        lambda z: aj.nn.rope(aj.ones((1, 1, 3, 2)), positions=z),
+        lambda z: aj.nn.causal_conv(
+            aj.ones((1, 2, 3)), aj.ones((3, 2)), initial_state=z[None, None]
+        ),
+        lambda z: aj.random.categorical(aj.random.key(0), z),
+        lambda z: aj.optim.apply_updates(z.real, z),
+        lambda z: aj.optim.sgd(1j).update(z.real, aj.optim.sgd(1).init(z.real)),
     ],
 )
 def test_an_imaginary_part_is_never_lost_silently(call):
