@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -99,6 +100,12 @@ class Contest:
             for name, (_, process) in self._entered.items()
         }
 
+    def _settings_for(self, contender: Contender) -> Settings:
+        """No peer has Vulkan, so there they reach the same GPU through CUDA."""
+        if contender is self._case.ours or self._settings.device != "vulkan":
+            return self._settings
+        return replace(self._settings, device="cuda")
+
     def _new_process(self) -> Process:
         cache = Path(mkdtemp(dir=self._folder)) if self._workload.from_start else None
         return Process(self._settings, cache)
@@ -107,7 +114,7 @@ class Contest:
         process = self._stack.enter_context(self._new_process())
         path = self._folder / "outputs.npz"
         with blame(name):
-            process.ask(Worker.start, contender, self._settings, self._inputs)
+            process.ask(Worker.start, contender, self._settings_for(contender), self._inputs)
             process.ask(Worker.save_outputs, path)
         self._entered[name] = contender, process
         with np.load(path) as outputs:
@@ -116,7 +123,9 @@ class Contest:
     def _time_from_start(self, contender: Contender) -> float:
         start = perf_counter()
         with self._new_process() as process:
-            first_call = process.ask(Worker.start, contender, self._settings, self._inputs)
+            first_call = process.ask(
+                Worker.start, contender, self._settings_for(contender), self._inputs
+            )
             return first_call if self._workload.only_first_call else perf_counter() - start
 
 

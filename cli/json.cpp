@@ -31,7 +31,8 @@ Json encode(const DeviceInfo& info) {
   return {{"device", to_string(info.device)},
           {"name", info.name},
           {"abilities", info.abilities},
-          {"memory_bytes", info.memory_bytes}};
+          {"memory_bytes", info.memory_bytes},
+          {"is_software", info.is_software}};
 }
 
 Json encode(const StepProfile& step) {

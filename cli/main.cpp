@@ -103,6 +103,7 @@ RunReport run(const Options& options) {
   const Graph graph = graph_for(model, inputs);
   const auto run_at = [&](Precision precision) {
     Program program = session.compile(graph, {.precision = precision});
+    if (precision == report.precision) report.device = program.device();
     program.set_params(model.params());
     return program.run(inputs);
   };
@@ -137,10 +138,12 @@ BenchReport bench(const Options& options) {
   report.load_time = stopwatch.lap();
 
   NamedArrays inputs = read_or_invent_inputs(model, options);
-  for (auto& [name, array] : inputs) array = device_put(array, session.device());
   stopwatch.lap();
   Program program = session.compile(graph_for(model, inputs));
   report.compile_time = stopwatch.lap();
+  report.device = program.device();
+  for (auto& [name, array] : inputs) array = device_put(array, program.device());
+  stopwatch.lap();
   program.set_params(model.params());
   report.set_params_time = stopwatch.lap();
   const std::vector<Array> outputs = program.run(inputs);

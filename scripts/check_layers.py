@@ -27,8 +27,9 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "backends/cpu": ("compiler",),
     "backends/gpu": ("compiler",),
     "backends/cuda": ("backends/gpu",),
+    "backends/vulkan": ("backends/gpu",),
     "linalg": ("extension", "backends/cuda"),
-    "session": ("backends/cpu", "backends/cuda"),
+    "session": ("backends/cpu", "backends/cuda", "backends/vulkan"),
     "formats": ("linalg", "sparse", "session", "extension", "optim"),
 }
 

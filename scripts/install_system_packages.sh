@@ -16,6 +16,7 @@ libfmt-dev          -               fmt 9 or later
 libgtest-dev        -               GoogleTest
 libopenblas0-pthread -              OpenBLAS or another LAPACK, to run dense linear algebra
 libprotozero-dev    -               protozero
+libvulkan-dev       -               the Vulkan headers and loader, 1.3 or later
 libzstd-dev         -               zstd, with headers
 lld-19              -               LLD (optional)
 llvm-19-dev         -               LLVM 19, with headers and static libraries
@@ -24,6 +25,7 @@ ninja-build         ninja           Ninja
 nlohmann-json3-dev  -               nlohmann-json 3.11 or later
 python3-dev         -               Python 3.11 or later, with headers
 python3-venv        -               Python's venv module
+spirv-headers       -               the SPIR-V headers
 zlib1g-dev          -               zlib, with headers"
 lint="
 clang-22            clang++-22      Clang 22, as clang++-22

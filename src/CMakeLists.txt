@@ -5,6 +5,9 @@ find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
 find_path(ADJOIN_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
+# Headers alone: the Vulkan loader is opened at run time.
+find_path(ADJOIN_VULKAN_INCLUDE vulkan/vulkan_core.h REQUIRED)
+find_path(ADJOIN_SPIRV_INCLUDE spirv/unified1/spirv.hpp REQUIRED)
 
 # LLVM is linked statically and hidden: PyTorch, JAX and Mesa bring their own into the process.
 llvm_map_components_to_libnames(llvm_libraries orcjit nativecodegen)
@@ -15,6 +18,8 @@ add_library(adjoin_objects OBJECT ${sources})
 target_include_directories(adjoin_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(adjoin_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS}
                                                          ${ADJOIN_PROTOZERO_INCLUDE})
+target_include_directories(adjoin_objects SYSTEM PUBLIC ${ADJOIN_VULKAN_INCLUDE}
+                                                        ${ADJOIN_SPIRV_INCLUDE})
 target_link_libraries(adjoin_objects PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
                                             ${llvm_libraries})
 target_link_libraries(adjoin_objects PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)

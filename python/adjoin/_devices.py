@@ -9,6 +9,8 @@ from adjoin._errors import DeviceError
 class Device:
     """Names a device: "cpu", "cuda", "vulkan" or "webgpu", each with an optional ":index".
 
+    "auto" stands for the best device that can run a graph.
+
     It equals the text that it prints as. Whether the device is present shows when it is used.
     """
 
@@ -28,6 +30,11 @@ class Device:
     def cuda(index: int = 0) -> Device:
         """An NVIDIA GPU."""
         return Device(f"cuda:{index}")
+
+    @staticmethod
+    def vulkan(index: int = 0) -> Device:
+        """A GPU of any maker."""
+        return Device(f"vulkan:{index}")
 
     @property
     def kind(self) -> str:
@@ -53,15 +60,21 @@ class Device:
 
 
 class DeviceInfo(Device):
-    """A device that is present, with its maker's name for it and what Adjoin makes use of."""
+    """A device that is present, with its maker's name for it and what Adjoin makes use of.
 
-    __slots__ = ("abilities", "memory_bytes", "name")
+    `is_software` marks a GPU that the CPU imitates, which "auto" never picks.
+    """
 
-    def __init__(self, device: Device | str, name: str, abilities: str, memory_bytes: int) -> None:
+    __slots__ = ("abilities", "is_software", "memory_bytes", "name")
+
+    def __init__(
+        self, device: Device | str, name: str, abilities: str, memory_bytes: int, is_software: bool
+    ) -> None:
         super().__init__(device)
         self.name = name
         self.abilities = abilities
         self.memory_bytes = memory_bytes
+        self.is_software = is_software
 
     def __repr__(self) -> str:
         return f"DeviceInfo({str(self)!r}, {self.name!r})"

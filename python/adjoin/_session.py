@@ -170,7 +170,7 @@ class Session:
     `policy` makes exceptions to `precision`.
     """
 
-    __slots__ = ("_device", "_precision", "_session")
+    __slots__ = ("_precision", "_session")
 
     def __init__(
         self,
@@ -181,12 +181,11 @@ class Session:
         *,
         policy: PrecisionPolicy | None = None,
     ) -> None:
-        self._device = Device(device)
         self._precision = as_precision(precision)
         fields = fields_of(policy)
         try:
             self._session = _core.open_session(
-                str(self._device), self._precision.value, threads, memory_limit, fields
+                str(Device(device)), self._precision.value, threads, memory_limit, fields
             )
         except TypeError:
             raise ArgumentError(
@@ -196,8 +195,8 @@ class Session:
 
     @property
     def device(self) -> Device:
-        """Where the session's programs run."""
-        return self._device
+        """Where the session's programs run. With "auto", where they run if they can."""
+        return Device(self._session.device())
 
     @property
     def precision(self) -> Precision:

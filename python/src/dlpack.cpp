@@ -48,7 +48,7 @@ struct VersionedTensor {
 constexpr std::uint64_t kReadOnly = 1;
 constexpr std::uint64_t kCopied = 2;
 
-enum DeviceType : std::int32_t { Cpu = 1, Cuda = 2, CudaHost = 3, CudaManaged = 13 };
+enum DeviceType : std::int32_t { Cpu = 1, Cuda = 2, CudaHost = 3, Vulkan = 7, CudaManaged = 13 };
 enum TypeCode : std::uint8_t { Int = 0, UInt = 1, Float = 2, BFloat = 4, Complex = 5, Bool = 6 };
 
 struct Encoding {
@@ -101,7 +101,8 @@ Device decode_device(const DlTensor& tensor) {
 DeviceType encode_device(Device device) {
   if (device.kind == DeviceKind::Cpu) return Cpu;
   if (device.kind == DeviceKind::Cuda) return Cuda;
-  throw nb::buffer_error("only arrays on the host or on CUDA can be shared through DLPack");
+  if (device.kind == DeviceKind::Vulkan) return Vulkan;
+  throw nb::buffer_error("DLPack has no name for this array's device");
 }
 
 template <class Managed>
@@ -151,6 +152,9 @@ nb::object to_capsule(const Array& array, bool copied) {
     Array array;
     Shape strides;
   };
+  if (array.device().kind != DeviceKind::Cpu && array.device().kind != DeviceKind::Cuda) {
+    throw nb::buffer_error("only arrays on the host or on CUDA can be shared through DLPack");
+  }
   auto exported = std::make_unique<Export>(Export{.array = array, .strides = array.shape()});
   std::int64_t stride = 1;
   for (std::size_t axis = exported->strides.size(); axis-- > 0;) {

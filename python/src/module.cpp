@@ -172,13 +172,14 @@ void bind_session(nb::module_& module) {
   module.def("devices", [] {
     nb::list described;
     for (const DeviceInfo& info : devices()) {
-      described.append(
-          nb::make_tuple(to_string(info.device), info.name, info.abilities, info.memory_bytes));
+      described.append(nb::make_tuple(to_string(info.device), info.name, info.abilities,
+                                      info.memory_bytes, info.is_software));
     }
     return described;
   });
   bind_program(module);
   nb::class_<Session>(module, "Session")
+      .def("device", [](const Session& self) { return to_string(self.device()); })
       .def("threads", &Session::threads)
       .def(
           "compile",

@@ -51,14 +51,13 @@ std::array<Expr, 3> bits_of_two_over_pi(Expr start, int last_start) {
 /// Payne and Hanek's reduction of a large, finite, positive scalar. The bits of 2 / π that are too
 /// high add whole turns and those too low add nothing, so a window of them is enough.
 Angle reduce_huge(Expr size) {
-  const Expr wide = convert(size, DType::F64);
-  const FloatFormat format = format_of(wide);
+  const FloatFormat format = format_of(size);
+  const Expr bits = convert(bits_of(size), DType::U64);
   // size = significand * 2^e. The window starts at the bit worth 2^(1 - e), which is bit e + 62.
-  const Expr significand = (bits_of(wide) & format.fraction_mask()) | (format.fraction_mask() + 1);
+  const Expr significand = (bits & format.fraction_mask()) | (format.fraction_mask() + 1);
   const int offset = 62 - format.fraction_bits;
-  const auto [first, second, third] =
-      bits_of_two_over_pi((bits_of(wide) >> format.fraction_bits) + (offset - format.bias),
-                          format_of(size).bias + offset);
+  const auto [first, second, third] = bits_of_two_over_pi(
+      (bits >> format.fraction_bits) + (offset - format.bias), format.bias + offset);
 
   // The angle in right angles modulo 4, with 126 bits after the point.
   const Expr partial = significand * second;
@@ -67,14 +66,24 @@ Angle reduce_huge(Expr size) {
                     convert(low < partial, DType::U64);
   const Expr quadrant = (high + (int64_t{1} << 61)) >> 62;
 
+  const Expr top = bitcast(high - (quadrant << 62), DType::I64);
+  if (size.dtype() == DType::F32) {
+    // 62 bits outlast any cancellation of an f32, and some devices have no f64.
+    const Expr head = convert(top, DType::F32);
+    const Expr tail = convert(top - convert(head, DType::I64), DType::F32);
+    const std::span<const double> half_pi = kHalfPi[DType::F32];
+    const Expr rest = fma(head, half_pi[0], fma(head, half_pi[1], tail * half_pi[0]));
+    return {convert(quadrant, format.bits), rest * 0x1p-62};
+  }
+
   // Summed from the top, the parts are exact for as long as they cancel.
-  Expr fraction = convert(bitcast(high - (quadrant << 62), DType::I64), DType::F64);
+  Expr fraction = convert(top, DType::F64);
   for (const Expr part : {low >> 32, low & kLowHalf}) {
     fraction = fma(fraction, 0x1p32, convert(bitcast(part, DType::I64), DType::F64));
   }
   const Expr rest =
       fma(fraction, kHalfPi.f64[0] * 0x1p-126, fraction * (kHalfPi.f64[1] * 0x1p-126));
-  return {convert(quadrant, format_of(size).bits), convert(rest, size.dtype())};
+  return {quadrant, rest};
 }
 
 /// Cody and Waite's reduction, by π / 2 in three parts.

@@ -1,9 +1,12 @@
 #include "session/devices.hpp"
 
+#include <algorithm>
+
 #include "adjoin/session.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/runtime.hpp"
 #include "backends/cuda/cuda.hpp"
+#include "backends/vulkan/vulkan.hpp"
 #include "base/array_access.hpp"
 #include "base/fail.hpp"
 
@@ -14,7 +17,7 @@ namespace {
   if (device.kind == DeviceKind::Cpu) {
     fail<DeviceError>("device {} is absent: the only CPU device is cpu", to_string(device));
   }
-  fail<DeviceError>("device {} is absent: this version of Adjoin runs on cpu and cuda",
+  fail<DeviceError>("device {} is absent: this version of Adjoin runs on cpu, cuda and vulkan",
                     to_string(device));
 }
 
@@ -22,26 +25,39 @@ namespace {
 std::shared_ptr<exec::Runtime> open_runtime(Device device) {
   if (device == Device::cpu()) return cpu::open_runtime(1);
   if (device.kind == DeviceKind::Cuda) return cuda::open_runtime(device.index);
+  if (device.kind == DeviceKind::Vulkan) return vulkan::open_runtime(device.index);
   refuse(device);
 }
 
 }  // namespace
 
 std::vector<DeviceInfo> devices() {
-  std::vector<DeviceInfo> present = cuda::devices();
-  present.insert(present.begin(), cpu::device_info());
+  std::vector<DeviceInfo> present = {cpu::device_info()};
+  for (const auto list : {cuda::devices, vulkan::devices}) {
+    for (DeviceInfo& info : list()) present.push_back(std::move(info));
+  }
   return present;
 }
 
 Array device_put(const Array& array, Device device) {
+  if (device == Device::automatic()) device = Session(device, {.threads = 1}).device();
   return array.device() == device ? array : session::copy_to(*open_runtime(device), array);
 }
 
 namespace session {
 
+std::vector<DeviceInfo> ranked_devices() {
+  // They come with the CPU first, and then the best first.
+  std::vector<DeviceInfo> ranked = devices();
+  std::ranges::rotate(ranked, ranked.begin() + 1);
+  std::erase_if(ranked, [](const DeviceInfo& info) { return info.is_software; });
+  return ranked;
+}
+
 std::shared_ptr<compiler::Backend> open_backend(Device device, int threads) {
   if (device == Device::cpu()) return cpu::open_backend(threads);
   if (device.kind == DeviceKind::Cuda) return cuda::open_backend(device.index);
+  if (device.kind == DeviceKind::Vulkan) return vulkan::open_backend(device.index);
   refuse(device);
 }
 

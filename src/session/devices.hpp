@@ -2,12 +2,17 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "adjoin/array.hpp"
 #include "compiler/backend.hpp"
 #include "exec/runtime.hpp"
 
 namespace adjoin::session {
+
+/// What "auto" chooses among, the best first: CUDA's GPUs, Vulkan's, and last the CPU. No software
+/// device is among them.
+std::vector<DeviceInfo> ranked_devices();
 
 /// Throws DeviceError if the device is absent.
 std::shared_ptr<compiler::Backend> open_backend(Device device, int threads);

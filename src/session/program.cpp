@@ -9,6 +9,18 @@
 #include "session/explain.hpp"
 
 namespace adjoin {
+namespace {
+
+/// The host and CUDA's devices share one address space. Any other device has its own, which the
+/// top byte, used by none of them, tells apart.
+std::uintptr_t start_of(const Array& array) {
+  const auto [kind, index] = array.device();
+  const bool is_shared = kind == DeviceKind::Cpu || kind == DeviceKind::Cuda;
+  const std::uintptr_t space = is_shared ? 0 : (static_cast<std::uintptr_t>(kind) << 6) + index;
+  return reinterpret_cast<std::uintptr_t>(array.data()) ^ (space << 56);
+}
+
+}  // namespace
 
 exec::LendingPool<session::Frame>::Loan Program::State::borrow_frame() {
   return frames_.borrow([&] {
@@ -70,14 +82,13 @@ void Program::State::check_outputs(std::span<const Array> outputs) const {
   }
 }
 
-/// Addresses alone decide, since the host and CUDA devices share one address space.
 void Program::State::check_overlap(std::span<const Array> outputs, const Snapshot& snapshot,
                                    Frame& frame) const {
   using Extent = Frame::Extent;
   std::vector<Extent>& extents = frame.extents;
   extents.clear();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const auto begin = reinterpret_cast<std::uintptr_t>(outputs[i].data());
+    const std::uintptr_t begin = start_of(outputs[i]);
     if (outputs[i].size() > 0) extents.push_back({begin, begin + outputs[i].size_bytes(), i});
   }
   std::sort(extents.begin(), extents.end(),
@@ -89,7 +100,7 @@ void Program::State::check_overlap(std::span<const Array> outputs, const Snapsho
   }
 
   const auto keep_clear = [&](const Array& array, std::string_view noun, const Port* port) {
-    const auto begin = reinterpret_cast<std::uintptr_t>(array.data());
+    const std::uintptr_t begin = start_of(array);
     const auto next = std::partition_point(
         extents.begin(), extents.end(), [&](const Extent& extent) { return extent.end <= begin; });
     if (next == extents.end() || array.size() == 0 || begin + array.size_bytes() <= next->begin)

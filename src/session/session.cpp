@@ -28,13 +28,47 @@ SessionOptions resolve(SessionOptions options) {
   return options;
 }
 
+/// What `attempt` gives for the first of `choices` that is up to it. Only the last may fail so.
+template <class Attempt>
+auto on_best(std::span<const DeviceInfo> choices, const Attempt& attempt) {
+  for (const DeviceInfo& choice : choices.first(choices.size() - 1)) {
+    try {
+      return attempt(choice);
+    } catch (const Error& error) {
+      const bool is_up_to_device = dynamic_cast<const UnsupportedError*>(&error) != nullptr ||
+                                   dynamic_cast<const DeviceError*>(&error) != nullptr ||
+                                   dynamic_cast<const MemoryError*>(&error) != nullptr;
+      if (!is_up_to_device) throw;
+    }
+  }
+  return attempt(choices.back());
+}
+
 }  // namespace
 
 struct Session::State {
-  State(Device device, const SessionOptions& given)
-      : options(resolve(given)), backend(session::open_backend(device, options.threads)) {}
+  State(Device device, const SessionOptions& given) : options(resolve(given)) {
+    choices = device == Device::automatic() ? session::ranked_devices()
+                                            : std::vector<DeviceInfo>{{device}};
+    backend = on_best(choices, [&](const DeviceInfo& choice) {
+      return session::open_backend(choice.device, options.threads);
+    });
+  }
+
+  Program compile_on_best(const Graph& graph, const CompileOptions& compile_options) const {
+    return on_best(choices, [&](const DeviceInfo& choice) {
+      SessionOptions limited = options;
+      if (choice.device != Device::cpu()) {
+        limited.memory_limit =
+            std::min(options.memory_limit.value_or(INT64_MAX), choice.memory_bytes);
+      }
+      return Session(choice.device, limited).compile(graph, compile_options);
+    });
+  }
 
   SessionOptions options;
+  /// The devices that may run a graph, the best first, and the first of them that opens.
+  std::vector<DeviceInfo> choices;
   std::shared_ptr<compiler::Backend> backend;
 };
 
@@ -42,6 +76,7 @@ Session::Session(Device device, const SessionOptions& options)
     : state_(std::make_shared<State>(device, options)) {}
 
 Program Session::compile(const Graph& graph, const CompileOptions& options) const {
+  if (state_->choices.size() > 1) return state_->compile_on_best(graph, options);
   CompileOptions resolved = options;
   if (!resolved.precision) resolved.precision = state_->options.precision;
   if (!resolved.policy) resolved.policy = state_->options.policy;

@@ -338,7 +338,12 @@ TEST_P(KnownAnswers, OffsetsPassTwoToTheThirtyFirst) {
   Numbers expected(kRows, 0);
   expected.back() = 9;
   const Graph graph = graph_of(x, [](const Value& v) { return sum(v, {.axes = Axes{1}}); });
-  EXPECT_TRUE(has_values(run(graph, {x})[0], expected));
+  try {
+    EXPECT_TRUE(has_values(run(graph, {x})[0], expected));
+  } catch (const MemoryError& error) {
+    if (std::string_view(error.what()).find("holds at most") == std::string_view::npos) throw;
+    GTEST_SKIP() << error.what();
+  }
 }
 
 TEST_P(KnownAnswers, AConstantIndexOutOfRangeIsAnErrorFoldedOrNot) {

@@ -120,6 +120,17 @@ constexpr Function kFunctions[] = {
 
 class Math : public DeviceTest {
  protected:
+  static Numbers kept(const Format& format, const Numbers& x) {
+    return to_doubles(as_kept({format.array(x)})[0]);
+  }
+
+  /// A device that may flush subnormals is right to give a zero for one.
+  static double error_of(const Format& format, double actual, long double exact) {
+    const bool is_flushed = !keeps_subnormals() && actual == 0 &&
+                            std::abs(exact) <= std::ldexp(1.0, format.least_exponent);
+    return format.error_in_ulps(actual, is_flushed ? std::copysign(0.0L, exact) : exact);
+  }
+
   Numbers apply(Value (*function)(const Value&), const Format& format, const Numbers& x) const {
     Graph graph("function");
     graph.set_outputs({function(graph.input("x", {std::ssize(x)}, format.dtype))});
@@ -136,11 +147,11 @@ class Math : public DeviceTest {
 
 TEST_P(Math, FunctionsKeepTheirErrorBounds) {
   for (const Format& format : kFormats) {
-    const Numbers x = arguments(format);
+    const Numbers x = kept(format, arguments(format));
     for (const Function& function : kFunctions) {
       const Numbers y = apply(function.apply, format, x);
       for (std::size_t i = 0; i < x.size(); ++i) {
-        ASSERT_LE(format.error_in_ulps(y[i], function.exact(x[i])), format.bound(function.bound))
+        ASSERT_LE(error_of(format, y[i], function.exact(x[i])), format.bound(function.bound))
             << to_string(format.dtype) << ' ' << function.name << std::hexfloat << " of " << x[i]
             << " gave " << y[i];
       }
@@ -166,9 +177,11 @@ TEST_P(Math, PowKeepsItsErrorBound) {
       x.push_back(base);
       y.push_back(format.rounded(base < 0 ? std::round(exponent) : exponent));
     }
+    x = kept(format, x);
+    y = kept(format, y);
     const Numbers z = power(format, x, y);
     for (std::size_t i = 0; i < x.size(); ++i) {
-      ASSERT_LE(format.error_in_ulps(z[i], powl(x[i], y[i])), format.bound(kernel::kPowBound))
+      ASSERT_LE(error_of(format, z[i], powl(x[i], y[i])), format.bound(kernel::kPowBound))
           << to_string(format.dtype) << std::hexfloat << ' ' << x[i] << " to the " << y[i]
           << " gave " << z[i];
     }
@@ -226,7 +239,7 @@ TEST_P(Math, HugeAndNaNAnglesLeaveOtherLanesAlone) {
 // Kernels take shorter ways when they can see an operand's value.
 TEST_P(Math, AConstantOperandChangesNoBit) {
   for (const Format& format : kFormats) {
-    const Numbers x = special_values(format);
+    const Numbers x = kept(format, special_values(format));
     const Shape shape = {std::ssize(x)};
     for (const ir::OpDef* op : {&ops::kMaximum, &ops::kMinimum, &ops::kMultiplyOrZero}) {
       Graph graph("constants");

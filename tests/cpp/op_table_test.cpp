@@ -50,13 +50,23 @@ Tolerance tolerance_for(Tolerance epsilons, DType dtype) {
   return {epsilons.relative * epsilon, epsilons.relative * smallest + epsilons.absolute * epsilon};
 }
 
-class EveryOperation : public DeviceTest {};
+/// On a software device, an operation runs in f32, its first dtype, and one in so many others.
+constexpr int kSampledDTypes = 12;
+
+class EveryOperation : public DeviceTest {
+ protected:
+  static bool is_sampled(const OpCase& each, int period, int phase) {
+    return DeviceTest::is_sampled(&each - op_cases().data() + phase, period);
+  }
+};
 
 TEST_P(EveryOperation, MatchesTheEvaluatorInEveryDType) {
   for (const OpCase& each : op_cases()) {
     SCOPED_TRACE(each.name);
     Example example;
     for (const DTypeInfo& info : all_dtypes()) {
+      const bool is_wanted = is_sampled(each, kSampledDTypes, static_cast<int>(info.dtype));
+      if (!is_wanted && info.dtype != DType::F32 && !example.outputs.empty()) continue;
       // Complex values are computed in parts, and signal_test.cpp checks that.
       if (is_complex(info.dtype)) continue;
       // Composites only convert other dtypes to floats.
@@ -68,8 +78,9 @@ TEST_P(EveryOperation, MatchesTheEvaluatorInEveryDType) {
     example.graph.set_outputs(example.outputs);
     ASSERT_GT(count_ops(example.graph, each.name), 0);
 
-    const Arrays expected = ops::evaluate(example.graph, example.arguments);
-    const Arrays actual = run(example.graph, example.arguments);
+    const Arrays arguments = as_kept(example.arguments);
+    const Arrays expected = as_kept(ops::evaluate(example.graph, arguments));
+    const Arrays actual = as_kept(run(example.graph, arguments));
     for (std::size_t i = 0; i < expected.size(); ++i) {
       EXPECT_TRUE(
           all_close(actual[i], expected[i], tolerance_for(each.epsilons, expected[i].dtype())))
@@ -201,6 +212,7 @@ TEST(OpTable, DerivativesMatchFiniteDifferences) {
 TEST_P(EveryOperation, HasASecondDerivativeThatCompiles) {
   Random random(3);
   for (const OpCase& each : op_cases()) {
+    if (!is_sampled(each, 10, 0)) continue;
     SCOPED_TRACE(each.name);
     const Function function = function_of(each);
     const Subset all = float_inputs(function);
@@ -312,6 +324,7 @@ TEST(OpTable, ACompositeWithADerivativeHasABatchRule) {
 
 TEST_P(EveryOperation, HasABatchedGradientThatCompiles) {
   for (const OpCase& each : op_cases()) {
+    if (!is_sampled(each, 10, 5)) continue;
     SCOPED_TRACE(each.name);
     const Function function = function_of(each);
     const Subset all = float_inputs(function);

@@ -13,12 +13,20 @@
 namespace {
 
 std::atomic<std::int64_t> allocations = 0;
+std::atomic<bool> counts_only_own = false;
 
 }  // namespace
 
+// The linker's marks around this program's own code.
+extern "C" const char __executable_start[], etext[];  // NOLINT(bugprone-reserved-identifier)
+
 // Every other unaligned form of `new` calls this one.
 void* operator new(std::size_t bytes) {
-  allocations.fetch_add(1, std::memory_order_relaxed);
+  // Vulkan's validation layer and drivers come here too.
+  const void* const caller = __builtin_return_address(0);
+  if (!counts_only_own || (caller >= __executable_start && caller < etext)) {
+    allocations.fetch_add(1, std::memory_order_relaxed);
+  }
   void* const memory = std::malloc(bytes == 0 ? 1 : bytes);
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
@@ -265,6 +273,7 @@ TEST_P(Programs, RunIntoTheCallersMemory) {
 }
 
 TEST_P(Programs, AllocateNothingInSteadyState) {
+  counts_only_own = device().kind == DeviceKind::Vulkan;
   const Layer layer;
   const Program program = layer.compile(session());
   const std::vector<Array> inputs = {on_device(layer.input)};
@@ -281,6 +290,7 @@ TEST_P(Programs, AllocateNothingInSteadyState) {
 }
 
 TEST_P(Programs, AllocateNothingInLoopsAndBranches) {
+  counts_only_own = device().kind == DeviceKind::Vulkan;
   using Values = std::vector<Value>;
   Graph graph;
   const auto step = [](const Value& i, const Values& carry) {
@@ -379,7 +389,7 @@ ADJOIN_TEST_ON_DEVICES(Programs);
 
 TEST(Sessions, RefuseAbsentDevicesAndBadOptions) {
   EXPECT_EQ(devices().front().device, Device::cpu());
-  for (const Device absent : {Device::cuda(999), Device::vulkan(), Device{DeviceKind::Cpu, 1}}) {
+  for (const Device absent : {Device::cuda(999), Device::vulkan(999), Device{DeviceKind::Cpu, 1}}) {
     EXPECT_THROW(Session{absent}, DeviceError);
     EXPECT_THROW(device_put(three(1, 2, 3), absent), DeviceError);
   }

@@ -1,5 +1,7 @@
+import collections
 import os
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,12 +9,46 @@ import pytest
 import adjoin as aj
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def pytest_configure():
+    """Takes the settings that scripts/install_vulkan_tools.sh left, where the user has none."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    if (settings := cache / "adjoin-vulkan-tools" / "environment").exists():
+        for line in settings.read_text().splitlines():
+            os.environ.setdefault(*line.split("=", 1))
+
+
+def pytest_collection_modifyitems(config, items):
+    """A software device compiles so slowly that it runs a fixed sample of each test's cases:
+    as many as the `software_cases` marker of the test or its module says, or else none."""
+    if "ADJOIN_TEST_EVERYTHING" in os.environ:
+        return
+    software = {each.kind for each in aj.devices() if each.is_software and each.index == 0}
+    cases = collections.defaultdict(list)
+    for item in items:
+        if hasattr(item, "callspec") and item.callspec.params.get("device") in software:
+            cases[item.function, item.callspec.params["device"]].append(item)
+    dropped = set()
+    for group in cases.values():
+        marker = group[0].get_closest_marker("software_cases")
+        group.sort(key=lambda item: zlib.crc32(item.name.encode()))
+        dropped.update(group[marker.args[0] if marker else 0 :])
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda", "vulkan"])
 def device(request):
     """Runs the test on each kind of device."""
     if request.param not in {present.kind for present in aj.devices()}:
-        pytest.skip("this machine has no NVIDIA GPU with a CUDA driver")
+        pytest.skip(f"this machine has no {request.param} device")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def keeps_subnormals(device):
+    """Whether the device promises to compute with subnormal numbers."""
+    own = next(present for present in aj.devices() if present.kind == device)
+    return "may flush subnormals" not in own.abilities
 
 
 @pytest.fixture

@@ -116,6 +116,7 @@ def program(lib, seed):
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.software_cases(1)
 def test_a_random_program_agrees_with_jax(seed, device, reference):
     x = np.random.default_rng([seed, 1]).uniform(-1, 1, (ROWS, COLUMNS))
     expected = reference.transforms.jit(program(reference, seed))(x)

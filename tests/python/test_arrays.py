@@ -24,8 +24,10 @@ def whole_range(rng, dtype):
 
 @pytest.mark.parametrize("dtype", [aj.float32, aj.float64])
 @pytest.mark.parametrize("name", [*UNARY, "atan2", "hypot"])
-def test_functions_are_accurate_over_the_whole_range(name, dtype, device, rng):
+def test_functions_are_accurate_over_the_whole_range(name, dtype, device, keeps_subnormals, rng):
     x = whole_range(rng, dtype)
+    least = 0 if keeps_subnormals else np.finfo(dtype).tiny
+    x = x[~((x != 0) & (np.abs(x) < least))]
     operands = [x]
     if name not in UNARY:
         operands = [np.tile(x, 3), np.concatenate([x, rng.permutation(x), np.roll(x, 1)])]
@@ -34,6 +36,7 @@ def test_functions_are_accurate_over_the_whole_range(name, dtype, device, rng):
         exact = getattr(np, name)(*(operand.astype(np.longdouble) for operand in operands))
         rounded = exact.astype(dtype)
         ordinary = np.isfinite(rounded) & (exact != 0)
+        actual = np.where((actual == 0) & (np.abs(rounded) < least), rounded, actual)
         ulps = np.abs(actual - exact)[ordinary] / np.spacing(np.abs(rounded[ordinary]))
     assert ulps.max() <= 4
     equal(actual[~ordinary], rounded[~ordinary])
@@ -41,16 +44,17 @@ def test_functions_are_accurate_over_the_whole_range(name, dtype, device, rng):
 
 
 @pytest.mark.parametrize("dtype", [aj.float32, aj.float64])
-def test_logarithms_of_powers_are_exact(dtype, device):
-    twos, tens = np.arange(-149, 128), np.arange(11)
+def test_logarithms_of_powers_are_exact(dtype, device, keeps_subnormals):
+    twos, tens = np.arange(-149 if keeps_subnormals else -126, 128), np.arange(11)
     equal(aj.log2(aj.asarray(2.0**twos, dtype, device=device)), twos)
     equal(aj.log10(aj.asarray(10.0**tens, dtype, device=device)), tens)
 
 
 @pytest.mark.parametrize("dtype", [aj.float16, aj.float32, aj.float64])
-def test_nextafter_takes_one_step(dtype, device):
+def test_nextafter_takes_one_step(dtype, device, keeps_subnormals):
     limits = np.finfo(dtype)
-    x = np.array([0, 1, 0.3, limits.max, limits.smallest_subnormal, np.inf, np.nan], dtype)
+    least = [0, limits.smallest_subnormal] if keeps_subnormals else [2 * limits.tiny]
+    x = np.array([*least, 1, 0.3, limits.max, np.inf, np.nan], dtype)
     x, toward = np.meshgrid(np.concatenate([x, -x]), np.concatenate([x, -x]))
     with np.errstate(over="ignore"):
         equal(aj.jit(aj.nextafter, device=device)(x, toward), np.nextafter(x, toward))

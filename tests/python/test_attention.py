@@ -53,6 +53,7 @@ def operands(rng, dtype, heads, groups, queries, keys, width, value_width):
         ("f8", (1, 1, 3, 1, 4, 17), {}),
     ],
 )
+@pytest.mark.software_cases(1)
 def test_the_result_and_all_gradients(dtype, sizes, options, device, rng):
     arrays = operands(rng, dtype, *sizes)
     if "mask" in options:

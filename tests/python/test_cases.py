@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
 
+pytestmark = pytest.mark.software_cases(1)
+
 
 @pytest.fixture
 def run(device):
@@ -170,7 +172,12 @@ def test_offsets_past_32_bits(run):
     # Pages that are only read share one page of zeros, so this takes little memory.
     x = np.zeros((65537, 32768), np.uint8)
     x[-1, 5] = 9
-    sums = np.asarray(run(lambda x: x.sum(1), x))
+    try:
+        sums = np.asarray(run(lambda x: x.sum(1), x))
+    except aj.MemoryError as error:
+        if "holds at most" not in str(error):
+            raise
+        pytest.skip(str(error))
     assert (sums[-1], sums.sum()) == (9, 9)
 
 

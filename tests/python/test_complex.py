@@ -36,20 +36,22 @@ def assert_all_close(results, wanted, tolerance=1e-12):
         np.testing.assert_allclose(actual, expected, tolerance, tolerance, err_msg=str(at))
 
 
-def assert_accurate(actual, exact, dtype, name, epsilons=6):
+def assert_accurate(actual, exact, dtype, name, keeps_subnormals, epsilons=6):
     """Wherever the exact result is in the dtype's range."""
     limits = np.finfo(dtype)
     fits = np.maximum(abs(exact.real), abs(exact.imag)) < limits.max
     error = abs(np.asarray(actual) - exact)[fits]
-    assert np.all(error <= epsilons * limits.eps * (abs(exact[fits]) + limits.tiny)), name
+    flushed = 0 if keeps_subnormals else 2 * limits.tiny
+    assert np.all(error <= epsilons * limits.eps * (abs(exact[fits]) + limits.tiny) + flushed), name
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_functions_are_accurate_and_take_each_side_of_a_cut(dtype, device, rng):
+def test_functions_are_accurate_and_take_each_side_of_a_cut(dtype, device, keeps_subnormals, rng):
     limits = np.finfo(dtype)
     sizes = np.array([0.0, 1e-20, 1e-4, 0.6, 0.8, 1, 1.5, 30, 89])
     moderate = [*sizes, *-sizes]
-    extreme = [limits.smallest_subnormal, 1e25, 0.7 * limits.max, -0.7 * limits.max]
+    least = limits.smallest_subnormal if keeps_subnormals else limits.tiny / limits.eps
+    extreme = [least, 1e25, 0.7 * limits.max, -0.7 * limits.max]
     z = np.concatenate([grid(moderate, moderate, dtype), 3 * draw(rng, 101, dtype=dtype)])
     far = grid([*moderate, *extreme], [*moderate, *extreme], dtype)
     cases = [(name, z) for name in FUNCTIONS]
@@ -67,16 +69,23 @@ def test_functions_are_accurate_and_take_each_side_of_a_cut(dtype, device, rng):
             series = small + sum(term * small ** (at + 2) for at, term in enumerate(terms))
             exact = np.where(abs(z) < 2e-4, series, exact)
         assert actual.dtype == getattr(np, name)(z).dtype, name
-        assert_accurate(actual, exact, dtype, name)
+        assert_accurate(actual, exact, dtype, name, keeps_subnormals)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_quotients_and_powers(dtype, device, rng):
+def test_quotients_and_powers(dtype, device, keeps_subnormals, rng):
     limits = np.finfo(dtype)
-    sizes = [0, limits.tiny, -1e-20, 3, 1e25, -0.9 * limits.max]
+    least = limits.tiny if keeps_subnormals else limits.tiny / limits.eps
+    sizes = [0, least, -1e-20, 3, 1e25, -0.9 * limits.max]
     z = grid(sizes, sizes, dtype)
     divide = aj.jit(aj.divide, device=device)
-    assert_accurate(divide(z[:, None], z), z[:, None].astype(np.clongdouble) / z, dtype, "divide")
+    assert_accurate(
+        divide(z[:, None], z),
+        z[:, None].astype(np.clongdouble) / z,
+        dtype,
+        "divide",
+        keeps_subnormals,
+    )
     np.testing.assert_array_equal(divide(z, np.zeros_like(z)), z / np.zeros_like(z))
 
     base, exponent = draw(rng, 2, 40, dtype=dtype)

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
 
+pytestmark = pytest.mark.software_cases(1)
+
 
 def unrolled(xp):
     """`xp` with control flow for tuples of arrays, as plain loops and selections."""

@@ -8,6 +8,8 @@ import pytest
 
 import adjoin as aj
 
+pytestmark = pytest.mark.software_cases(1)
+
 AWKWARD = 'a "b" \\N <c> &amp; {d}\n\x01é'
 
 

@@ -5,6 +5,8 @@ import pytest
 
 import adjoin as aj
 
+pytestmark = pytest.mark.software_cases(1)
+
 
 def address(array):
     """Where the elements are. The view that tells is gone on return."""

@@ -5,6 +5,8 @@ import pytest
 
 import adjoin as aj
 
+pytestmark = pytest.mark.software_cases(1)
+
 ONES = np.ones(3, np.float32)
 
 

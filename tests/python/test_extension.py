@@ -7,6 +7,8 @@ import pytest
 
 import adjoin as aj
 
+pytestmark = pytest.mark.software_cases(1)
+
 
 def infer_solve(a, b, transposed):
     if a.shape[:-1] != b.shape:
@@ -164,6 +166,10 @@ def test_a_kernel_on_each_device_is_ordered_with_its_neighbours(device):
 
     copy = aj.CustomOp("copy", lambda x: x, cpu=lambda x: x, cuda=copy_on_gpu)
     function = aj.jit(lambda x: copy(x * 2)[::-1] + 1, device=device)
+    if device not in ("cpu", "cuda"):
+        with pytest.raises(aj.UnsupportedError, match="no kernel there"):
+            function(np.arange(3))
+        return
     for start in range(4):
         x = np.arange(start, start + 100_001)
         np.testing.assert_array_equal(function(x), 2 * x[::-1] + 1)

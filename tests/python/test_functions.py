@@ -12,6 +12,8 @@ from scipy import optimize
 
 import adjoin as aj
 
+pytestmark = pytest.mark.software_cases(1)
+
 Pair = collections.namedtuple("Pair", "left right")
 
 

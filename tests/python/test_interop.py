@@ -14,6 +14,8 @@ from numpy.testing import assert_array_equal
 
 import adjoin as aj
 
+pytestmark = pytest.mark.software_cases(1)
+
 
 class OnlyDLPack:
     """Hides every other protocol of a tensor."""
@@ -66,7 +68,12 @@ def test_every_dtype_goes_there_and_back(dtype, device, rng):
     assert there.dtype == x.dtype
     assert x.dtype == there.dtype
     assert there.tolist() == x.tolist()
-    shared = (aj.from_dlpack(wrap(there)) for wrap in (OnlyDLPack, OldDLPack))
+    if device in ("cpu", "cuda"):
+        shared = [aj.from_dlpack(wrap(there)) for wrap in (OnlyDLPack, OldDLPack)]
+    else:
+        shared = []
+        with pytest.raises(BufferError, match="on the host or on CUDA"):
+            there.__dlpack__()
     for back in (there, *shared, copy.deepcopy(there), pickle.loads(pickle.dumps(there))):
         assert back.device == there.device
         assert_array_equal(np.asarray(back), x, strict=True)
@@ -169,8 +176,8 @@ def test_arrays_behave_as_python_expects(device):
 
 def test_torch_tensors_are_shared(device):
     torch = pytest.importorskip("torch", reason="PyTorch comes with the bench extra only")
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("this build of PyTorch has no CUDA")
+    if device != "cpu" and not (device == "cuda" and torch.cuda.is_available()):
+        pytest.skip(f"this build of PyTorch has no {device}")
     tensor = torch.arange(35, device=device).reshape(5, 7).to(torch.bfloat16)
     assert torch.from_dlpack(aj.from_dlpack(tensor)).data_ptr() == tensor.data_ptr()
     for view in (tensor, tensor.T, tensor[1:, ::3]):

@@ -39,6 +39,7 @@ CONVOLUTIONS = [
 
 
 @pytest.mark.parametrize(("shape", "filters", "options"), CONVOLUTIONS)
+@pytest.mark.software_cases(1)
 def test_conv(shape, filters, options, device, rng):
     arrays = [rng.standard_normal(each) for each in (shape, filters, filters[0])]
     check(partial(aj.nn.conv, **options), partial(conv, **options), arrays, device, rng)

@@ -68,6 +68,7 @@ def test_every_public_operation_has_a_row():
 
 
 @each(ROWS)
+@pytest.mark.software_cases(8)
 def test_jitted_over_dtypes(row, device, rng):
     cases = [row.operands(rng, dtype) for dtype in row.dtypes]
     results = aj.jit(lambda cases: [row.function(*case) for case in cases], device=device)(cases)
@@ -76,6 +77,7 @@ def test_jitted_over_dtypes(row, device, rng):
 
 
 @each(ROWS)
+@pytest.mark.software_cases(60)
 def test_run_at_once(row, device, rng):
     operands = row.operands(rng, aj.float32 if aj.float32 in row.dtypes else row.dtypes[0])
     result = row.function(*aj.device_put(operands, device))
@@ -84,6 +86,7 @@ def test_run_at_once(row, device, rng):
 
 
 @each(ROWS)
+@pytest.mark.software_cases(10)
 def test_in_an_unoptimised_graph(row, device, rng):
     operands = row.operands(rng, aj.float64 if aj.float64 in row.dtypes else row.dtypes[0])
     graph = aj.Graph()
@@ -95,6 +98,7 @@ def test_in_an_unoptimised_graph(row, device, rng):
 
 
 @each(ROWS)
+@pytest.mark.software_cases(15)
 def test_batches_match_a_loop(row, device, rng):
     dtype = aj.float64 if aj.float64 in row.dtypes else row.dtypes[0]
     members = [row.operands(rng, dtype) for _ in range(2)]
@@ -125,6 +129,7 @@ def central_difference(function, point, direction, step=1e-6):
 
 
 @each(DIFFERENTIABLE)
+@pytest.mark.software_cases(15)
 def test_first_derivatives_with_each_subset_varying(row, device, rng):
     point = row.operands(rng, aj.float64, smooth=True)
     direction = [rng.standard_normal(x.shape) for x in point]
@@ -151,6 +156,7 @@ def test_first_derivatives_with_each_subset_varying(row, device, rng):
 
 
 @each(DIFFERENTIABLE)
+@pytest.mark.software_cases(3)
 def test_second_derivatives_in_every_order_of_modes(row, device, rng):
     point = row.operands(rng, aj.float64, smooth=True)
     direction = [rng.standard_normal(x.shape) for x in point]

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
 
+pytestmark = pytest.mark.software_cases(1)
+
 
 @pytest.fixture
 def linear():

@@ -138,6 +138,7 @@ def test_a_reset_keeps_what_is_not_finite_from_the_rest(device, rng):
         ((1, 139, 171, 70), np.float32, True),
     ],
 )
+@pytest.mark.software_cases(1)
 def test_values_and_gradients_match_jax(device, rng, sizes, dtype, has_resets):
     primals, cotangents = operands(rng, *sizes, dtype=dtype)
     resets = rng.random(sizes[:2]) < 0.1 if has_resets else None

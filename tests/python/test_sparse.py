@@ -67,6 +67,7 @@ class Counted:
         (301, 45, 20, (83,), np.float32, np.int32),
     ],
 )
+@pytest.mark.software_cases(2)
 def test_products_and_their_gradients(rows, columns, usual, width, dtype, index, device, rng):
     a = scattered(rng, rows, columns, usual, dtype, index)
     x, weights = (rng.standard_normal((n, *width)).astype(dtype) for n in (columns, rows))

@@ -94,6 +94,8 @@ def test_a_call_releases_the_gil():
 def test_the_process_exits_cleanly_during_a_daemon_threads_call():
     script = """
 import threading, adjoin as aj
+
+pytestmark = pytest.mark.software_cases(1)
 function, running = aj.jit(aj.sin), threading.Event()
 def spin():
     while True:

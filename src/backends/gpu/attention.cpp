@@ -88,6 +88,7 @@ Tiling choose_tiling(const Problem& problem, const Target& target) {
   const std::optional<Tiling> largest = largest_tiling(problem, target);
   ensure(largest.has_value(), "claimed attention fits in shared memory");
   Tiling tiling = *largest;
+  if (target.compiles_slowly) tiling.thread_queries = tiling.thread_keys = 1;
   while (tiling.thread_keys > 1 && tiling.keys() / 2 >= values[2]) tiling.thread_keys /= 2;
   const int64_t heads = queries.shape[0] * queries.shape[1];
   const int64_t length = queries.shape[2];

@@ -32,6 +32,9 @@ struct Target {
   int processors = 1;
   /// Whether kernels may use Opcode::Exp2.
   bool has_exp2 = false;
+  /// Whether kernels had better be short than quick: a software device takes milliseconds to
+  /// compile each access to memory.
+  bool compiles_slowly = false;
   /// With either of these, threads `subgroup_threads * i` and on make up exactly one subgroup.
   TileShape f16_tile = {};
   TileShape bf16_tile = {};

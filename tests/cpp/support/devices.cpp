@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include "base/elements.hpp"
 #include "ir/graph.hpp"
@@ -15,6 +17,28 @@ void PrintTo(const Device& device, std::ostream* stream) { *stream << to_string(
 
 namespace test {
 namespace {
+
+/// Takes the settings that scripts/install_vulkan_tools.sh left, where the user has none.
+class VulkanTools : public testing::Environment {
+  void SetUp() override {
+    const char* const cache = std::getenv("XDG_CACHE_HOME");
+    const char* const home = std::getenv("HOME");
+    const std::string folder =
+        cache != nullptr ? cache : fmt::format("{}/.cache", home != nullptr ? home : "");
+    std::ifstream file(folder + "/adjoin-vulkan-tools/environment");
+    for (std::string name, value; std::getline(file, name, '=') && std::getline(file, value);) {
+      setenv(name.c_str(), value.c_str(), 0);
+    }
+  }
+};
+
+[[maybe_unused]] const testing::Environment* const kVulkanTools =
+    testing::AddGlobalTestEnvironment(new VulkanTools());
+
+const DeviceInfo& info_about(Device device) {
+  static const std::vector<DeviceInfo> present = devices();
+  return *std::ranges::find(present, device, &DeviceInfo::device);
+}
 
 bool is_close(double actual, double expected, Tolerance tolerance) {
   if (std::isnan(expected)) return std::isnan(actual);
@@ -47,6 +71,32 @@ void DeviceTest::SetUp() {
     if (device() == Device::cpu()) throw;
     GTEST_SKIP() << error.what();
   }
+}
+
+bool DeviceTest::is_sampled(std::int64_t number, int period) {
+  return number % period == 0 || !info_about(device()).is_software ||
+         std::getenv("ADJOIN_TEST_EVERYTHING") != nullptr;
+}
+
+bool DeviceTest::keeps_subnormals() {
+  return info_about(device()).abilities.find("may flush subnormals") == std::string::npos;
+}
+
+std::vector<Array> DeviceTest::as_kept(std::vector<Array> arrays) {
+  if (keeps_subnormals()) return arrays;
+  for (Array& array : arrays) {
+    if (!is_float(array.dtype())) continue;
+    // Every f16 is a normal f32.
+    const double least = array.dtype() == DType::F64 ? 0x1p-1022 : 0x1p-126;
+    std::vector<double> values = to_doubles(array);
+    bool has_any = false;
+    for (double& value : values) {
+      has_any |= value != 0 && std::abs(value) < least;
+      if (std::abs(value) < least) value = std::copysign(0.0, value);
+    }
+    if (has_any) array = array_of(array.shape(), values, array.dtype());
+  }
+  return arrays;
 }
 
 std::vector<Array> DeviceTest::run(const Graph& graph, const std::vector<Array>& arguments,

@@ -26,6 +26,15 @@ class DeviceTest : public testing::TestWithParam<Device> {
   static Device device() { return GetParam(); }
   const Session& session() const { return session_.value(); }
 
+  /// Whether to run item `number` of a long list. A software device compiles so slowly that it
+  /// takes one item in `period`, unless ADJOIN_TEST_EVERYTHING is set.
+  static bool is_sampled(std::int64_t number, int period);
+
+  /// Whether the device promises to compute with subnormal numbers.
+  static bool keeps_subnormals();
+  /// `arrays`, with zeros of the same sign in place of subnormals unless the device keeps those.
+  static std::vector<Array> as_kept(std::vector<Array> arrays);
+
   /// Compiles and runs `graph`. `arguments` holds an array for each input, then for each
   /// parameter. The results are on the host.
   std::vector<Array> run(const Graph& graph, const std::vector<Array>& arguments = {},
@@ -37,10 +46,11 @@ class DeviceTest : public testing::TestWithParam<Device> {
 
 std::string device_name(const testing::TestParamInfo<Device>& info);
 
-#define ADJOIN_TEST_ON_DEVICES(Suite)                                                      \
-  INSTANTIATE_TEST_SUITE_P(On, Suite,                                                      \
-                           testing::Values(adjoin::Device::cpu(), adjoin::Device::cuda()), \
-                           adjoin::test::device_name)
+#define ADJOIN_TEST_ON_DEVICES(Suite)                                                           \
+  INSTANTIATE_TEST_SUITE_P(                                                                     \
+      On, Suite,                                                                                \
+      testing::Values(adjoin::Device::cpu(), adjoin::Device::cuda(), adjoin::Device::vulkan()), \
+      adjoin::test::device_name)
 
 /// As `DeviceTest::run`, in any session.
 std::vector<Array> run_in(const Session& session, const Graph& graph,

@@ -1,0 +1,142 @@
+"""Listing and choosing devices, and keeping whole programs on one."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import adjoin as aj
+
+pytestmark = pytest.mark.software_cases(1)
+
+
+@pytest.fixture
+def with_vulkan():
+    if "vulkan" not in {present.kind for present in aj.devices()}:
+        pytest.skip("this machine has no vulkan device")
+
+
+def output_of(script, **environment):
+    """Of a new process that has no CUDA device."""
+    return subprocess.run(
+        [sys.executable, "-c", "import numpy as np, adjoin as aj\n" + textwrap.dedent(script)],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=True,
+    ).stdout.split()
+
+
+def test_auto_picks_the_first_real_gpu_or_else_the_cpu():
+    cpu, *gpus = aj.devices()
+    best = next((gpu for gpu in gpus if not gpu.is_software), cpu)
+    assert aj.Session("auto").device == best
+    assert aj.device_put(np.ones(3), "auto").device == best
+    result = aj.jit(lambda x: x * 2, device="auto")(np.arange(3, dtype=np.float32))
+    assert (result.device, np.asarray(result).tolist()) == (best, [0, 2, 4])
+    with pytest.raises(aj.DeviceError, match="auto:0"):
+        aj.Session("auto:0")
+
+
+@pytest.mark.usefixtures("with_vulkan")
+def test_auto_passes_over_a_device_that_cannot_run_the_graph():
+    script = """
+        double = aj.jit(lambda x: x * 2, device="auto")
+        for x in np.ones(3, np.float32), np.ones(3, np.float64), np.ones(2**21, np.float32):
+            assert (np.asarray(double(x)) == 2).all()
+            print(double(x).device)
+        print(aj.jit(lambda x: x.astype(aj.float64) / 3, device="auto")(double(x[:3])).device)
+    """
+    places = output_of(script, ADJOIN_VULKAN_LIMIT="software=0,f64=0,buffer_bytes=4000000")
+    assert places == ["vulkan:0", "cpu", "cpu", "cpu"]
+
+
+def test_without_a_driver_vulkan_is_absent_and_auto_is_the_cpu(tmp_path):
+    script = """
+        print(*aj.devices(), aj.Session("auto").device)
+        try:
+            aj.Session("vulkan")
+        except aj.DeviceError:
+            print("refused")
+    """
+    absent = str(tmp_path / "absent.json")
+    assert output_of(script, VK_DRIVER_FILES=absent) == ["cpu", "cpu", "refused"]
+
+
+@pytest.mark.usefixtures("with_vulkan")
+def test_a_forked_process_gets_an_error_from_vulkan():
+    script = """
+        import os
+        double = aj.jit(lambda x: x * 2, device="vulkan")
+        x = double(np.ones(3, np.float32))
+        if os.fork() == 0:
+            try:
+                double(x)
+            except aj.DeviceError as error:
+                del double, x
+                print("fork" in str(error), flush=True)
+            os._exit(0)
+        print(os.wait()[1], np.asarray(double(x)).sum())
+    """
+    assert output_of(script) == ["True", "0", "12.0"]
+
+
+@pytest.mark.usefixtures("with_vulkan")
+def test_the_command_shows_each_devices_abilities():
+    script = """
+        import subprocess
+        print(subprocess.check_output(["adjoin", "devices", "--json"], text=True))
+    """
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    listed = json.loads(" ".join(output_of(script, ADJOIN_VULKAN_LIMIT="f64=0,tiles=0", PATH=path)))
+    cpu, gpu, *_ = listed
+    assert (cpu["device"], cpu["is_software"], gpu["device"]) == ("cpu", False, "vulkan:0")
+    assert "no f64" in gpu["abilities"]
+    assert "no matrix tiles" in gpu["abilities"]
+
+
+def assert_all_on(device, explanation):
+    places = [
+        line.split("[")[1] for line in explanation.splitlines() if line.lstrip()[:1].isdigit()
+    ]
+    assert places
+    assert all(place.startswith(device) for place in places), explanation
+
+
+def test_the_encoder_has_no_step_on_the_host(device, model_path):
+    model = aj.load_onnx(model_path)
+    graph = model.graph({port.name: (1, 16) for port in model.inputs})
+    assert_all_on(device, aj.Session(device).compile(graph).explain())
+
+
+def test_a_training_step_stays_on_its_device(device, rng):
+    optimizer = aj.optim.adam(0.05)
+    x, labels = rng.standard_normal((32, 10), np.float32), rng.integers(0, 4, 32)
+    start = [rng.standard_normal(shape, np.float32) / 3 for shape in [(10, 16), (16, 4)]]
+
+    def loss(weights):
+        return aj.nn.cross_entropy(aj.nn.gelu(x @ weights[0]) @ weights[1], labels)
+
+    def step(weights, state):
+        value, gradients = aj.value_and_grad(loss)(weights)
+        updates, state = optimizer.update(gradients, state, weights)
+        return value, aj.optim.apply_updates(weights, updates), state
+
+    def train(place):
+        jitted = aj.jit(step, device=place, donate_argnums=(0, 1))
+        state = aj.device_put((start, optimizer.init(start)), place)
+        assert_all_on(place, jitted.explain(*state))
+        for _ in range(20):
+            value, *state = jitted(*state)
+            assert state[0][0].device.kind == place
+            yield float(value)
+
+    losses = list(train(device))
+    assert losses[-1] < losses[0] / 2
+    assert_allclose(losses, list(train("cpu")), 1e-3)
