@@ -16,8 +16,16 @@ from bench.workloads import (
 )
 
 WORKLOADS = (
-    Workload("matmul", dense.matmul, {"cpu": Target(1, 1.2), "cuda": Target(0.95, 1.05)}),
-    Workload("encoder", encoder.single, {"cpu": Target(1.1, 1.4), "cuda": Target(1.25, 2.5)}),
+    Workload(
+        "matmul",
+        dense.matmul,
+        {"cpu": Target(1, 1.2), "cuda": Target(0.95, 1.05), "vulkan": Target(0.35, 0.6)},
+    ),
+    Workload(
+        "encoder",
+        encoder.single,
+        {"cpu": Target(1.1, 1.4), "cuda": Target(1.25, 2.5), "vulkan": Target(0.5, 1.25)},
+    ),
     Workload("encoder-short", partial(encoder.single, length=16), {"cpu": Target(1.25, 1.9)}),
     Workload("encoder-batch", encoder.batch, {"cpu": Target(1, 1.25), "cuda": Target(1.1, 2)}),
     Workload("train-mlp", training.mlp, {"cpu": Target(1.25, 1.8), "cuda": Target(1.5, 3)}),
