@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import numpy as np
+import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 
@@ -109,10 +110,15 @@ def assert_all_on(device, explanation):
     assert all(place.startswith(device) for place in places), explanation
 
 
-def test_the_encoder_has_no_step_on_the_host(device, model_path):
+def test_the_encoder_has_no_step_on_the_host(device, model_path, rng):
     model = aj.load_onnx(model_path)
-    graph = model.graph({port.name: (1, 16) for port in model.inputs})
-    assert_all_on(device, aj.Session(device).compile(graph).explain())
+    inputs = {port.name: np.ones((1, 8), np.int64) for port in model.inputs}
+    inputs["input_ids"] = rng.integers(1, 30_000, (1, 8))
+    program = aj.Session(device).compile(model.graph(dict.fromkeys(inputs, (1, 8))))
+    program.set_params(model.params)
+    assert_all_on(device, program.explain())
+    reference = onnxruntime.InferenceSession(model_path, providers=["CPUExecutionProvider"])
+    assert_allclose(program.run(inputs)[0], reference.run(None, inputs)[0], 0, 1e-4)
 
 
 def test_a_training_step_stays_on_its_device(device, rng):

@@ -14,8 +14,6 @@ from numpy.testing import assert_array_equal
 
 import adjoin as aj
 
-pytestmark = pytest.mark.software_cases(1)
-
 
 class OnlyDLPack:
     """Hides every other protocol of a tensor."""
@@ -61,6 +59,7 @@ def test_any_strides(view, wrap, device, rng):
 
 
 @pytest.mark.parametrize("dtype", list(aj.DType), ids=str)
+@pytest.mark.software_cases(4)
 def test_every_dtype_goes_there_and_back(dtype, device, rng):
     x = rng.uniform(0, 100, (3, 5)).astype(dtype).T
     there = aj.device_put(x, device)

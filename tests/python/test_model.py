@@ -38,7 +38,6 @@ def sentences(model, rng, batch, length):
 @pytest.mark.parametrize(
     ("batch", "length"), [(1, 1), (1, 16), (3, 37), (2, 128), (7, 9), (2, 301)]
 )
-@pytest.mark.software_cases(1)
 def test_the_output_matches_onnx_runtime(model, reference, device, rng, batch, length):
     inputs = sentences(model, rng, batch, length)
     outputs = model(**inputs)

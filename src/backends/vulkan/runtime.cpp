@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstring>
 #include <map>
+#include <thread>
 
 #include "backends/vulkan/context.hpp"
 #include "backends/vulkan/pipeline.hpp"
@@ -18,6 +19,8 @@ constexpr int64_t kStagingBytes = 8 << 20;
 constexpr int kIdleShare = 8;
 /// Waking a sleeping thread takes longer than many runs do.
 constexpr std::chrono::microseconds kLongestSpin{2000};
+/// After that, a wait sleeps for this share of its time so far between two looks.
+constexpr int kNapShare = 64;
 
 constexpr VkPipelineStageFlags kWorkStages =
     VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
@@ -130,15 +133,17 @@ void Stream::run(std::span<const VkCommandBuffer> commands) {
   VkFence fence = fence_.get();
   check(api().ResetFences(device, 1, &fence), "run a program");
   runtime_.submit(commands, fence);
-  // A software device needs the processor that spinning would take.
-  const bool spins = runtime_.abilities().type != VK_PHYSICAL_DEVICE_TYPE_CPU;
-  const Clock::time_point deadline = Clock::now() + kLongestSpin;
-  VkResult result = VK_NOT_READY;
-  while (spins && result == VK_NOT_READY && Clock::now() < deadline) {
-    result = api().GetFenceStatus(device, fence);
-  }
-  while (result == VK_NOT_READY || result == VK_TIMEOUT) {
+  VkResult result = VK_TIMEOUT;
+  // A software device needs the processor that polling would take.
+  while (runtime_.abilities().type == VK_PHYSICAL_DEVICE_TYPE_CPU && result == VK_TIMEOUT) {
     result = api().WaitForFences(device, 1, &fence, VK_TRUE, UINT64_MAX);
+  }
+  // A driver's own wait may wake milliseconds late.
+  const Clock::time_point start = Clock::now();
+  while (result == VK_TIMEOUT || result == VK_NOT_READY) {
+    const Clock::duration waited = Clock::now() - start;
+    if (waited > kLongestSpin) std::this_thread::sleep_for(waited / kNapShare);
+    result = api().GetFenceStatus(device, fence);
   }
   check(result, "run a program");
 }
@@ -241,15 +246,6 @@ gpu::Exactness Runtime::exactness() {
   if (!exactness_) {
     exactness_ =
         gpu::measure_exactness(abilities_.f64, std::bind_front(run_alone, std::ref(*this)));
-    if (std::getenv("VK_KNOB_SAY")) {
-      auto e = *exactness_;
-      fprintf(stderr, "exact f32 %d%d%d f64 %d%d%d halves %d denorm %d%d%d rte %d%d%d\n", e.f32.fma,
-              e.f32.divide, e.f32.sqrt, e.f64.fma, e.f64.divide, e.f64.sqrt,
-              e.from_f16 * 10 + e.to_f16, abilities_.float_controls[0].subnormals,
-              abilities_.float_controls[1].subnormals, abilities_.float_controls[2].subnormals,
-              abilities_.float_controls[0].nearest_even, abilities_.float_controls[1].nearest_even,
-              abilities_.float_controls[2].nearest_even);
-    }  // KNOB
   }
   return *exactness_;
 }
