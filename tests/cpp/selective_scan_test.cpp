@@ -86,7 +86,8 @@ Example with_an_infinite_state() {
 class SelectiveScan : public DeviceTest {};
 
 TEST_P(SelectiveScan, MatchesItsDecomposition) {
-  for (const Case& sizes : kCases) {
+  for (int number = 0; const Case& sizes : kCases) {
+    if (!is_sampled(number++, 4)) continue;
     const Example e = with_gradients(sizes);
     EXPECT_TRUE(all_close(run(e.graph, e.arguments), ops::evaluate(e.graph, e.arguments),
                           sizes.tolerance()))

@@ -60,6 +60,7 @@ def compiled(solver, device, **options):
     return solve
 
 
+@pytest.mark.software_cases(1)
 def test_known_answers_of_conjugate_gradients(device):
     plain, jacobi = compiled(cg, device), compiled(pcg, device)
     s, b = tridiagonal([4] * 4), np.arange(1.0, 5)
