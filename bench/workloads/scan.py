@@ -26,8 +26,18 @@ def _step(library: Any, a: Any, state: Any, at: Any) -> tuple[Any, Any]:
     return state, (state * c[..., None]).sum(1)
 
 
+def _step_in_products(library: Any, a: Any, state: Any, at: Any) -> tuple[Any, Any]:
+    """The same. On the CPU, JAX runs products and their transposes several times faster than
+    broadcasts and sums."""
+    x, delta, b, c = at
+    decay = library.exp(library.einsum("bc,nc->bnc", delta, a))
+    state = decay * state + library.einsum("bc,bn->bnc", delta * x, b)
+    return state, library.einsum("bnc,bn->bc", state, c)
+
+
 def _jax_loop(jax: Any, x: Any, delta: Any, a: Any, b: Any, c: Any, *, unroll: int) -> Any:
-    step = jax.checkpoint(partial(_step, jax.numpy, a.T), prevent_cse=False)
+    form = _step_in_products if jax.default_backend() == "cpu" else _step
+    step = jax.checkpoint(partial(form, jax.numpy, a.T), prevent_cse=False)
     state = jax.numpy.zeros((len(x), *a.T.shape))
     by_step = [each.swapaxes(0, 1) for each in (x, delta, b, c)]
     return jax.lax.scan(step, state, by_step, unroll=unroll)[1].swapaxes(0, 1)
