@@ -113,15 +113,18 @@ class BlockScan : protected compiler::ScanKernel {
               [&](int lanes) { body(first_channel(block_) + builder_.lanes(lanes), lanes); });
   }
 
+  void fill(int buffer, const Index& number, int lanes, Expr values) const {
+    if (lanes < tiling_.width) builder_.store(buffer, row(number), zeros(1));
+    builder_.store(buffer, row(number, lanes), values);
+  }
+
   using Source = std::function<Expr(const Index& number, const Index& channels)>;
 
   /// Fills `count` rows of `buffer` from `first` on.
   void pack(int buffer, const Index& first, const Index& count, const Source& source) const {
     with_channels([&](const Index& channels, int lanes) {
-      builder_.loop(0, count, [&](const Index& i) {
-        if (lanes < tiling_.width) builder_.store(buffer, row(first + i), zeros(1));
-        builder_.store(buffer, row(first + i, lanes), source(i, channels));
-      });
+      builder_.loop(0, count,
+                    [&](const Index& i) { fill(buffer, first + i, lanes, source(i, channels)); });
     });
   }
 
@@ -166,13 +169,15 @@ class BlockScan : protected compiler::ScanKernel {
 
   Index shared(const Index& t, const Index& n) const { return (t * extents_.state) + n; }
 
+  /// One loop, so that the two operands' misses of the cache overlap.
   void pack_steps() const {
-    pack(rates_, 0, steps_, [&](const Index& t, const Index& channels) {
-      return rate_of(read(At::kDelta, {batch_, start_ + t, channels}));
-    });
-    pack(inputs_, 0, steps_, [&](const Index& t, const Index& channels) {
-      const Position at = {batch_, start_ + t, channels};
-      return read(At::kDelta, at) * read(At::kX, at);
+    with_channels([&](const Index& channels, int lanes) {
+      builder_.loop(0, steps_, [&](const Index& t) {
+        const Position at = {batch_, start_ + t, channels};
+        const Expr delta = read(At::kDelta, at);
+        fill(rates_, t, lanes, rate_of(delta));
+        fill(inputs_, t, lanes, delta * read(At::kX, at));
+      });
     });
   }
 
