@@ -4,7 +4,9 @@
 
 #include <cmath>
 
+#include "sparse/iterative/preconditioners.hpp"
 #include "support/devices.hpp"
+#include "support/simulated_gpu.hpp"
 
 namespace adjoin::sparse {
 namespace {
@@ -179,6 +181,32 @@ TEST_P(Solvers, AFunctionMayCaptureWhatIsDifferentiated) {
 }
 
 ADJOIN_TEST_ON_DEVICES(Solvers);
+
+/// Whether the GPU's schedules give what the CPU's do, for a random input.
+testing::AssertionResult agrees_on_a_gpu(const Graph& graph) {
+  const std::vector<Array> inputs = {test::Random(3).array(graph.inputs()[0].shape(), DType::F64)};
+  test::SimulatedGpu gpu({.subgroup_threads = 8, .workgroup_threads = 128});
+  return test::all_close(gpu.run(graph, inputs),
+                         test::run_in(Session(Device::cpu()), graph, inputs), {1e-12, 1e-12});
+}
+
+TEST(SolverKernels, IncompleteFactorsAreAppliedInLevels) {
+  Graph graph;
+  const CSR a(graph, tridiagonal(Numbers(9, 4), 10));
+  const Function apply = vmap(make_preconditioner("test", Preconditioner::IC0, a));
+  graph.set_outputs(apply(graph.input("x", {131, 9}, DType::F64)));
+  EXPECT_TRUE(agrees_on_a_gpu(graph));
+}
+
+TEST(SolverKernels, AProductAddsUpItsQuadraticForm) {
+  constexpr int kSize = 32'801;
+  Graph graph;
+  const Value x = graph.input("x", {kSize}, DType::F64);
+  const Value product = matmul(CSR(graph, tridiagonal(Numbers(kSize, 4), 10)), x);
+  graph.set_outputs({product, sum(x * product)});
+  EXPECT_NE(Session(Device::cpu()).compile(graph).explain().find("sparse_form"), std::string::npos);
+  EXPECT_TRUE(agrees_on_a_gpu(graph));
+}
 
 }  // namespace
 }  // namespace adjoin::sparse
