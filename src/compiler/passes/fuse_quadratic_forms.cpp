@@ -29,10 +29,11 @@ Value product_in_form(const Value& value) {
   if (!ir::is(value, ops::kReduceSum) || value.size() != 1) return {};
   const Value terms = unreshaped(ir::operand_of(value, 0));
   if (!ir::is(terms, ops::kMultiply)) return {};
-  const Value a = unreshaped(ir::operand_of(terms, 0));
-  const Value b = unreshaped(ir::operand_of(terms, 1));
-  if (is_product_with(a, b)) return a;
-  return is_product_with(b, a) ? b : Value();
+  for (const std::size_t side : {0, 1}) {
+    Value product = unreshaped(ir::operand_of(terms, side));
+    if (is_product_with(product, unreshaped(ir::operand_of(terms, 1 - side)))) return product;
+  }
+  return {};
 }
 
 }  // namespace
