@@ -28,7 +28,7 @@ def _step(library: Any, a: Any, state: Any, at: Any) -> tuple[Any, Any]:
 
 def _step_in_products(library: Any, a: Any, state: Any, at: Any) -> tuple[Any, Any]:
     """The same. On the CPU, JAX runs products and their transposes several times faster than
-    broadcasts and sums."""
+    broadcasts and sums, unless the loop is unrolled."""
     x, delta, b, c = at
     decay = library.exp(library.einsum("bc,nc->bnc", delta, a))
     state = decay * state + library.einsum("bc,bn->bnc", delta * x, b)
@@ -36,7 +36,7 @@ def _step_in_products(library: Any, a: Any, state: Any, at: Any) -> tuple[Any, A
 
 
 def _jax_loop(jax: Any, x: Any, delta: Any, a: Any, b: Any, c: Any, *, unroll: int) -> Any:
-    form = _step_in_products if jax.default_backend() == "cpu" else _step
+    form = _step_in_products if jax.default_backend() == "cpu" and unroll == 1 else _step
     step = jax.checkpoint(partial(form, jax.numpy, a.T), prevent_cse=False)
     state = jax.numpy.zeros((len(x), *a.T.shape))
     by_step = [each.swapaxes(0, 1) for each in (x, delta, b, c)]
@@ -87,9 +87,11 @@ def _case(settings: Settings, *, with_gradients: bool) -> Case:
     peers = {
         "jax": partial(run_jax, timed(partial(_jax_loop, unroll=1))),
         "jax-unrolled": partial(run_jax, timed(partial(_jax_loop, unroll=16))),
-        "jax-associative": partial(run_jax, timed(_jax_associative)),
         "torch": partial(run_torch, timed(_torch_loop)),
     }
+    # On the CPU this form is several times slower than the loop, and takes seconds.
+    if settings.device != "cpu":
+        peers["jax-associative"] = partial(run_jax, timed(_jax_associative))
     return Case(inputs, partial(run_adjoin, timed(_adjoin_scan)), peers)
 
 
