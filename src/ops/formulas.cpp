@@ -92,9 +92,10 @@ Value logaddexp_value(const Value& a, const Value& b) {
 }
 
 Value hypot_value(const Value& a, const Value& b) {
-  // A power of two brings the squares into range, and loses no digit that counts.
+  // A power of two brings the squares into range, and loses no digit that counts, even where
+  // subnormals are flushed.
   const bool is_single = a.dtype() == DType::F32;
-  const double limit = is_single ? 0x1p50 : 0x1p500;
+  const double limit = is_single ? 0x1p50 : 0x1p480;
   const double factor = is_single ? 0x1p90 : 0x1p600;
   const Value larger = maximum(abs(a), abs(b));
   const Value unit =

@@ -18,7 +18,8 @@ std::atomic<bool> counts_only_own = false;
 }  // namespace
 
 // The linker's marks around this program's own code.
-extern "C" const char __executable_start[], etext[];  // NOLINT(bugprone-reserved-identifier)
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char __executable_start[], etext[];
 
 // Every other unaligned form of `new` calls this one.
 void* operator new(std::size_t bytes) {
@@ -393,7 +394,7 @@ TEST(Sessions, RefuseAbsentDevicesAndBadOptions) {
     EXPECT_THROW(Session{absent}, DeviceError);
     EXPECT_THROW(device_put(three(1, 2, 3), absent), DeviceError);
   }
-  const auto opening = [](SessionOptions options) {
+  const auto opening = [](const SessionOptions& options) {
     return [=] { Session(Device::cpu(), options).threads(); };
   };
   EXPECT_TRUE(fails_with<ArgumentError>(opening({.threads = -1}), "got -1"));

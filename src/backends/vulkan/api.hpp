@@ -32,6 +32,7 @@ namespace adjoin::vulkan {
 // clang-format on
 
 /// Vulkan's functions, without their prefix.
+// NOLINTBEGIN(readability-identifier-naming)
 struct Api {
   VkInstance instance = nullptr;
 #define ADJOIN_DECLARE(name) PFN_vk##name name = nullptr;
@@ -40,6 +41,7 @@ struct Api {
   /// Null if no device has the extension.
   PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR GetCooperativeMatrixProperties = nullptr;
 };
+// NOLINTEND(readability-identifier-naming)
 
 /// Throws DeviceError if there is no loader or no driver. With `ADJOIN_VULKAN_VALIDATE=1` in the
 /// environment, the instance has the Khronos validation layer.
