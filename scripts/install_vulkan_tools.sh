@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what the Vulkan tests run on into the user's cache: conda-forge's lavapipe, which has
-# cooperative matrices where Debian 12's has none, and the validation layer, which also validates
+# cooperative matrices and is newer than Debian 12's, and the validation layer, which also validates
 # every SPIR-V module. Both test suites take their environment from the file that this writes.
 #
 #   scripts/install_vulkan_tools.sh [--required]
@@ -16,7 +16,7 @@ if [[ $(cat "$folder/packages" 2>/dev/null) != "${packages[*]}" ]]; then
     ! micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "${packages[@]}"; then
     echo "Cannot install ${packages[*]} with micromamba." >&2
     if [[ ${1:-} == --required ]]; then exit 1; fi
-    echo "The Vulkan tests will use this machine's driver, if any, without validation." >&2
+    echo "The Vulkan tests will use this machine's GPU, if any, without validation." >&2
     exit 0
   fi
   sed -i "s|\"libVkLayer|\"$folder/lib/libVkLayer|" "$folder"/share/vulkan/explicit_layer.d/*.json
