@@ -150,8 +150,9 @@ Reals row_scales(const Rows& pattern, const Reals& values) {
 }
 
 /// Rounding seldom leaves a singular matrix with a pivot of exactly 0, and a tiny one may be sound.
-/// So the row with the least pivot is tried as a right-hand side: if the matrix is singular, the
-/// residual is as large as that.
+/// So solves from the row with the least pivot find the x and y that A comes nearest to annulling.
+/// The matrix is singular if one rounding of each entry could make yᵀ A x zero, which no scaling of
+/// its rows and columns changes.
 void refuse_if_singular(const Factors& factors, const Rows& pattern, const Reals& values,
                         const Reals& scales) {
   constexpr double kSuspectPivot = 1e-8;
@@ -163,16 +164,25 @@ void refuse_if_singular(const Factors& factors, const Rows& pattern, const Reals
   Reals x(pivots.size());
   x[suspect] = scales[suspect];
   factors.solve(x, false);
-  double residual = 0;
-  for (int64_t row = 0; row < pattern.count(); ++row) {
-    // The wider type keeps rounding from passing for a solution.
-    long double sum = 0;
-    for (int64_t entry = pattern.row_ptr[row]; entry < pattern.row_ptr[row + 1]; ++entry) {
-      sum += static_cast<long double>(values[entry]) * x[pattern.col_idx[entry]];
-    }
-    residual += std::abs(static_cast<double>(sum / scales[row]) - (row == suspect ? 1 : 0));
+  // With the signs of x on the right, yᵀ A x is a weighted norm of x, and cannot vanish by chance.
+  const Indices rows = rows_of_entries(pattern);
+  Reals y(pivots.size());
+  for (int64_t entry = 0; entry < pattern.entries(); ++entry) {
+    const int64_t column = pattern.col_idx[entry];
+    y[column] += std::copysign(values[entry] / scales[rows[entry]] * scales[suspect], x[column]);
   }
-  if (residual > 0.5 || std::isnan(residual)) fail_singular(suspect);
+  factors.solve(y, true);
+
+  // The wider type keeps the sum's own rounding below what it measures.
+  long double sum = 0;
+  long double size = 0;
+  for (int64_t entry = 0; entry < pattern.entries(); ++entry) {
+    const long double term =
+        static_cast<long double>(y[rows[entry]]) * values[entry] * x[pattern.col_idx[entry]];
+    sum += term;
+    size += std::abs(term);
+  }
+  if (!(std::abs(sum) > std::numeric_limits<double>::epsilon() * size)) fail_singular(suspect);
 }
 
 /// Null if the matrix is not finite.

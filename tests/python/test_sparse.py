@@ -408,6 +408,25 @@ def test_a_problem_without_a_boundary_is_singular_but_a_badly_scaled_one_is_not(
     assert_allclose(sparse.solve(from_dense([[1, 1], [1, 1 + 2**-40]]), [0, 2**-40]), [-1, 1])
 
 
+def test_a_row_or_a_column_that_depends_on_two_others_is_singular(rng):
+    for size in range(3, 40):
+        dense = rng.integers(-3, 4, (size, size)) * (rng.random((size, size)) < 0.4)
+        dense += np.diag(rng.integers(1, 5, size))
+        dense[0] = 3 * dense[1] - 7 * dense[2]
+        for singular in (dense, dense.T, dense @ dense.T):
+            with pytest.raises(aj.ArgumentError, match="singular"):
+                sparse.solve(from_dense(singular), np.ones(size))
+
+
+@pytest.mark.parametrize(("row_power", "column_power"), [(1, 0), (0, 1), (1, 1)])
+def test_units_do_not_make_a_matrix_singular(row_power, column_power, rng):
+    matrix, x = poisson(12, rng), rng.standard_normal(144)
+    units = 10 ** rng.uniform(-25, 25, 144)
+    rows, columns = (scipy.sparse.diags_array(units**power) for power in (row_power, column_power))
+    found = sparse.solve(CSR.from_scipy(rows @ matrix @ columns), rows @ (matrix @ x))
+    assert_allclose(columns @ np.asarray(found), x, 0, 1e-7)
+
+
 def test_a_matrix_that_is_not_finite_gives_nan():
     assert np.isnan(sparse.solve(from_dense([[1, np.nan], [2, 1]]), [1, 1])).all()
 
