@@ -128,6 +128,14 @@ def test_the_adjoint_uses_the_transpose(device, solver):
         assert_allclose(gradient, [0.5, -1.5], 1e-11)
 
 
+@each([cg, pcg])
+def test_conjugate_gradients_transpose_a_matrix_that_is_only_nearly_symmetric(device, solver):
+    matrix = (tridiagonal([2.5] * 8) + 0.05 * sp.eye_array(8, k=1)).tocsr()
+    first = aj.grad(lambda b: solver(csr(matrix), b, tol=1e-10)[0])
+    expected = spla.spsolve(matrix.T, np.eye(8)[0])
+    assert_allclose(aj.jit(first, device=device)(np.ones(8)), expected, 0, 1e-9)
+
+
 @each(ALL)
 @pytest.mark.parametrize(
     ("dtype", "tol", "scale"), [(np.float64, 1e-11, 1e200), (np.float32, 1e-5, 1e30)]
@@ -358,6 +366,7 @@ EYE, ONES = np.eye(3), np.ones(3)
         (aj.ShapeError, "A's result", lambda: cg(lambda x: x[1:], ONES)),
         (aj.ShapeError, "scalar as tol", lambda: cg(csr(EYE), ONES, tol=ONES)),
         (aj.DTypeError, "f32 or f64", lambda: cg(lambda x: x, np.arange(3))),
+        (aj.DTypeError, "real x0", lambda: cg(csr(EYE), ONES, x0=1j * ONES)),
         (aj.ArgumentError, "tol to be 0 or more", lambda: cg(csr(EYE), ONES, tol=np.nan)),
         (aj.ArgumentError, "max_iter", lambda: cg(csr(EYE), ONES, -1)),
         (aj.ArgumentError, "restart", lambda: gmres(csr(EYE), ONES, restart=0)),

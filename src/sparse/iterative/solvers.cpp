@@ -125,13 +125,17 @@ class Problem {
   bool is_symmetric() const { return solver_ == Solver::ConjugateGradients; }
 
   void take_matrix(const CSR& a, Preconditioner kind) {
-    const auto direction_of = [&](const CSR& matrix) {
-      const CSR fixed = matrix.with_values(stop_gradient(matrix.values()));
-      return Direction{[matrix](const Value& x) { return matmul(matrix, x); },
-                       make_preconditioner(name_, kind, fixed)};
+    const auto product_with = [](const CSR& matrix) {
+      return [matrix](const Value& x) { return matmul(matrix, x); };
     };
-    forward_ = direction_of(a);
-    backward_ = is_symmetric() ? forward_ : direction_of(transpose(a));
+    const auto preconditioner_of = [&](const CSR& matrix) {
+      return make_preconditioner(name_, kind, matrix.with_values(stop_gradient(matrix.values())));
+    };
+    // Even conjugate gradients need Aᵀ: they often converge on a matrix that is not symmetric.
+    const CSR turned = transpose(a);
+    forward_ = {product_with(a), preconditioner_of(a)};
+    backward_ = {product_with(turned),
+                 is_symmetric() ? forward_.precondition : preconditioner_of(turned)};
   }
 
   void take_function(const LinearFunction& a, const Value& b, const Value& x) {
@@ -193,12 +197,12 @@ class Problem {
     const auto again = [&](const Direction& direction) {
       return [&](const Value& right) { return derivative_of(run(direction, right, {}, limits)); };
     };
-    transforms::LinearSystem system{
+    const transforms::LinearSystem system{
         .multiply = forward_.multiply,
         .solve =
             [&](const Value& right) { return reported(run(forward_, right, x0, limits_), warns); },
+        .solve_transposed = again(backward_),
         .solve_tangent = again(forward_)};
-    if (!is_symmetric()) system.solve_transposed = again(backward_);
     return transforms::linear_solve(name_, system, b);
   }
 
@@ -279,6 +283,9 @@ Shape solution_shape(std::string_view name, Solver solver, const CSR* matrix, co
   } else if (matrix != nullptr && matrix->rows() != matrix->columns()) {
     reject<ShapeError>(b, "{}: expected a square matrix, got the shape {}", name,
                        to_string(matrix->shape()));
+  }
+  if (x0 && is_complex(x0.dtype())) {
+    reject<DTypeError>(x0, "{}: expected a real x0, got {}", name, to_string(x0.type()));
   }
   if (x0 && x0.shape() != shape) {
     reject<ShapeError>(x0, "{}: expected x0 to have the shape {}, got {}", name, to_string(shape),
