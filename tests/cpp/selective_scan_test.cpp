@@ -1,6 +1,7 @@
 // The selective scan's kernels against its decomposition: on each device, and on simulated GPUs.
 #include <fmt/core.h>
 
+#include <cmath>
 #include <limits>
 
 #include "compiler/compile.hpp"
@@ -125,6 +126,46 @@ TEST_P(SelectiveScan, AndItsDecompositionMatchAScalarLoop) {
   e.graph.set_outputs({nn::selective_scan(x[0], x[1], x[2], x[3], x[4]).y});
   EXPECT_TRUE(has_values(run(e.graph, inputs)[0], y, 1e-5));
   EXPECT_TRUE(has_values(ops::evaluate(e.graph, inputs)[0], y, 1e-5));
+}
+
+/// y, the final state and its derivative in the initial state, for one channel with b = c = 1.
+Graph one_channel(const Array& x, const Array& delta, double a, const Array& resets) {
+  Graph graph;
+  const Value ones = full(graph, x.shape(), 1, DType::F32);
+  const auto scan = [&](const Values& state) {
+    const auto [y, last] = nn::selective_scan(graph.constant(x), graph.constant(delta),
+                                              full(graph, {1, 1}, a, DType::F32), ones, ones,
+                                              {state[0], graph.constant(resets)});
+    return Values{y, last};
+  };
+  auto [outputs, derivative] = vjp(scan, {graph.input("state", {1, 1, 1}, DType::F32)});
+  outputs.push_back(derivative({zeros_like(outputs[0]), ones_like(outputs[1])})[0]);
+  graph.set_outputs(outputs);
+  return graph;
+}
+
+TEST_P(SelectiveScan, HalvesItsStateAndThenHoldsIt) {
+  for (const int64_t length : {5, 8, 9, 32, 33}) {
+    std::vector<double> delta(length);
+    std::fill_n(delta.begin(), 3, 1);
+    std::vector<double> y = {1, 1.5};
+    y.resize(length, 1.75);
+    const Graph graph = one_channel(
+        array_of({1, length, 1}, std::vector<double>(length, 1)), array_of({1, length, 1}, delta),
+        -std::log(2.0), array_of({1, length}, std::vector<double>(length), DType::Bool));
+    const std::vector<Array> results = run(graph, {array_of({1, 1, 1}, {0})});
+    EXPECT_TRUE(has_values(results[0], y, 1e-6)) << length;
+    EXPECT_TRUE(has_values(results[1], {1.75}, 1e-6)) << length;
+    EXPECT_TRUE(has_values(results[2], {0.125}, 1e-6)) << length;
+  }
+}
+
+TEST_P(SelectiveScan, AResetDropsAnInfiniteState) {
+  const Graph graph = one_channel(array_of({1, 2, 1}, {kInfinity, 1}), array_of({1, 2, 1}, {1, 1}),
+                                  -1, array_of({1, 2}, {0, 1}, DType::Bool));
+  const std::vector<Array> results = run(graph, {array_of({1, 1, 1}, {0})});
+  EXPECT_EQ(to_doubles(results[0]), (std::vector<double>{kInfinity, 1}));
+  EXPECT_TRUE(has_values(results[2], {0}));
 }
 
 ADJOIN_TEST_ON_DEVICES(SelectiveScan);
