@@ -7,7 +7,7 @@ namespace adjoin::gpu {
 namespace {
 
 constexpr int kUsualElements = 4;
-constexpr int kMostElements = 16;
+constexpr int kMostElements = 32;
 constexpr int kUsualChannels = 32;
 /// The most states that a thread holds for the walk back, each with its decay.
 constexpr int kMostHeldStates = 32;
