@@ -145,16 +145,10 @@ def test_values_and_gradients_match_jax(device, rng, sizes, dtype, has_resets):
     assert_close(ours(device, primals, cotangents, resets), reference(primals, cotangents, resets))
 
 
-def drift(device, length):
-    """In epsilons. CUDA's exponential is low by up to a quarter of one on average, and a state that
-    hardly decays collects that from every step."""
-    return length / 4 if device == "cuda" else 0
-
-
 def test_a_long_sequence_matches_jax(device, rng):
     primals, cotangents = operands(rng, 1, 700, 300, 2)
     expected = reference(primals, cotangents)
-    assert_close(ours(device, primals, cotangents), expected, 16 + drift(device, 700))
+    assert_close(ours(device, primals, cotangents), expected)
 
 
 @pytest.mark.parametrize("sizes", [(2, 0, 3, 4), (0, 5, 3, 4), (2, 5, 0, 4), (2, 5, 3, 0)])
@@ -285,9 +279,7 @@ def test_halves_keep_their_state_in_f32(device, rng, dtype):
     assert [each.dtype for each in actual] == [each.dtype for each in cotangents + primals]
     expected = reference(primals, cotangents)
     for each, wanted in zip(actual, expected, strict=True):
-        assert_close(
-            [each], [wanted], 16 + drift(device, 300) if each.dtype == np.float32 else 0.51
-        )
+        assert_close([each], [wanted], 16 if each.dtype == np.float32 else 0.51)
 
 
 def test_a_donated_state_is_carried_from_call_to_call(device, rng):

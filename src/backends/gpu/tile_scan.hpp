@@ -52,7 +52,6 @@ class TileScan : protected compiler::ScanKernel {
   TileScan(Builder& builder, const compiler::Fusion& fusion, const Target& target, bool is_forward)
       : ScanKernel(builder, fusion),
         tiling_(extents_, dtype_, target),
-        has_exp2_(target.has_exp2 && dtype_ == DType::F32),
         stage_(is_forward ? tiling_.stage : tiling_.run),
         neighbours_(tiling_.subgroup / tiling_.sharers),
         thread_(builder.threads(tiling_.threads)),
@@ -231,11 +230,6 @@ class TileScan : protected compiler::ScanKernel {
     return {batch_, number, sharer_, channel_of(column_), builder_.lanes(tiling_.elements)};
   }
 
-  Expr exp2(Expr x) const {
-    if (!has_exp2_) return kernel::exp2_or_zero(x);
-    return builder_.emit({kernel::Opcode::Exp2, x.type(), {x.id(), -1, -1}});
-  }
-
   /// Takes `state` through `count` steps of a run, and shows `visit` each step's decay and state.
   Expr advance(Expr state, const Index& first, int count,
                const std::function<void(int t, Expr decay, Expr state)>& visit) const {
@@ -245,7 +239,8 @@ class TileScan : protected compiler::ScanKernel {
     for (int t = 0; t < count; ++t) {
       const Expr rate = extract(rates, t);
       // Steps past the end have a rate of 0, and must change nothing even if `a` is infinite.
-      const Expr decay = exp2(times(rate, a_));
+      // Opcode::Exp2 is faster, but low on average, and a state would collect that at every step.
+      const Expr decay = kernel::exp2_or_zero(times(rate, a_));
       const Expr input = extract(inputs, t) * elements_at(b_, first + t);
       state = fma(decay, unless_reset(state, resets, t), input);
       if (visit) visit(t, decay, state);
@@ -298,7 +293,6 @@ class TileScan : protected compiler::ScanKernel {
   }
 
   ScanTiling tiling_;
-  bool has_exp2_;
   int stage_;
   /// The channels of a subgroup. Neighbouring threads have neighbouring channels.
   int neighbours_;
