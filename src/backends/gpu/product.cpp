@@ -62,7 +62,8 @@ Extents choose_block(const compiler::Fusion& product, Extents least, Extents mos
                      const Target& target) {
   const Extents whole = extents_of(product);
   if (target.compiles_slowly) {
-    most = {std::min(most.rows, 4 * least.rows), std::min(most.columns, 4 * least.columns), least.depth};
+    most = {std::min(most.rows, 4 * least.rows), std::min(most.columns, 4 * least.columns),
+            least.depth};
   }
   Extents block{covering(whole.rows, least.rows, most.rows),
                 covering(whole.columns, least.columns, most.columns),
