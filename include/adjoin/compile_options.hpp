@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,6 +24,15 @@ struct PrecisionPolicy {
   std::vector<std::string> pinned = {};
 };
 
+/// How Vulkan chooses between cooperative matrices and the wide f32 kernel, for each product that
+/// may have half-precision operands.
+enum class MatmulRouting : std::uint8_t {
+  Measured,     ///< Wide if the weight is beyond the half's range, or loses too much accuracy in it.
+  Oscillation,  ///< Wide if the weight's `oscillation_score` is high, or the result has many columns.
+  Wide,
+  Cooperative,
+};
+
 struct CompileOptions {
   /// False keeps the graph as written, one kernel to an operation: slow, but useful when hunting
   /// a wrong result.
@@ -39,6 +49,16 @@ struct CompileOptions {
   /// Each takes the place of the session's, for this program.
   std::optional<Precision> precision = std::nullopt;
   std::optional<PrecisionPolicy> policy = std::nullopt;
+
+  /// Only Vulkan heeds these four. An environment variable overrides each: its name in capitals
+  /// after `ADJOIN_`.
+  MatmulRouting matmul_routing = MatmulRouting::Measured;
+  /// Under `Oscillation`, the lowest score that goes wide.
+  double oscillation_threshold = 0.35;
+  /// Under `Oscillation`, whether a result with more than 768 columns may be cooperative.
+  bool allow_large_n = false;
+  /// False makes every product cooperative, even under `MatmulRouting::Wide`.
+  bool auto_widen = true;
 };
 
 }  // namespace adjoin

@@ -16,6 +16,8 @@ namespace adjoin {
 struct JitOptions {
   /// How many programs are kept. The one used longest ago is dropped first.
   std::size_t cache_size = 128;
+  /// For each program.
+  CompileOptions compile = {};
 };
 
 /// What `jit` returns. Copies share their programs. Any number of threads may call it at once, and

@@ -22,6 +22,14 @@ struct ReductionLimits {
   int64_t column = 0;
 };
 
+/// What a device has for multiplying one kind of half.
+enum class MatrixUnit : std::uint8_t {
+  Unrouted,  ///< The back end has one route for each product, whatever the device has.
+  Missing,
+  Faulty,  ///< Its kernel failed a check on this device.
+  Sound,
+};
+
 /// Thread-safe.
 class Backend {
  public:
@@ -42,6 +50,9 @@ class Backend {
                               const StridedView& view) const = 0;
 
   virtual bool fuses_epilogue(const ir::OpDef& anchor) const = 0;
+
+  /// Unless it is `Unrouted`, `compile` must heed `is_kept_wide`: see compiler/routing/steps.hpp.
+  virtual MatrixUnit matrix_unit(DType /*half*/) const { return MatrixUnit::Unrouted; }
 
   virtual ReductionLimits reduction_limits() const = 0;
 
