@@ -60,6 +60,7 @@ PUBLIC_HEADERS = {
     "random": "random",
     "fft": "signal",
     "compile_options": "compiler",
+    "routing": "compiler",
     "session": "session",
     "jit": "session",
     "profile": "session",

@@ -27,6 +27,7 @@
 #include "adjoin/precision.hpp"
 #include "adjoin/profile.hpp"
 #include "adjoin/random.hpp"
+#include "adjoin/routing.hpp"
 #include "adjoin/scalar.hpp"
 #include "adjoin/selective_scan.hpp"
 #include "adjoin/session.hpp"

@@ -27,8 +27,9 @@ struct PrecisionPolicy {
 /// How Vulkan chooses between cooperative matrices and the wide f32 kernel, for each product that
 /// may have half-precision operands.
 enum class MatmulRouting : std::uint8_t {
-  Measured,     ///< Wide if the weight is beyond the half's range, or loses too much accuracy in it.
-  Oscillation,  ///< Wide if the weight's `oscillation_score` is high, or the result has many columns.
+  Measured,  ///< Wide if the weight is beyond the half's range, or loses too much accuracy in it.
+  Oscillation,  ///< Wide if the weight's `oscillation_score` is high, or the result has many
+                ///< columns.
   Wide,
   Cooperative,
 };

@@ -153,6 +153,7 @@ from adjoin._manipulation import (
 from adjoin._onnx import Model, ModelPort, load_onnx
 from adjoin._precision import PrecisionPolicy, pin_f32
 from adjoin._reductions import matmul, max, mean, min, sum
+from adjoin._routing import oscillation_score
 from adjoin._session import Port, Profile, Program, ProgramStatistics, Session, StepProfile
 from adjoin._sorting import (
     argsort,
@@ -380,6 +381,7 @@ __all__ = [
     "ones",
     "ones_like",
     "optim",
+    "oscillation_score",
     "pad",
     "permute_dims",
     "pi",

@@ -13,6 +13,7 @@ from adjoin._dtypes import Precision
 from adjoin._errors import ArgumentError, DeviceError
 from adjoin._graph import Graph
 from adjoin._precision import PrecisionPolicy, fields_of
+from adjoin._routing import Routing
 from adjoin._session import Profile, Session
 from adjoin._tensor import Array, Value
 from adjoin._trace import Capture, Trace, active_trace, name_of
@@ -71,6 +72,7 @@ class Target(NamedTuple):
 
 _shared_session = functools.cache(Session)
 _WHERE_THE_ARRAYS_ARE = Target()
+_USUAL_ROUTING = Routing()
 
 
 def _device_of(arrays: Iterable[Array]) -> Device:
@@ -94,6 +96,10 @@ def jit(
     donate_argnums: Integers = (),
     donate_argnames: str | Iterable[str] = (),
     check_finite: bool = False,
+    matmul_routing: str = "measured",
+    oscillation_threshold: float = 0.35,
+    allow_large_n: bool = False,
+    auto_widen: bool = True,
 ) -> Jitted:
     """Compiles `function` when it is first called with each signature.
 
@@ -104,7 +110,7 @@ def jit(
 
     Results may take the memory of donated arguments, whose arrays cannot be used afterwards.
     `check_finite` raises FloatingPointError, with the file and line, at the first operation that
-    produces NaN or infinity. It is slow.
+    produces NaN or infinity. It is slow. The last four options are those of `Session.compile`.
     """
     if not callable(function):
         raise ArgumentError(f"jit: expected a function, got {type(function).__name__}")
@@ -113,8 +119,15 @@ def jit(
     if both := {*positions, *names} & {*donated[0], *donated[1]}:
         raise ArgumentError(f"jit: argument {max(both, key=str)!r} is both static and donated")
     target = Target.checked(device, precision, threads, policy)
+    routing = Routing.checked(matmul_routing, oscillation_threshold, allow_large_n, auto_widen)
     jitted = compile_on_demand(
-        function, target, positions, names, donated=donated, check_finite=check_finite
+        function,
+        target,
+        positions,
+        names,
+        donated=donated,
+        check_finite=check_finite,
+        routing=routing,
     )
     functools.update_wrapper(jitted, function, updated=())
     return cast(Jitted, jitted)
@@ -140,6 +153,7 @@ def compile_on_demand(
     capacity: int = _CACHE_SIZE,
     donated: Selection = ((), ()),
     check_finite: bool = False,
+    routing: Routing = _USUAL_ROUTING,
 ) -> _core.Function:
     """The extension calls `compile_call` for a new signature, and `stage_call` within a trace."""
 
@@ -151,7 +165,10 @@ def compile_on_demand(
         graph = Graph._wrap(traced.graph, traced.captured)
         inputs = graph.inputs() if donors else []
         program = session.compile(
-            graph, donate=[inputs[at] for at in donors], check_finite=check_finite
+            graph,
+            donate=[inputs[at] for at in donors],
+            check_finite=check_finite,
+            **routing._asdict(),
         )
         weak = [output._weak for output in outputs]
         return program._program, result, weak, sorted(traced.narrowings)

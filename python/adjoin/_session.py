@@ -14,6 +14,7 @@ from adjoin._errors import ArgumentError, BindingError, DTypeError
 from adjoin._foreign import borrow_output
 from adjoin._graph import Graph
 from adjoin._precision import PrecisionPolicy, fields_of
+from adjoin._routing import Routing
 from adjoin._tensor import Array, ArrayLike, Value
 
 _UNTYPED = (*EXACT, list, tuple)
@@ -217,9 +218,16 @@ class Session:
         check_finite: bool = False,
         precision: Precision | str | None = None,
         policy: PrecisionPolicy | None = None,
+        matmul_routing: str = "measured",
+        oscillation_threshold: float = 0.35,
+        allow_large_n: bool = False,
+        auto_widen: bool = True,
     ) -> Program:
         """`donate` lists inputs whose memory the outputs may take: `run` uses their arrays up.
         `precision` and `policy` each take the place of the session's.
+
+        The last four govern Vulkan's half-precision products. `matmul_routing` is "measured",
+        "oscillation", "wide" or "cooperative". `auto_widen=False` keeps them all cooperative.
 
         To help find a wrong result, `optimize=False` keeps one kernel to an operation, and
         `check_finite` raises FloatingPointError at the first to produce NaN or infinity.
@@ -231,8 +239,15 @@ class Session:
         if not all(isinstance(name, str) for name in names):
             raise ArgumentError(f"compile: expected inputs or their names to donate, got {names}")
         own = None if precision is None else as_precision(precision).value
+        routing = Routing.checked(matmul_routing, oscillation_threshold, allow_large_n, auto_widen)
         compiled = self._session.compile(
-            graph._graph, bool(optimize), names, bool(check_finite), own, fields_of(policy)
+            graph._graph,
+            bool(optimize),
+            names,
+            bool(check_finite),
+            own,
+            fields_of(policy),
+            *routing,
         )
         program = Program(compiled, names)
         if graph._param_values:

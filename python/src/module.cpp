@@ -9,6 +9,7 @@
 #include <cstring>
 #include <exception>
 
+#include "adjoin/routing.hpp"
 #include "adjoin/session.hpp"
 #include "adjoin/version.hpp"
 #include "binding.hpp"
@@ -177,6 +178,11 @@ void bind_session(nb::module_& module) {
     }
     return described;
   });
+  module.def("check_matmul_routing", [](std::string_view name) { parse_matmul_routing(name); });
+  module.def(
+      "oscillation_score",
+      [](const Array& weights) { return oscillation_score(device_put(weights, Device::cpu())); },
+      kUnlocked);
   bind_program(module);
   nb::class_<Session>(module, "Session")
       .def("device", [](const Session& self) { return to_string(self.device()); })
@@ -185,13 +191,15 @@ void bind_session(nb::module_& module) {
           "compile",
           [](const Session& self, const Graph& graph, bool optimize,
              std::vector<std::string> donate, bool check_finite,
-             const std::optional<std::string>& precision,
-             const std::optional<PolicyFields>& policy) {
-            return self.compile(graph, {optimize, std::move(donate), check_finite,
-                                        to_precision(precision), to_policy(policy)});
+             const std::optional<std::string>& precision, const std::optional<PolicyFields>& policy,
+             std::string_view routing, double threshold, bool allow_large_n, bool auto_widen) {
+            return self.compile(
+                graph, {optimize, std::move(donate), check_finite, to_precision(precision),
+                        to_policy(policy), parse_matmul_routing(routing), threshold, allow_large_n,
+                        auto_widen});
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
-          kUnlocked);
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
+          nb::arg(), nb::arg(), nb::arg(), kUnlocked);
   module.def(
       "open_session",
       [](std::string_view device, std::string_view precision, int threads,

@@ -20,6 +20,8 @@
 #include "compiler/passes/precision.hpp"
 #include "compiler/passes/simplify.hpp"
 #include "compiler/passes/split_reductions.hpp"
+#include "compiler/routing/products.hpp"
+#include "compiler/routing/steps.hpp"
 #include "ir/graph.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
@@ -27,7 +29,8 @@
 namespace adjoin::compiler {
 namespace {
 
-using Executables = std::unordered_map<const Fusion*, std::shared_ptr<const exec::Executable>>;
+/// For each step that is a fusion.
+using Executables = std::unordered_map<const Step*, std::shared_ptr<const exec::Executable>>;
 
 void require_complete(const Graph& graph) {
   if (!graph.captures().empty()) {
@@ -44,9 +47,17 @@ void require_complete(const Graph& graph) {
 
 enum class Part : std::uint8_t { Program, Body, BodyThatMayNotRun };
 
-Stages stages_of(Graph graph, const Backend& backend, const CompileOptions& options, Part part) {
+Stages hoisted(const Graph& graph, const CompileOptions& options, Part part) {
+  if (!options.optimize) return without_hoisting(graph);
+  return hoist(fuse_quadratic_forms(simplify(prune_bodies(graph))),
+               part == Part::BodyThatMayNotRun);
+}
+
+/// The passes before hoisting.
+Graph laid_out(Graph graph, const Backend& backend, const CompileOptions& options, Part part) {
   const auto stages_of_body = [&](const Graph& body, bool may_not_run) {
-    return stages_of(body, backend, options, may_not_run ? Part::BodyThatMayNotRun : Part::Body);
+    const Part kind = may_not_run ? Part::BodyThatMayNotRun : Part::Body;
+    return hoisted(laid_out(body, backend, options, kind), options, kind);
   };
   const Precisions precisions(options);
   const bool rounds = !precisions.is_all_f32();
@@ -55,11 +66,21 @@ Stages stages_of(Graph graph, const Backend& backend, const CompileOptions& opti
   if (options.optimize) graph = merge_products(simplify(prune_bodies(graph)));
   if (rounds) graph = expand(round_to_precision(graph, precisions, part != Part::Program), backend);
   graph = lower_bodies(backend.lay_out(graph), stages_of_body);
-  if (rounds) graph = round_stacks_early(graph);
-  if (rounds && part == Part::Program) graph = keep_checks_of_weights(graph);
-  if (!options.optimize) return without_hoisting(graph);
-  return hoist(fuse_quadratic_forms(simplify(prune_bodies(graph))),
-               part == Part::BodyThatMayNotRun);
+  return rounds ? round_stacks_early(graph) : graph;
+}
+
+/// Also sets `weights`.
+Stages stages_of(const Graph& graph, const Backend& backend, const CompileOptions& options,
+                 RoutedWeights& weights) {
+  const RoutingRules rules(options);
+  RoutedGraph routed{laid_out(graph, backend, options, Part::Program)};
+  if (has_routes(routed.graph, backend)) {
+    routed = route_products(routed.graph, backend, rules);
+  }
+  if (!Precisions(options).is_all_f32()) routed.graph = keep_checks_of_weights(routed.graph);
+  Stages stages = hoisted(routed.graph, options, Part::Program);
+  weights = add_preparations(stages, routed, graph.params().size());
+  return stages;
 }
 
 bool has_barrier(const Graph& graph) {
@@ -79,20 +100,33 @@ StepList steps_of(const Graph& graph, const Backend& backend, const CompileOptio
 /// Compiles each distinct fusion once.
 Executables executables_of(const std::vector<StepList>& lists, Backend& backend) {
   std::vector<const Fusion*> distinct;
-  std::unordered_map<std::string, std::size_t> numbers;
-  std::vector<std::pair<const Fusion*, std::size_t>> uses;
+  std::unordered_map<std::string, std::size_t> by_text;
+  std::unordered_map<const Fusion*, std::size_t> numbers;
+  const auto add = [&](const Fusion& fusion) {
+    const auto [entry, is_new] = by_text.try_emplace(to_string(fusion), distinct.size());
+    if (is_new) distinct.push_back(&fusion);
+    numbers[&fusion] = entry->second;
+  };
+  std::unordered_map<const Step*, Alternatives> choices;
   for (const StepList& list : lists) {
-    for (const Step& step : list.steps) {
-      const Fusion* fusion = std::get_if<Fusion>(&step.work);
+    std::vector<Alternatives> alternatives = alternatives_of(list);
+    for (std::size_t i = 0; i < list.steps.size(); ++i) {
+      const Fusion* const fusion = std::get_if<Fusion>(&list.steps[i].work);
       if (fusion == nullptr) continue;
-      const auto [entry, is_new] = numbers.try_emplace(to_string(*fusion), distinct.size());
-      if (is_new) distinct.push_back(fusion);
-      uses.emplace_back(fusion, entry->second);
+      const Alternatives& own = choices[&list.steps[i]] = std::move(alternatives[i]);
+      if (own.list.empty()) add(*fusion);
+      for (const Alternatives::Alternative& alternative : own.list) {
+        if (alternative.fusion) add(*alternative.fusion);
+      }
     }
   }
   const auto compiled = backend.compile(distinct);
+  const auto executable_of = [&](const Fusion& fusion) { return compiled[numbers.at(&fusion)]; };
   Executables executables;
-  for (const auto& [fusion, number] : uses) executables[fusion] = compiled[number];
+  for (const auto& [step, own] : choices) {
+    executables[step] = own.list.empty() ? executable_of(std::get<Fusion>(step->work))
+                                         : make_choice(own, executable_of);
+  }
   return executables;
 }
 
@@ -132,8 +166,8 @@ exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& 
   for (const Step& step : list.steps) {
     exec::Step& planned = plan.steps.emplace_back();
     planned.description = step.description;
-    if (const Fusion* fusion = std::get_if<Fusion>(&step.work)) {
-      planned.action = executables.at(fusion);
+    if (std::holds_alternative<Fusion>(step.work)) {
+      planned.action = executables.at(&step);
     } else if (const auto* node = std::get_if<const ir::Node*>(&step.work)) {
       planned.action = control_action(**node, backend, options);
     } else {
@@ -168,8 +202,9 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   require_complete(graph);
   const std::vector<bool> is_donated = donated_inputs(graph, options.donate);
   if (options.policy) require_labels(graph, options.policy->pinned);
+  RoutedWeights weights;
   Stages stages = stages_of(options.check_finite ? with_finite_checks(graph) : graph, backend,
-                            options, Part::Program);
+                            options, weights);
   round_shared_sources(stages, graph.params().size());
   std::vector<StepList> lists = {steps_of(stages.run.graph, backend, options)};
   std::vector<exec::Donation> donations = donate(lists.front(), graph.inputs(), is_donated);
@@ -186,6 +221,7 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   if (const Precisions precisions(options); !precisions.is_all_f32()) {
     compilation.precision = to_string(precisions);
   }
+  compilation.weights = std::move(weights);
   compilation.plan.donations = std::move(donations);
   for (const Stage& stage : stages.preparations) {
     compilation.preparations.push_back(

@@ -8,6 +8,7 @@
 #include "adjoin/compile_options.hpp"
 #include "adjoin/graph.hpp"
 #include "compiler/backend.hpp"
+#include "compiler/routing/weights.hpp"
 #include "exec/plan.hpp"
 
 namespace adjoin::compiler {
@@ -35,6 +36,8 @@ struct Compilation {
   std::size_t held_count = 0;
   /// For `explain`; empty if nothing is rounded.
   std::string precision = {};
+  /// Any of the plans may have steps that these decide: see `with_routes`.
+  RoutedWeights weights = {};
 };
 
 /// Throws GraphError if `graph` has captures, or neither outputs nor effects.

@@ -78,6 +78,8 @@ class LoopContext final : public Context {
     for (int64_t step = 0; step < loop_.length && goes_on(); ++step) {
       const int64_t position = loop_.is_reversed ? loop_.length - 1 - step : step;
       for (const std::size_t i : loop_.sliced_inputs) {
+        // A stack that only another route reads is not held.
+        if (buffers[i] == nullptr) continue;
         body_.input(i) = static_cast<std::byte*>(buffers[i]) + (position * input_bytes_[i]);
       }
       for (const std::size_t i : loop_.sliced_outputs) {

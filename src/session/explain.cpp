@@ -8,6 +8,7 @@
 
 #include "backends/cuda/cuda.hpp"
 #include "base/integers.hpp"
+#include "compiler/routing/steps.hpp"
 #include "exec/control_flow.hpp"
 #include "session/parameters.hpp"
 
@@ -59,6 +60,29 @@ std::vector<const exec::Plan*> plans_within(const exec::Plan& plan) {
 }
 
 }  // namespace
+
+compiler::Compilation as_routed(compiler::Compilation compilation,
+                                const compiler::Verdicts& verdicts) {
+  std::vector<bool> is_absent(compilation.held_count);
+  for (const auto& [half, weight] : compilation.weights.judged) {
+    is_absent[half + 1] = !verdicts[weight.number].is_wide;
+  }
+  for (const auto& [result, weights] : compilation.weights.joined) {
+    is_absent[result] = !compiler::is_any_wide(weights, verdicts);
+  }
+  const auto route = [&](exec::Plan& plan, const std::vector<compiler::HeldIndex>& sources) {
+    if (auto routed = compiler::with_routes(plan, verdicts)) plan = *std::move(routed);
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (is_absent[sources[i]]) plan.params[i].shape = {0};
+    }
+  };
+  route(compilation.plan, compilation.sources);
+  for (compiler::Preparation& preparation : compilation.preparations) {
+    route(preparation.plan, preparation.sources);
+    if (is_absent[preparation.first_result]) preparation.plan.steps.clear();
+  }
+  return compilation;
+}
 
 std::string place_of(const exec::Step& step, Device device) {
   if (const auto* call = std::get_if<exec::HostCall>(&step.action)) {
@@ -119,6 +143,7 @@ std::string explain(std::string_view name, Device device, const compiler::Compil
   }
   text += "in each run:\n" + list_steps(compilation.plan, device);
   for (const compiler::Preparation& preparation : compilation.preparations) {
+    if (preparation.plan.steps.empty()) continue;
     const std::string sources = names_of_sources(compilation, preparation, params);
     text += sources.empty() ? "once, in compile:\n" : fmt::format("in set_param of {}:\n", sources);
     text += list_steps(preparation.plan, device);

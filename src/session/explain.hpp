@@ -11,6 +11,11 @@
 
 namespace adjoin::session {
 
+/// The program as it is under `verdicts`: its steps are on their routes, and the arrays that it
+/// does not hold are empty. The next three functions take that.
+compiler::Compilation as_routed(compiler::Compilation compilation,
+                                const compiler::Verdicts& verdicts);
+
 ProgramStatistics count_steps(const compiler::Compilation& compilation);
 
 /// What runs the step: "cpu kernel, 8 tasks".

@@ -15,8 +15,8 @@ struct Jitted::State {
     Program program;
   };
 
-  State(Function function, Session session, std::size_t capacity)
-      : function(std::move(function)), session(std::move(session)), capacity(capacity) {}
+  State(Function function, Session session, JitOptions options)
+      : function(std::move(function)), session(std::move(session)), options(std::move(options)) {}
 
   /// The caller holds the mutex.
   std::optional<Program> find(const std::vector<TensorType>& types) {
@@ -29,7 +29,7 @@ struct Jitted::State {
 
   Function function;
   Session session;
-  std::size_t capacity;
+  JitOptions options;
   std::mutex mutex;
   /// The one used last comes first.
   std::list<Entry> entries;
@@ -40,12 +40,12 @@ Program Jitted::program(const std::vector<TensorType>& types) const {
   std::unique_lock lock(state.mutex);
   if (std::optional<Program> kept = state.find(types)) return *std::move(kept);
   lock.unlock();
-  Program compiled = state.session.compile(trace(state.function, types));
+  Program compiled = state.session.compile(trace(state.function, types), state.options.compile);
   lock.lock();
   // Another thread may have compiled it meanwhile.
   if (std::optional<Program> kept = state.find(types)) return *std::move(kept);
   state.entries.push_front({types, compiled});
-  if (state.entries.size() > state.capacity) state.entries.pop_back();
+  if (state.entries.size() > state.options.cache_size) state.entries.pop_back();
   return compiled;
 }
 
@@ -58,8 +58,7 @@ std::vector<Array> Jitted::operator()(const std::vector<Array>& arguments) const
 
 Jitted jit(Function function, Session session, const JitOptions& options) {
   if (options.cache_size == 0) fail<ArgumentError>("jit: expected a cache_size above 0, got 0");
-  return Jitted(
-      std::make_shared<Jitted::State>(std::move(function), std::move(session), options.cache_size));
+  return Jitted(std::make_shared<Jitted::State>(std::move(function), std::move(session), options));
 }
 
 }  // namespace adjoin

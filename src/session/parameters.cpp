@@ -4,11 +4,42 @@
 #include <bit>
 #include <numeric>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "compiler/routing/steps.hpp"
 #include "exec/opaque.hpp"
 #include "session/devices.hpp"
 
 namespace adjoin::session {
+namespace {
+
+/// What is held in place of an array that no route reads.
+Array absent(const exec::Runtime& runtime) {
+  return Array::adopt({{0}}, nullptr, runtime.device());
+}
+
+Array on_host(const Array& array) {
+  Array copy = Array::empty(array.shape(), array.dtype());
+  copy_into(copy, array);
+  return copy;
+}
+
+Array widened(const Array& halves, exec::Runtime& runtime) {
+  const Array narrow = on_host(halves);
+  Array wide = Array::empty(halves.shape());
+  const auto widen = [&](auto elements) {
+    std::ranges::transform(elements, wide.mutable_span<float>().begin(),
+                           [](auto half) { return convert_element<float>(half); });
+  };
+  if (halves.dtype() == DType::F16) {
+    widen(narrow.span<Float16>());
+  } else {
+    widen(narrow.span<BFloat16>());
+  }
+  return copy_to(runtime, wide);
+}
+
+}  // namespace
 
 void check_fault(std::string_view operation, const exec::IndexFault& fault,
                  const std::function<std::string(float number)>& holder) {
@@ -40,14 +71,15 @@ std::string names_of_sources(const compiler::Compilation& compilation,
                              std::span<const Port> params) {
   std::string names;
   for (const compiler::HeldIndex source : preparation.sources) {
-    if (!names.empty()) names += ", ";
+    std::string own;
     if (source < params.size()) {
-      names += fmt::format("\"{}\"", params[source].name);
+      own = fmt::format("\"{}\"", params[source].name);
     } else {
       const auto after = std::ranges::upper_bound(compilation.preparations, source, {},
                                                   &compiler::Preparation::first_result);
-      names += names_of_sources(compilation, after[-1], params);
+      own = names_of_sources(compilation, after[-1], params);
     }
+    if (!own.empty()) names.append(names.empty() ? "" : ", ").append(own);
   }
   return names;
 }
@@ -63,11 +95,14 @@ Parameters::Parameters(const compiler::Compilation& compilation, std::span<const
   first->held.resize(compilation.held_count);
   first->missing.resize(params.size());
   std::iota(first->missing.begin(), first->missing.end(), 0);
-  for (std::size_t i = 0; i < compilation.preparations.size(); ++i) {
+  first->verdicts.resize(compilation.weights.count, {false, "its weight is not set"});
+  const auto is_held = [&](compiler::HeldIndex index) { return first->held[index].has_value(); };
+  for (std::size_t i = compilation.preparations.size(); i-- > 0;) {
     const compiler::Preparation& preparation = compilation.preparations[i];
-    if (preparation.sources.empty()) prepare("compile", preparation, *first);
+    if (std::ranges::all_of(preparation.sources, is_held)) prepare("compile", preparation, *first);
     for (const compiler::HeldIndex source : preparation.sources) readers_[source].push_back(i);
   }
+  take_routes(*first);
   snapshot_ = std::move(first);
 }
 
@@ -107,6 +142,10 @@ void Parameters::set(std::string_view operation, std::span<const Change> changes
   for (const Change& change : changes) {
     if (!is_kept_[change.position]) next.held[change.position].reset();
   }
+  if (!std::ranges::equal(next.verdicts, snapshot()->verdicts, {}, &compiler::Verdict::is_wide,
+                          &compiler::Verdict::is_wide)) {
+    take_routes(next);
+  }
 
   // The old snapshot is freed after the lock is.
   auto published = std::make_shared<const Snapshot>(std::move(next));
@@ -116,11 +155,23 @@ void Parameters::set(std::string_view operation, std::span<const Change> changes
 
 void Parameters::prepare(std::string_view operation, const compiler::Preparation& preparation,
                          Snapshot& snapshot) const {
-  const exec::Plan& plan = preparation.plan;
+  const auto joined = compilation_.weights.joined.find(preparation.first_result);
+  const bool joins = joined != compilation_.weights.joined.end();
+  if (joins && !compiler::is_any_wide(joined->second, snapshot.verdicts)) {
+    snapshot.held[preparation.first_result] = absent(runtime_);
+    return;
+  }
+  const std::optional<exec::Plan> routed =
+      compiler::with_routes(preparation.plan, snapshot.verdicts);
+  const exec::Plan& plan = routed ? *routed : preparation.plan;
+  std::vector<Array> stand_ins;
   std::vector<void*> table;
   table.reserve(plan.table_size());
   for (const compiler::HeldIndex source : preparation.sources) {
     table.push_back(snapshot.held[source]->data());
+    if (joins && table.back() == nullptr) {
+      table.back() = stand_ins.emplace_back(widened(*snapshot.held[source - 1], runtime_)).data();
+    }
   }
   for (const Array& constant : plan.constants) table.push_back(constant.data());
   for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
@@ -135,6 +186,28 @@ void Parameters::prepare(std::string_view operation, const compiler::Preparation
   });
   for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
     exec::OpaqueScope::bequeath(*snapshot.held[preparation.first_result + i], runtime_);
+  }
+  judge(preparation, snapshot);
+}
+
+void Parameters::judge(const compiler::Preparation& preparation, Snapshot& snapshot) const {
+  const compiler::RoutedWeights& weights = compilation_.weights;
+  const auto found = weights.judged.find(preparation.first_result);
+  if (found == weights.judged.end()) return;
+  std::optional<Array>& original = snapshot.held[preparation.first_result + 1];
+  compiler::Verdict& verdict = snapshot.verdicts[found->second.number];
+  verdict = weights.rules.on_weight(on_host(*original), preparation.plan.outputs.front().dtype,
+                                    found->second.slices);
+  const std::string names = names_of_sources(compilation_, preparation, params_);
+  verdict.reason = fmt::format("{} {}", names.empty() ? "a constant" : names, verdict.reason);
+  if (!verdict.is_wide) original = absent(runtime_);
+}
+
+void Parameters::take_routes(Snapshot& snapshot) const {
+  if (auto routed = compiler::with_routes(compilation_.plan, snapshot.verdicts)) {
+    snapshot.plan = std::make_shared<const exec::Plan>(*std::move(routed));
+  } else {
+    snapshot.plan = {std::shared_ptr<void>(), &compilation_.plan};
   }
 }
 

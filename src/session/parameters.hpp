@@ -40,6 +40,10 @@ class Parameters {
     std::vector<std::optional<Array>> held;
     /// The graph's parameters that have not been set, in order.
     std::vector<std::size_t> missing;
+    /// An array that is held only for wide routes has no elements while none takes it.
+    compiler::Verdicts verdicts;
+    /// The program's plan on its routes. It is another object only when a route has changed.
+    std::shared_ptr<const exec::Plan> plan;
   };
 
   struct Change {
@@ -60,6 +64,9 @@ class Parameters {
  private:
   void prepare(std::string_view operation, const compiler::Preparation& preparation,
                Snapshot& snapshot) const;
+  /// Judges the weight that `preparation` has just given, if it gives one.
+  void judge(const compiler::Preparation& preparation, Snapshot& snapshot) const;
+  void take_routes(Snapshot& snapshot) const;
 
   const compiler::Compilation& compilation_;
   std::span<const Port> params_;

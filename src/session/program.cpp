@@ -160,7 +160,11 @@ void Program::State::execute(std::string_view operation, const Snapshot& snapsho
     output_addresses[i] = output->data();
   }
 
-  if (!frame.context) frame.context = runtime->make_context(plan);
+  if (frame.plan != snapshot.plan) {
+    frame.context.reset();
+    frame.plan = snapshot.plan;
+  }
+  if (!frame.context) frame.context = runtime->make_context(*frame.plan);
   for (const auto& [input, output] : plan.donations) {
     if (frame.table[input] == output_addresses[output]) {
       ArrayAccess::expire(*frame.inputs[input]);
@@ -223,7 +227,8 @@ Profile Program::State::profile(const NamedArrays& given, int runs) {
   const std::shared_ptr<const Snapshot> snapshot = complete_snapshot("profile");
   const std::vector<Array> outputs = make_outputs({});
   Profile profile{name, runtime->device()};
-  for (const exec::Step& step : compilation.plan.steps) {
+  const compiler::Compilation routed = session::as_routed(compilation, snapshot->verdicts);
+  for (const exec::Step& step : routed.plan.steps) {
     profile.steps.push_back({step.description, session::place_of(step, profile.device)});
   }
 
@@ -277,7 +282,9 @@ void Program::run_positional_into(std::span<const Array> inputs,
 }
 
 std::string Program::explain() const {
-  std::string text = session::explain(state_->name, device(), state_->compilation, params());
+  const compiler::Compilation routed =
+      session::as_routed(state_->compilation, state_->parameters.snapshot()->verdicts);
+  std::string text = session::explain(state_->name, device(), routed, params());
   for (const auto& [input, output] : state_->compilation.plan.donations) {
     text += fmt::format("output {} takes the memory of input {:?}\n", output, inputs()[input].name);
   }
@@ -288,7 +295,10 @@ Profile Program::profile(const NamedArrays& inputs, int runs) const {
   return state_->profile(inputs, runs);
 }
 
-ProgramStatistics Program::statistics() const { return session::count_steps(state_->compilation); }
+ProgramStatistics Program::statistics() const {
+  return session::count_steps(
+      session::as_routed(state_->compilation, state_->parameters.snapshot()->verdicts));
+}
 
 Device Program::device() const { return state_->runtime->device(); }
 

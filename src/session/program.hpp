@@ -25,6 +25,8 @@ struct Frame {
     std::size_t output = 0;
   };
 
+  /// The plan of `context`.
+  std::shared_ptr<const exec::Plan> plan;
   std::unique_ptr<exec::Context> context;
   std::vector<void*> table;
   std::vector<const Array*> inputs;

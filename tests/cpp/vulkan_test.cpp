@@ -7,6 +7,8 @@
 #include <limits>
 #include <numeric>
 
+#include "adjoin/jit.hpp"
+#include "adjoin/routing.hpp"
 #include "backends/vulkan/runtime.hpp"
 #include "ops/evaluator.hpp"
 #include "support/devices.hpp"
@@ -352,6 +354,39 @@ TEST_F(Vulkan, LimitsAreReadStrictly) {
     vulkan::Abilities lowered = abilities();
     EXPECT_THROW(vulkan::apply_limits(lowered, text), ArgumentError) << text;
   }
+}
+
+TEST_F(Vulkan, ProductsGoWideIfTheTilesFailTheirCheck) {
+  if (!abilities().target.f16_tile.exists()) GTEST_SKIP() << "the device has no f16 tiles";
+  const Arrays inputs = {random.array({12, 20}), random.array({20, 28})};
+  const auto product = [](const Values& x) -> Values { return {matmul(x[0], x[1])}; };
+  const Arrays expected = ops::evaluate(graph_of(inputs, product), inputs);
+  const auto jitted = [&](const CompileOptions& options) {
+    return jit(product, Session(Device::vulkan(), {.precision = Precision::F16}),
+               {.compile = options});
+  };
+  const auto says = [&](const CompileOptions& options, std::string_view text) {
+    const Program program = jitted(options).program({inputs[0].type(), inputs[1].type()});
+    return program.explain().find(text) != std::string::npos;
+  };
+  EXPECT_TRUE(says({}, "cooperative route"));
+
+  limit("sound_tiles=0");
+  for (const MatmulRouting policy : {MatmulRouting::Measured, MatmulRouting::Oscillation}) {
+    EXPECT_TRUE(says({.matmul_routing = policy}, "wide route: the cooperative kernel failed"));
+    EXPECT_FALSE(says({.matmul_routing = policy}, "cooperative matrices"));
+  }
+  EXPECT_TRUE(all_close(jitted({})(inputs), expected, {1e-5, 1e-5}));
+  EXPECT_TRUE(says({.matmul_routing = MatmulRouting::Cooperative}, "cooperative matrices"));
+  EXPECT_TRUE(says({.auto_widen = false}, "cooperative matrices"));
+
+  limit("tiles=0");
+  EXPECT_TRUE(says({}, "wide route: the device has no f16 tiles"));
+}
+
+TEST(Routing, ScoresOscillation) {
+  EXPECT_DOUBLE_EQ(oscillation_score(Array({2, 2}, {1.0F, -2.0F, 4.0F, 1.0F})), 2);
+  EXPECT_EQ(oscillation_score(Array::full({1}, 3)), 0);
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ ROWS += LINALG_ROWS
 ROWS += SOLVER_ROWS
 
 NOT_OPERATIONS = {"block_until_ready", "device_put", "devices", "from_dlpack", "load_onnx"}
-NOT_OPERATIONS |= {"load_weights", "save_weights"}
+NOT_OPERATIONS |= {"load_weights", "oscillation_score", "save_weights"}
 NOT_OPERATIONS |= {"can_cast", "finfo", "iinfo", "isdtype", "result_type"}
 TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad", "vmap", "checkpoint"}
 TRANSFORMS |= {"custom_jvp", "custom_vjp", "hessian", "jacfwd", "jacrev", "linearize", "vjp"}

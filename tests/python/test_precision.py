@@ -259,6 +259,13 @@ def test_a_mask_keeps_its_meaning(jit, rounded, roundoff, normal, rng, fill):
         assert_close(result, expected, 2 * roundoff)
 
 
+@pytest.fixture
+def without_widening(monkeypatch):
+    """Vulkan would take a weight that is out of range to its f32 kernel."""
+    monkeypatch.setenv("ADJOIN_AUTO_WIDEN", "0")
+
+
+@pytest.mark.usefixtures("without_widening")
 def test_a_weight_out_of_range_is_refused_at_every_set_param(device, normal):
     program = aj.Session(device, "f16").compile(linear_graph(32, {"q": 16, "k": 24}))
     x, q, k = normal(9, 32), normal(32, 16), normal(32, 24)
@@ -273,6 +280,7 @@ def test_a_weight_out_of_range_is_refused_at_every_set_param(device, normal):
     assert_array_equal(program.run([x])[0], before[0])
 
 
+@pytest.mark.usefixtures("without_widening")
 def test_every_kind_of_weight_is_checked(jit, precision, normal):
     x, w = normal(9, 32), normal(32, 32)
     w[7, 2] = 1e5 if precision == "f16" else -LOWEST

@@ -239,7 +239,8 @@ bool lower(Abilities& abilities, std::string_view name, int64_t limit) {
   const bool is_known =
       flag("f64", abilities.f64) || flag("i64", abilities.i64) || flag("i16", abilities.i16) ||
       flag("storage8", abilities.storage8) || flag("storage16", abilities.storage16) ||
-      flag("tiles", tiles) || flag("own_rounding", abilities.own_rounding) ||
+      flag("tiles", tiles) || flag("sound_tiles", abilities.sound_tiles) ||
+      flag("own_rounding", abilities.own_rounding) ||
       flag("unified_memory", abilities.unified_memory) || flag("software", abilities.is_software) ||
       number("memory_bytes", abilities.memory_bytes) ||
       number("buffer_bytes", abilities.buffer_bytes) ||

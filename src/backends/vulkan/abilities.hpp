@@ -43,6 +43,8 @@ struct Abilities {
   std::array<FloatControls, 3> float_controls = {};
   /// Whether the device's own fma, division, roots and conversions may be used if they are exact.
   bool own_rounding = true;
+  /// False gives the start-up check of the tiles a kernel with a fault, for tests.
+  bool sound_tiles = true;
 
   /// Whether the host can read and write arrays in place, as quickly as its own memory.
   bool unified_memory = false;

@@ -8,6 +8,7 @@
 
 #include "backends/vulkan/context.hpp"
 #include "backends/vulkan/pipeline.hpp"
+#include "backends/vulkan/tile_check.hpp"
 
 namespace adjoin::vulkan {
 namespace {
@@ -248,6 +249,14 @@ gpu::Exactness Runtime::exactness() {
         gpu::measure_exactness(abilities_.f64, std::bind_front(run_alone, std::ref(*this)));
   }
   return *exactness_;
+}
+
+compiler::MatrixUnit Runtime::matrix_unit(DType half) {
+  if (!abilities_.target.tile(half).exists()) return compiler::MatrixUnit::Missing;
+  const std::scoped_lock lock(tiles_mutex_);
+  std::optional<bool>& is_sound = half == DType::F16 ? are_f16_tiles_sound_ : are_bf16_tiles_sound_;
+  if (!is_sound) is_sound = passes_tile_check(*this, half);
+  return *is_sound ? compiler::MatrixUnit::Sound : compiler::MatrixUnit::Faulty;
 }
 
 std::unique_ptr<Runtime::Buffer> Runtime::make_buffer(int64_t bytes, bool is_for_host) {

@@ -10,6 +10,7 @@
 #include "backends/gpu/exact_floats.hpp"
 #include "backends/gpu/heap.hpp"
 #include "backends/vulkan/abilities.hpp"
+#include "compiler/backend.hpp"
 #include "exec/lending_pool.hpp"
 #include "exec/runtime.hpp"
 
@@ -76,6 +77,8 @@ class Runtime final : public exec::Runtime {
   const Abilities& abilities() const { return abilities_; }
   /// Measured at the first call.
   gpu::Exactness exactness();
+  /// For f16 or bf16. Checked at the first call.
+  compiler::MatrixUnit matrix_unit(DType half);
   VkDevice handle() const { return handle_; }
   /// Every kernel's: one push constant, the address of its arguments' addresses.
   VkPipelineLayout layout() const { return layout_.get(); }
@@ -107,6 +110,9 @@ class Runtime final : public exec::Runtime {
   exec::LendingPool<Copier> copiers_;
   std::mutex exactness_mutex_;
   std::optional<gpu::Exactness> exactness_;
+  std::mutex tiles_mutex_;
+  std::optional<bool> are_f16_tiles_sound_;
+  std::optional<bool> are_bf16_tiles_sound_;
 };
 
 /// Records a copy of `bytes` bytes, which must be more than none.

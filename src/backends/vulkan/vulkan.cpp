@@ -9,7 +9,9 @@
 #include "backends/gpu/word_pairs.hpp"
 #include "backends/vulkan/pipeline.hpp"
 #include "backends/vulkan/runtime.hpp"
+#include "compiler/routing/steps.hpp"
 #include "exec/available_threads.hpp"
+#include "ops/primitives.hpp"
 
 namespace adjoin::vulkan {
 namespace {
@@ -32,6 +34,10 @@ class Backend final : public compiler::Backend {
 
   bool fuses_epilogue(const ir::OpDef& /*anchor*/) const override { return true; }
 
+  compiler::MatrixUnit matrix_unit(DType half) const override {
+    return runtime_->matrix_unit(half);
+  }
+
   compiler::ReductionLimits reduction_limits() const override { return gpu::reduction_limits(); }
 
   std::vector<std::shared_ptr<const exec::Executable>> compile(
@@ -41,7 +47,7 @@ class Backend final : public compiler::Backend {
     std::atomic<std::size_t> next = 0;
     const auto work = [&] {
       for (std::size_t i = next++; i < fusions.size(); i = next++) {
-        executables[i] = build(gpu::schedule(*fusions[i], target()));
+        executables[i] = build(schedule(*fusions[i]));
       }
     };
     const auto threads =
@@ -55,6 +61,19 @@ class Backend final : public compiler::Backend {
 
  private:
   const gpu::Target& target() const { return runtime_->abilities().target; }
+
+  kernel::Kernel schedule(const compiler::Fusion& fusion) const {
+    // Attention has no routes, but it too keeps off tiles that failed their check.
+    const bool avoids_tiles =
+        fusion.anchor == &ops::kDot
+            ? compiler::is_kept_wide(fusion)
+            : std::ranges::any_of(fusion.operands, [&](const compiler::StridedView& operand) {
+                return matrix_unit(operand.type.dtype) == compiler::MatrixUnit::Faulty;
+              });
+    gpu::Target usable = target();
+    if (avoids_tiles) usable.f16_tile = usable.bf16_tile = {};
+    return gpu::schedule(fusion, usable);
+  }
 
   std::shared_ptr<const Pipeline> build(const kernel::Kernel& kernel) const {
     for (const kernel::Buffer& buffer : kernel.buffers) {

@@ -144,26 +144,34 @@ std::vector<std::vector<NodeId>> independent_sets(const Graph& graph,
 
 /// A stage whose outputs are the results of `roots`.
 Stage preparation_of(const Graph& graph, const std::vector<NodeId>& roots) {
-  std::vector<NodeId> nodes = roots;
-  std::unordered_set<NodeId> seen(roots.begin(), roots.end());
-  for (std::size_t next = 0; next < nodes.size(); ++next) {
-    for (const ir::Ref operand : ir::node_at(graph, nodes[next]).operands) {
-      if (seen.insert(operand.node).second) nodes.push_back(operand.node);
+  std::vector<Value> results;
+  for (const NodeId id : roots) {
+    for (std::uint32_t result = 0; result < ir::node_at(graph, id).results.size(); ++result) {
+      results.push_back(ir::value_at(graph, {id, result}));
     }
+  }
+  return stage_computing(results);
+}
+
+}  // namespace
+
+Stage stage_computing(const std::vector<Value>& values) {
+  const Graph graph = values.front().graph();
+  std::vector<NodeId> nodes;
+  std::unordered_set<NodeId> seen;
+  const auto visit = [&](ir::Ref ref) {
+    if (seen.insert(ref.node).second) nodes.push_back(ref.node);
+  };
+  std::vector<ir::Ref> outputs;
+  for (const Value& value : values) visit(outputs.emplace_back(ir::ref_of(value)));
+  for (std::size_t next = 0; next < nodes.size(); ++next) {
+    std::ranges::for_each(ir::node_at(graph, nodes[next]).operands, visit);
   }
   std::sort(nodes.begin(), nodes.end());
   StageBuilder builder(graph);
   for (const NodeId id : nodes) builder.copy(id);
-  std::vector<ir::Ref> outputs;
-  for (const NodeId id : roots) {
-    for (std::uint32_t result = 0; result < ir::node_at(graph, id).results.size(); ++result) {
-      outputs.push_back({id, result});
-    }
-  }
   return builder.finish(outputs);
 }
-
-}  // namespace
 
 Stages hoist(const Graph& graph, bool may_not_run) {
   const std::vector<Dependence> dependence = dependences(graph, may_not_run);

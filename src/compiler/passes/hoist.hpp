@@ -27,6 +27,9 @@ struct Stages {
 /// the graph may not run at all, work that could fail stays too.
 Stages hoist(const Graph& graph, bool may_not_run = false);
 
+/// A stage whose outputs are `values`, which depend on the parameters of their graph alone.
+Stage stage_computing(const std::vector<Value>& values);
+
 /// The stages of a graph from which nothing is hoisted.
 Stages without_hoisting(const Graph& graph);
 

@@ -11,6 +11,7 @@
 #include "compiler/cones.hpp"
 #include "compiler/external.hpp"
 #include "compiler/reads.hpp"
+#include "compiler/routing/products.hpp"
 #include "ops/complex.hpp"
 #include "ops/primitives.hpp"
 #include "transforms/control/nodes.hpp"
@@ -80,6 +81,7 @@ std::string outcome_of(const ir::Node& root, std::size_t count) {
 /// For the description of a step: how it takes the halves that it reads, if there are any.
 std::string halves_in(const Fusion& fusion) {
   const auto holds_halves = [](const StridedView& view) { return is_half(view.type.dtype); };
+  if (fusion.anchor == &kRoutedDot) return "";  // That depends on its route.
   std::string text;
   if (std::ranges::any_of(fusion.operands, holds_halves)) {
     for (const StridedView& view : fusion.operands) {
