@@ -230,6 +230,25 @@ def test_each_product_has_its_own_route(session, normal):
     assert_takes("wide", program, layers, x, weights)
 
 
+def test_only_the_wide_route_copies_a_rearranged_activation(session, normal):
+    def heads(x, w):
+        return (x @ x.T).reshape(2, 6, M).swapaxes(0, 1).reshape(6, 2 * M) @ w
+
+    def traced(x, w):
+        return aj.permute_dims((x @ x.T).reshape(2, 6, M), (1, 0, 2)).reshape(6, 2 * M) @ w
+
+    # Products of small integers are exact on either route.
+    x, weights = np.round(8 * normal(M, K)), {"w": normal(2 * M, N)}
+    program = compiled(session, traced, x, weights)
+    forced = compiled(session, traced, x, weights, matmul_routing="cooperative")
+    assert program.statistics().steps == forced.statistics().steps
+    assert error_of(program, heads, x, weights) < ROUNDED
+    weights["w"] *= 1e6
+    program.set_params(weights)
+    assert program.statistics().steps == forced.statistics().steps + 1
+    assert error_of(program, heads, x, weights) < EXACT
+
+
 def test_merged_products_go_wide_with_any_one_weight(session, normal):
     def projections(x, q, k, v):
         return (x @ q) * (x @ k) * (x @ v)

@@ -64,6 +64,15 @@ MatrixUnit unit_for(const Value& a, const Value& b, const Backend& backend) {
   return backend.matrix_unit(left.dtype());
 }
 
+/// A reshape of another view may need a copy. That must be a step of its own, which the cooperative
+/// route skips, or else it would draw its source's work away from the kernel that rounds it.
+Value set_apart(const Value& exact) {
+  const Value inner = without_reshapes(exact);
+  if (inner.is(exact) || ir::node_of(inner).op->family != ir::Family::View) return exact;
+  const Viewed viewed(exact);
+  return viewed.of(barrier({viewed.base()}).front());
+}
+
 std::size_t position_of(const Value& param) {
   return ir::node_of(param).attributes.integer("position");
 }
@@ -194,8 +203,8 @@ class Router {
     WeightNumbers weights;
     if (!verdict) {
       operands = {either(left.unchecked, a), either(right.unchecked, b),
-                  either(left.held, either(left.exact, a)),
-                  either(right.held, either(right.exact, b))};
+                  either(left.held, set_apart(either(left.exact, a))),
+                  either(right.held, set_apart(either(right.exact, b)))};
       weights = left.held ? left.weights : right.weights;
     } else if (verdict->is_wide) {
       operands = {either(left.exact, a), either(right.exact, b)};
