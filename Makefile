@@ -34,6 +34,7 @@ demo: product
 test: build
 	@$(BIN)/python scripts/install_python_packages.py demo test
 	@scripts/install_vulkan_tools.sh
+	@scripts/install_webgpu.sh --if-possible
 	$(BUILD)/tests/cpp/adjoin_tests --gtest_brief=1
 	$(BIN)/python -m pytest
 

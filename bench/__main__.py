@@ -36,7 +36,7 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--peers", type=_names, metavar="NAME[,NAME]", help="of " + ", ".join(PEERS)
     )
-    parser.add_argument("--device", choices=["cpu", "cuda", "vulkan"], default="cpu")
+    parser.add_argument("--device", choices=["cpu", "cuda", "vulkan", "webgpu"], default="cpu")
     parser.add_argument(
         "--precision",
         choices=list(LEAST_TOLERANCES),

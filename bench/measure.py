@@ -101,8 +101,8 @@ class Contest:
         }
 
     def _settings_for(self, contender: Contender) -> Settings:
-        """No peer has Vulkan, so there they reach the same GPU through CUDA."""
-        if contender is self._case.ours or self._settings.device != "vulkan":
+        """No peer has Vulkan or WebGPU, so there they reach the same GPU through CUDA."""
+        if contender is self._case.ours or self._settings.device not in ("vulkan", "webgpu"):
             return self._settings
         return replace(self._settings, device="cuda")
 

@@ -19,7 +19,7 @@ void add_assignments(CLI::App& command, const std::string& flag, std::vector<std
 void add_model_options(CLI::App& command, Options& options) {
   command
       .add_option("--device", options.device,
-                  "auto, or cpu, cuda or vulkan with an optional :index")
+                  "auto, or cpu, cuda, vulkan or webgpu with an optional :index")
       ->capture_default_str();
   command
       .add_option("--precision", options.precision, "How f32 values are stored: f32, f16 or bf16")

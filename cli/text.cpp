@@ -101,8 +101,8 @@ std::string render(const std::vector<DeviceInfo>& devices) {
   std::string text;
   for (const DeviceInfo& info : devices) {
     const double gibibytes = static_cast<double>(info.memory_bytes) / (1 << 30);
-    text += row(to_string(info.device),
-                fmt::format("{}; {:.1f} GiB; {}", info.name, gibibytes, info.abilities));
+    const std::string memory = gibibytes > 0 ? fmt::format("{:.1f} GiB; ", gibibytes) : "";
+    text += row(to_string(info.device), fmt::format("{}; {}{}", info.name, memory, info.abilities));
   }
   return text;
 }

@@ -28,8 +28,9 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "backends/gpu": ("compiler",),
     "backends/cuda": ("backends/gpu",),
     "backends/vulkan": ("backends/gpu",),
+    "backends/webgpu": ("backends/gpu",),
     "linalg": ("extension", "backends/cuda"),
-    "session": ("backends/cpu", "backends/cuda", "backends/vulkan"),
+    "session": ("backends/cpu", "backends/cuda", "backends/vulkan", "backends/webgpu"),
     "formats": ("linalg", "sparse", "session", "extension", "optim"),
 }
 

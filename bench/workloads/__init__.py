@@ -19,7 +19,12 @@ WORKLOADS = (
     Workload(
         "matmul",
         dense.matmul,
-        {"cpu": Target(1, 1.2), "cuda": Target(0.95, 1.05), "vulkan": Target(0.35, 0.6)},
+        {
+            "cpu": Target(1, 1.2),
+            "cuda": Target(0.95, 1.05),
+            "vulkan": Target(0.35, 0.6),
+            "webgpu": Target(0.25, 0.6),
+        },
     ),
     Workload(
         "encoder",

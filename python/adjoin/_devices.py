@@ -36,6 +36,11 @@ class Device:
         """A GPU of any maker."""
         return Device(f"vulkan:{index}")
 
+    @staticmethod
+    def webgpu(index: int = 0) -> Device:
+        """A GPU that wgpu-native reaches."""
+        return Device(f"webgpu:{index}")
+
     @property
     def kind(self) -> str:
         """The name without the index."""

@@ -122,7 +122,11 @@ def _optimizer(make: Callable[[_core.Value | None], _core.Optimizer], rate: _Rat
         current = [] if params is None else _nodes_like("update", structure, params)
         trace = active_trace()
         assert trace is not None
-        now = trace.lift(rate(state.step) if callable(rate) else rate)
+        count = trace.lift(state.step)
+        # A rate is as wide as its count, and some devices have no f64.
+        if all(node.dtype != "f64" for node in nodes):
+            count = aj.minimum(count, 2**31 - 1).astype("int32")
+        now = trace.lift(rate(count) if callable(rate) else rate)
         updates, following = make(now._node).update(nodes, carried, current)
         return _tree(structure, updates), _state(structure, following)
 

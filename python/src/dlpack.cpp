@@ -48,7 +48,14 @@ struct VersionedTensor {
 constexpr std::uint64_t kReadOnly = 1;
 constexpr std::uint64_t kCopied = 2;
 
-enum DeviceType : std::int32_t { Cpu = 1, Cuda = 2, CudaHost = 3, Vulkan = 7, CudaManaged = 13 };
+enum DeviceType : std::int32_t {
+  Cpu = 1,
+  Cuda = 2,
+  CudaHost = 3,
+  Vulkan = 7,
+  CudaManaged = 13,
+  WebGpu = 15
+};
 enum TypeCode : std::uint8_t { Int = 0, UInt = 1, Float = 2, BFloat = 4, Complex = 5, Bool = 6 };
 
 struct Encoding {
@@ -102,6 +109,7 @@ DeviceType encode_device(Device device) {
   if (device.kind == DeviceKind::Cpu) return Cpu;
   if (device.kind == DeviceKind::Cuda) return Cuda;
   if (device.kind == DeviceKind::Vulkan) return Vulkan;
+  if (device.kind == DeviceKind::WebGpu) return WebGpu;
   throw nb::buffer_error("DLPack has no name for this array's device");
 }
 

@@ -58,9 +58,24 @@ Expr round_to_odd(Expr x) {
   return bitcast(select(not_equal(back, x), truncated | 1, bits), DType::F32);
 }
 
+/// The same for an integer of 32 or 64 bits, by keeping no more bits than an f32 has. A device may
+/// have no f64 to go through.
+Expr round_integer_to_odd(Expr x) {
+  const DType natural = width_of(x.dtype()) == 64 ? DType::U64 : DType::U32;
+  const bool is_signed = is_signed_integer(x.dtype());
+  const Expr size = bitcast(is_signed ? max(x, -x) : x, natural);
+  const Expr exponent = convert(kernel::bits_of(convert(size, DType::F32)) >> 23, natural);
+  const Expr spare = max(exponent, 127 + 23) - (127 + 23);
+  const Expr kept = size >> spare;
+  const Expr odd = (kept | convert(not_equal(kept << spare, size), natural)) << spare;
+  const Expr single = convert(odd, DType::F32);
+  return is_signed ? select(x < 0, -single, single) : single;
+}
+
 Expr to_half(Expr x, DType half) {
-  const bool fits_single = x.dtype() == DType::F32 || width_of(x.dtype()) <= 16;
-  const Expr single = fits_single ? convert(x, DType::F32) : round_to_odd(convert(x, DType::F64));
+  Expr single = convert(x, DType::F32);
+  if (x.dtype() == DType::F64) single = round_to_odd(x);
+  if (is_integer(x.dtype()) && width_of(x.dtype()) > 16) single = round_integer_to_odd(x);
   return half == DType::F16 ? convert(single, half) : round_to_bf16(single);
 }
 

@@ -9,6 +9,7 @@
 #include "adjoin/ops.hpp"
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
+#include "ops/operands.hpp"
 
 namespace adjoin::optim {
 namespace {
@@ -128,9 +129,10 @@ Value blend(const Value& average, const Value& sample, double decay) {
   return (decay * average) + ((1 - decay) * sample);
 }
 
-/// 1 / (1 - decay^steps), which undoes an average's start from zero. f32 could not hold the decay.
+/// 1 / (1 - decay^steps), which undoes an average's start from zero. f32 could not hold the decay,
+/// but holds its logarithm.
 Value correction(const Value& steps, double decay, DType dtype) {
-  return astype(-1 / expm1(astype(steps, DType::F64) * std::log(decay)), dtype);
+  return -1 / expm1(astype(steps, dtype) * std::log(decay));
 }
 
 Value adam_direction(const Step& step, std::size_t i, const AdamOptions& options) {
@@ -174,7 +176,10 @@ Optimizer descend(std::string_view name, const Schedule& learning_rate, double w
     if (weight_decay != 0 && step.params.empty()) {
       fail<ArgumentError>("{}: weight decay needs the parameters, so pass them to update", name);
     }
-    const Value rate = learning_rate(step.count);
+    // A rate is as wide as its count, and some devices have no f64.
+    const bool is_wide = std::ranges::count(step.updates, DType::F64, &Value::dtype) > 0;
+    const Value rate =
+        learning_rate(is_wide ? step.count : astype(minimum(step.count, INT32_MAX), DType::I32));
     if (is_complex(rate.dtype())) {
       fail<DTypeError>("{}: expected a real learning rate, got {}", name, to_string(rate.type()));
     }
@@ -206,9 +211,11 @@ void require_steps(std::string_view name, int64_t steps) {
   if (steps < 1) fail<ArgumentError>("{}: steps must be at least 1, got {}", name, steps);
 }
 
+Value as_real(const Value& count) { return astype(count, ops::real_dtype(count.dtype())); }
+
 /// From 0 to 1 in `steps` steps.
 Value progress(const Value& count, int64_t steps) {
-  return minimum(maximum(astype(count, DType::F64) / std::max<int64_t>(steps, 1), 0), 1);
+  return minimum(maximum(as_real(count) / std::max<int64_t>(steps, 1), 0), 1);
 }
 
 Value interpolate(double start, double end, const Value& fraction) {
@@ -218,7 +225,9 @@ Value interpolate(double start, double end, const Value& fraction) {
 }  // namespace
 
 Schedule::Schedule(double rate)
-    : function_([rate](const Value& count) { return full(count.graph(), {}, rate, DType::F64); }) {}
+    : function_([rate](const Value& count) {
+        return full(count.graph(), {}, rate, as_real(count).dtype());
+      }) {}
 
 Schedule linear_schedule(double start, double end, int64_t steps) {
   require_steps("linear_schedule", steps);
@@ -228,7 +237,7 @@ Schedule linear_schedule(double start, double end, int64_t steps) {
 Schedule exponential_decay(double start, int64_t steps, double rate) {
   require_steps("exponential_decay", steps);
   require_size("exponential_decay", "rate", rate);
-  return [=](const Value& count) { return start * pow(rate, astype(count, DType::F64) / steps); };
+  return [=](const Value& count) { return start * pow(rate, as_real(count) / steps); };
 }
 
 Schedule cosine_decay_schedule(double start, int64_t steps, double alpha) {
@@ -244,7 +253,7 @@ Schedule warmup_cosine_decay_schedule(double start, double peak, int64_t warmup_
         warmup_steps, steps);
   }
   return [=](const Value& count) {
-    const Value beyond = astype(count, DType::F64) - warmup_steps;
+    const Value beyond = as_real(count) - warmup_steps;
     const Value angle = std::numbers::pi * progress(beyond, steps - warmup_steps);
     return where(beyond < 0, interpolate(start, peak, progress(count, warmup_steps)),
                  interpolate(peak, end, 0.5 * (1 - cos(angle))));

@@ -7,6 +7,7 @@
 #include "backends/cpu/runtime.hpp"
 #include "backends/cuda/cuda.hpp"
 #include "backends/vulkan/vulkan.hpp"
+#include "backends/webgpu/webgpu.hpp"
 #include "base/array_access.hpp"
 #include "base/fail.hpp"
 
@@ -17,8 +18,7 @@ namespace {
   if (device.kind == DeviceKind::Cpu) {
     fail<DeviceError>("device {} is absent: the only CPU device is cpu", to_string(device));
   }
-  fail<DeviceError>("device {} is absent: this version of Adjoin runs on cpu, cuda and vulkan",
-                    to_string(device));
+  fail<DeviceError>("expected a device of one kind, got {}", to_string(device));
 }
 
 /// A runtime that is good for allocating and copying.
@@ -26,6 +26,7 @@ std::shared_ptr<exec::Runtime> open_runtime(Device device) {
   if (device == Device::cpu()) return cpu::open_runtime(1);
   if (device.kind == DeviceKind::Cuda) return cuda::open_runtime(device.index);
   if (device.kind == DeviceKind::Vulkan) return vulkan::open_runtime(device.index);
+  if (device.kind == DeviceKind::WebGpu) return webgpu::open_runtime(device.index);
   refuse(device);
 }
 
@@ -33,7 +34,7 @@ std::shared_ptr<exec::Runtime> open_runtime(Device device) {
 
 std::vector<DeviceInfo> devices() {
   std::vector<DeviceInfo> present = {cpu::device_info()};
-  for (const auto list : {cuda::devices, vulkan::devices}) {
+  for (const auto list : {cuda::devices, vulkan::devices, webgpu::devices}) {
     for (DeviceInfo& info : list()) present.push_back(std::move(info));
   }
   return present;
@@ -58,6 +59,7 @@ std::shared_ptr<compiler::Backend> open_backend(Device device, int threads) {
   if (device == Device::cpu()) return cpu::open_backend(threads);
   if (device.kind == DeviceKind::Cuda) return cuda::open_backend(device.index);
   if (device.kind == DeviceKind::Vulkan) return vulkan::open_backend(device.index);
+  if (device.kind == DeviceKind::WebGpu) return webgpu::open_backend(device.index);
   refuse(device);
 }
 

@@ -10,8 +10,8 @@
 
 namespace adjoin::session {
 
-/// What "auto" chooses among, the best first: CUDA's GPUs, Vulkan's, and last the CPU. No software
-/// device is among them.
+/// What "auto" chooses among, the best first: CUDA's GPUs, Vulkan's, WebGPU's, and last the
+/// CPU. No software device is among them.
 std::vector<DeviceInfo> ranked_devices();
 
 /// Throws DeviceError if the device is absent.

@@ -58,7 +58,7 @@ struct Session::State {
   Program compile_on_best(const Graph& graph, const CompileOptions& compile_options) const {
     return on_best(choices, [&](const DeviceInfo& choice) {
       SessionOptions limited = options;
-      if (choice.device != Device::cpu()) {
+      if (choice.device != Device::cpu() && choice.memory_bytes > 0) {
         limited.memory_limit =
             std::min(options.memory_limit.value_or(INT64_MAX), choice.memory_bytes);
       }

@@ -15,6 +15,7 @@ Array vector_of(const std::vector<double>& elements) { return {{std::ssize(eleme
 class Functions : public DeviceTest {
  protected:
   std::vector<Array> call(const Function& function, const std::vector<Array>& arguments) const {
+    require_f64();
     return jit(function, session())(arguments);
   }
 };

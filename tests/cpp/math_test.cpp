@@ -120,6 +120,10 @@ constexpr Function kFunctions[] = {
 
 class Math : public DeviceTest {
  protected:
+  static std::span<const Format> formats() {
+    return std::span(kFormats).first(has(DType::F64) ? 2 : 1);
+  }
+
   static Numbers kept(const Format& format, const Numbers& x) {
     return to_doubles(as_kept({format.array(x)})[0]);
   }
@@ -146,7 +150,7 @@ class Math : public DeviceTest {
 };
 
 TEST_P(Math, FunctionsKeepTheirErrorBounds) {
-  for (const Format& format : kFormats) {
+  for (const Format& format : formats()) {
     const Numbers x = kept(format, arguments(format));
     for (const Function& function : kFunctions) {
       const Numbers y = apply(function.apply, format, x);
@@ -160,7 +164,7 @@ TEST_P(Math, FunctionsKeepTheirErrorBounds) {
 }
 
 TEST_P(Math, PowKeepsItsErrorBound) {
-  for (const Format& format : kFormats) {
+  for (const Format& format : formats()) {
     Random random(2);
     Numbers x;
     Numbers y;
@@ -189,7 +193,7 @@ TEST_P(Math, PowKeepsItsErrorBound) {
 }
 
 TEST_P(Math, WholePowersAreExact) {
-  for (const Format& format : kFormats) {
+  for (const Format& format : formats()) {
     Numbers x;
     Numbers y;
     Numbers expected;
@@ -210,7 +214,7 @@ TEST_P(Math, WholePowersAreExact) {
 TEST_P(Math, SigmoidsReachOneAndNeverPassIt) {
   Numbers x;
   for (double value = 2; value < 30; value *= 1.0001) x.insert(x.end(), {value, -value});
-  for (const Format& format : kFormats) {
+  for (const Format& format : formats()) {
     for (Value (*function)(const Value&) : {adjoin::tanh, adjoin::erf}) {
       const Numbers y = apply(function, format, x);
       for (std::size_t i = 0; i < x.size(); ++i) {
@@ -224,7 +228,7 @@ TEST_P(Math, SigmoidsReachOneAndNeverPassIt) {
 }
 
 TEST_P(Math, HugeAndNaNAnglesLeaveOtherLanesAlone) {
-  for (const Format& format : kFormats) {
+  for (const Format& format : formats()) {
     const Numbers angles = {1e30, kNotANumber, 0.5, kInfinity, -3e20, 100, -7};
     Numbers x;
     for (int i = 0; i < 17; ++i) x.insert(x.end(), angles.begin(), angles.end());
@@ -238,7 +242,7 @@ TEST_P(Math, HugeAndNaNAnglesLeaveOtherLanesAlone) {
 
 // Kernels take shorter ways when they can see an operand's value.
 TEST_P(Math, AConstantOperandChangesNoBit) {
-  for (const Format& format : kFormats) {
+  for (const Format& format : formats()) {
     const Numbers x = kept(format, special_values(format));
     const Shape shape = {std::ssize(x)};
     for (const ir::OpDef* op : {&ops::kMaximum, &ops::kMinimum, &ops::kMultiplyOrZero}) {

@@ -58,17 +58,27 @@ class EveryOperation : public DeviceTest {
   static bool is_sampled(const OpCase& each, int period, int phase) {
     return DeviceTest::is_sampled(&each - op_cases().data() + phase, period);
   }
+
+  /// A function of floats takes 64-bit integers to f64, which the device may not have.
+  static bool is_within_reach(const OpCase& each, DType dtype) {
+    if (has(DType::F64)) return true;
+    Example example;
+    example.widest = DType::F32;
+    add_outputs(each, dtype, false, example);
+    return has(dtype) && std::ranges::count(example.outputs, DType::F64, &Value::dtype) == 0;
+  }
 };
 
 TEST_P(EveryOperation, MatchesTheEvaluatorInEveryDType) {
   for (const OpCase& each : op_cases()) {
     SCOPED_TRACE(each.name);
     Example example;
+    example.widest = widest_float();
     for (const DTypeInfo& info : all_dtypes()) {
       const bool is_wanted = is_sampled(each, kSampledDTypes, static_cast<int>(info.dtype));
       if (!is_wanted && info.dtype != DType::F32 && !example.outputs.empty()) continue;
       // Complex values are computed in parts, and signal_test.cpp checks that.
-      if (is_complex(info.dtype)) continue;
+      if (is_complex(info.dtype) || !is_within_reach(each, info.dtype)) continue;
       // Composites only convert other dtypes to floats.
       const bool is_composite =
           std::ranges::count(nn::composites(), each.name, &ir::OpDef::name) > 0;
@@ -80,7 +90,7 @@ TEST_P(EveryOperation, MatchesTheEvaluatorInEveryDType) {
 
     const Arrays arguments = as_kept(example.arguments);
     const Arrays expected = as_kept(ops::evaluate(example.graph, arguments));
-    const Arrays actual = as_kept(run(example.graph, arguments));
+    const Arrays actual = as_kept(run_in(session(), example.graph, arguments));
     for (std::size_t i = 0; i < expected.size(); ++i) {
       Tolerance tolerance = tolerance_for(each.epsilons, expected[i].dtype());
       // A GPU rounds attention's weights to half. They sum to 1, and the values are at most 2.
@@ -95,6 +105,9 @@ TEST_P(EveryOperation, MatchesTheEvaluatorInEveryDType) {
 
 // Derivatives
 
+/// For a device that has no f64 to take them in.
+constexpr Tolerance kInSingles{.relative = 1e-4, .absolute = 1e-4};
+
 /// A graph with a scalar first output, and a point to differentiate it at.
 struct Function {
   Graph graph;
@@ -102,19 +115,21 @@ struct Function {
 };
 
 /// A loss that depends on every float of `values`, and is not linear in any.
-Value loss_of(Graph graph, const std::vector<Value>& values, Random& random) {
-  Value loss = full(graph, {}, 0, DType::F64);
+Value loss_of(Graph graph, const std::vector<Value>& values, Random& random,
+              DType dtype = DType::F64) {
+  Value loss = full(graph, {}, 0, dtype);
   for (const Value& value : values) {
     if (!is_float(value.dtype())) continue;
-    loss = loss + sum(sin(value * 0.3 + graph.constant(random.array(value.shape(), DType::F64))));
+    loss = loss + sum(sin(value * 0.3 + graph.constant(random.array(value.shape(), dtype))));
   }
   return loss;
 }
 
-Function function_of(const OpCase& each) {
+Function function_of(const OpCase& each, DType dtype = DType::F64) {
   Example example;
-  add_outputs(each, DType::F64, false, example);
-  example.graph.set_outputs({loss_of(example.graph, example.outputs, example.random)});
+  example.widest = dtype;
+  add_outputs(each, dtype, false, example);
+  example.graph.set_outputs({loss_of(example.graph, example.outputs, example.random, dtype)});
   return {example.graph, example.arguments};
 }
 
@@ -139,14 +154,15 @@ std::vector<Variable> variables_of(const Function& function, const Subset& subse
 Function forward(const Function& function, const Subset& subset, Random& random) {
   Function result = {jvp(function.graph, variables_of(function, subset)), function.point};
   for (const std::size_t i : subset) {
-    result.point.push_back(random.array(function.point[i].shape(), DType::F64, -1, 1));
+    result.point.push_back(
+        random.array(function.point[i].shape(), function.point[i].dtype(), -1, 1));
   }
   return result;
 }
 
 Function reverse(const Function& function, const Subset& subset) {
   Function result = {grad(function.graph, variables_of(function, subset)), function.point};
-  result.point.push_back(Array::full({}, 1, DType::F64));
+  result.point.push_back(Array::full({}, 1, function.graph.outputs()[0].dtype()));
   return result;
 }
 
@@ -218,13 +234,13 @@ TEST_P(EveryOperation, HasASecondDerivativeThatCompiles) {
   for (const OpCase& each : op_cases()) {
     if (!is_sampled(each, 10, 0)) continue;
     SCOPED_TRACE(each.name);
-    const Function function = function_of(each);
+    const Function function = function_of(each, widest_float());
     const Subset all = float_inputs(function);
     if (all.empty()) continue;
     const Function second = forward(reverse(function, all), all, random);
-    EXPECT_TRUE(all_close(run(second.graph, second.point),
+    EXPECT_TRUE(all_close(run_in(session(), second.graph, second.point),
                           ops::evaluate(second.graph, second.point),
-                          {.relative = 1e-11, .absolute = 1e-11}));
+                          has(DType::F64) ? Tolerance{1e-11, 1e-11} : kInSingles));
   }
 }
 
@@ -330,14 +346,15 @@ TEST_P(EveryOperation, HasABatchedGradientThatCompiles) {
   for (const OpCase& each : op_cases()) {
     if (!is_sampled(each, 10, 5)) continue;
     SCOPED_TRACE(each.name);
-    const Function function = function_of(each);
+    const Function function = function_of(each, widest_float());
     const Subset all = float_inputs(function);
     // Elementwise operations share one rule, and their kernels do not depend on it.
     if (all.empty() || each.apply_to_special_values) continue;
     const Function gradient = reverse(function, all);
     const Subset subset = inputs_in(function, kEveryInput);
     const Function batch = batched(gradient, subset);
-    EXPECT_TRUE(all_close(run(batch.graph, batch.point), looped(gradient, subset), kReordered));
+    EXPECT_TRUE(all_close(run_in(session(), batch.graph, batch.point), looped(gradient, subset),
+                          has(DType::F64) ? kReordered : kInSingles));
   }
 }
 

@@ -55,7 +55,7 @@ TEST_P(RandomGraphs, AgreeWithTheEvaluator) {
   const std::uint64_t count = setting("ADJOIN_TEST_SEEDS", 120);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     if (!is_sampled(static_cast<std::int64_t>(seed), 15)) continue;
-    const RandomGraph example = random_graph(seed);
+    const RandomGraph example = random_graph(seed, widest_float());
     // One graph's text is enough for a failure, and the seed reproduces the others.
     SCOPED_TRACE("seed " + std::to_string(seed) +
                  (HasFailure() ? "" : "\n" + to_string(example.graph)));
@@ -72,7 +72,7 @@ TEST_P(RandomGraphs, StayCloseAtHalfPrecision) {
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     if (!is_sampled(static_cast<std::int64_t>(seed), 20)) continue;
     SCOPED_TRACE("seed " + std::to_string(seed));
-    const auto [graph, arguments] = random_graph(seed);
+    const auto [graph, arguments] = random_graph(seed, widest_float());
     const bool is_f16 = seed % 3 != 0;
     const CompileOptions options{.optimize = seed % 8 != 0,
                                  .precision = is_f16 ? Precision::F16 : Precision::BF16};

@@ -274,7 +274,7 @@ TEST_P(Programs, RunIntoTheCallersMemory) {
 }
 
 TEST_P(Programs, AllocateNothingInSteadyState) {
-  counts_only_own = device().kind == DeviceKind::Vulkan;
+  counts_only_own = device().kind == DeviceKind::Vulkan || device().kind == DeviceKind::WebGpu;
   const Layer layer;
   const Program program = layer.compile(session());
   const std::vector<Array> inputs = {on_device(layer.input)};
@@ -291,7 +291,7 @@ TEST_P(Programs, AllocateNothingInSteadyState) {
 }
 
 TEST_P(Programs, AllocateNothingInLoopsAndBranches) {
-  counts_only_own = device().kind == DeviceKind::Vulkan;
+  counts_only_own = device().kind == DeviceKind::Vulkan || device().kind == DeviceKind::WebGpu;
   using Values = std::vector<Value>;
   Graph graph;
   const auto step = [](const Value& i, const Values& carry) {

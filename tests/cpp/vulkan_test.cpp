@@ -12,6 +12,7 @@
 #include "backends/vulkan/runtime.hpp"
 #include "ops/evaluator.hpp"
 #include "support/devices.hpp"
+#include "support/drivers.hpp"
 
 namespace adjoin::test {
 namespace {
@@ -19,32 +20,6 @@ namespace {
 using enum DType;
 using Arrays = std::vector<Array>;
 using Values = std::vector<Value>;
-
-/// Gives `variable` another value for as long as this lives.
-template <class T>
-class Replaced {
- public:
-  Replaced(T& variable, std::type_identity_t<T> value)
-      : variable_(variable), before_(std::exchange(variable, value)) {}
-  Replaced(const Replaced&) = delete;
-  Replaced& operator=(const Replaced&) = delete;
-  ~Replaced() { variable_ = before_; }
-
- private:
-  T& variable_;
-  T before_;
-};
-
-Graph graph_of(const Arrays& inputs, const std::function<Values(const Values&)>& function) {
-  Graph graph;
-  Values values;
-  for (const Array& input : inputs) {
-    values.push_back(
-        graph.input("x" + std::to_string(values.size()), input.shape(), input.dtype()));
-  }
-  graph.set_outputs(function(values));
-  return graph;
-}
 
 class Vulkan : public testing::Test {
  protected:

@@ -1,5 +1,6 @@
 import collections
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -17,6 +18,25 @@ def pytest_configure():
             os.environ.setdefault(*line.split("=", 1))
 
 
+def is_out_of_reach(item):
+    """Whether a case's name shows that it needs f64 of WebGPU."""
+    return item.callspec.params["device"] == "webgpu" and bool(
+        re.search("float64|f64|complex128", item.name)
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Skips a test whose graph needs f64 on a device that has none."""
+    try:
+        return (yield)
+    except aj.UnsupportedError as error:
+        may_skip = "device" in item.fixturenames and not item.get_closest_marker("without_f64")
+        if not may_skip or "needs f64" not in str(error):
+            raise
+        pytest.skip("the device has no f64")
+
+
 def pytest_collection_modifyitems(config, items):
     """A software device compiles so slowly that it runs a fixed sample of each test's cases:
     as many as the `software_cases` marker of the test or its module says, or else none."""
@@ -30,13 +50,13 @@ def pytest_collection_modifyitems(config, items):
     dropped = set()
     for group in cases.values():
         marker = group[0].get_closest_marker("software_cases")
-        group.sort(key=lambda item: zlib.crc32(item.name.encode()))
+        group.sort(key=lambda item: (is_out_of_reach(item), zlib.crc32(item.name.encode())))
         dropped.update(group[marker.args[0] if marker else 0 :])
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda", "vulkan"])
+@pytest.fixture(scope="session", params=["cpu", "cuda", "vulkan", "webgpu"])
 def device(request):
     """Runs the test on each kind of device."""
     if request.param not in {present.kind for present in aj.devices()}:
@@ -49,6 +69,11 @@ def keeps_subnormals(device):
     """Whether the device promises to compute with subnormal numbers."""
     own = next(present for present in aj.devices() if present.kind == device)
     return "may flush subnormals" not in own.abilities
+
+
+@pytest.fixture(scope="session")
+def has_f64(device):
+    return "no f64" not in next(each for each in aj.devices() if each.kind == device).abilities
 
 
 @pytest.fixture

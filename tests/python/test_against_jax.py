@@ -97,10 +97,10 @@ def pulled_back(value, pull_back):
     return pull_back(value)[0]
 
 
-def program(lib, seed):
+def program(lib, seed, dtype=np.float64):
     """The same function for every library."""
     choose = random.Random(seed)
-    matrix = np.random.default_rng(seed).uniform(-1, 1, (ROWS, COLUMNS))
+    matrix = np.random.default_rng(seed).uniform(-1, 1, (ROWS, COLUMNS)).astype(dtype)
     steps = [(choose.choice(STEPS), choose.randrange(at + 2)) for at in range(4)]
 
     def function(x):
@@ -117,8 +117,9 @@ def program(lib, seed):
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
 @pytest.mark.software_cases(1)
-def test_a_random_program_agrees_with_jax(seed, device, reference):
+def test_a_random_program_agrees_with_jax(seed, device, has_f64, reference):
     x = np.random.default_rng([seed, 1]).uniform(-1, 1, (ROWS, COLUMNS))
     expected = reference.transforms.jit(program(reference, seed))(x)
-    actual = aj.jit(program(ADJOIN, seed), device=device)(x)
-    assert_allclose(actual, expected, rtol=1e-9, atol=1e-10, strict=True)
+    dtype, rtol, atol = (np.float64, 1e-9, 1e-10) if has_f64 else (np.float32, 1e-3, 1e-4)
+    actual = aj.jit(program(ADJOIN, seed, dtype), device=device)(x.astype(dtype))
+    assert_allclose(actual, np.asarray(expected, dtype), rtol, atol, strict=True)

@@ -110,6 +110,7 @@ def assert_all_on(device, explanation):
     assert all(place.startswith(device) for place in places), explanation
 
 
+@pytest.mark.without_f64
 def test_the_encoder_has_no_step_on_the_host(device, model_path, rng):
     model = aj.load_onnx(model_path)
     inputs = {port.name: np.ones((1, 8), np.int64) for port in model.inputs}
@@ -121,8 +122,9 @@ def test_the_encoder_has_no_step_on_the_host(device, model_path, rng):
     assert_allclose(program.run(inputs)[0], reference.run(None, inputs)[0], 0, 1e-4)
 
 
+@pytest.mark.without_f64
 def test_a_training_step_stays_on_its_device(device, rng):
-    optimizer = aj.optim.adam(0.05)
+    optimizer = aj.optim.adam(aj.optim.cosine_decay_schedule(0.05, 100))
     x, labels = rng.standard_normal((32, 10), np.float32), rng.integers(0, 4, 32)
     start = [rng.standard_normal(shape, np.float32) / 3 for shape in [(10, 16), (16, 4)]]
 

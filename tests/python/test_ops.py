@@ -39,6 +39,19 @@ def each(rows):
     return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
 
 
+def dtypes_of(row, has_f64):
+    """Those in which the device can run the row."""
+    lacking = set() if has_f64 else {aj.float64, aj.complex128}
+    dtypes = [dtype for dtype in row.dtypes if not {dtype, row.result(dtype)} & lacking]
+    return dtypes or pytest.skip("the device has no f64")
+
+
+def widest_of(row, has_f64):
+    dtypes = dtypes_of(row, has_f64)
+    widest = aj.float64 if has_f64 else aj.float32
+    return widest if widest in dtypes else dtypes[0]
+
+
 def assert_matches_reference(row, operands, actual):
     dtype = aj.asarray(operands[0]).dtype
     wanted = row.result(dtype)
@@ -69,8 +82,8 @@ def test_every_public_operation_has_a_row():
 
 @each(ROWS)
 @pytest.mark.software_cases(8)
-def test_jitted_over_dtypes(row, device, rng):
-    cases = [row.operands(rng, dtype) for dtype in row.dtypes]
+def test_jitted_over_dtypes(row, device, has_f64, rng):
+    cases = [row.operands(rng, dtype) for dtype in dtypes_of(row, has_f64)]
     results = aj.jit(lambda cases: [row.function(*case) for case in cases], device=device)(cases)
     for operands, result in zip(cases, results, strict=True):
         assert_matches_reference(row, operands, result)
@@ -87,8 +100,8 @@ def test_run_at_once(row, device, rng):
 
 @each(ROWS)
 @pytest.mark.software_cases(10)
-def test_in_an_unoptimised_graph(row, device, rng):
-    operands = row.operands(rng, aj.float64 if aj.float64 in row.dtypes else row.dtypes[0])
+def test_in_an_unoptimised_graph(row, device, has_f64, rng):
+    operands = row.operands(rng, widest_of(row, has_f64))
     graph = aj.Graph()
     inputs = [graph.input(f"x{at}", x.shape, x.dtype) for at, x in enumerate(operands)]
     graph.set_outputs([row.function(*inputs)])
@@ -99,8 +112,8 @@ def test_in_an_unoptimised_graph(row, device, rng):
 
 @each(ROWS)
 @pytest.mark.software_cases(15)
-def test_batches_match_a_loop(row, device, rng):
-    dtype = aj.float64 if aj.float64 in row.dtypes else row.dtypes[0]
+def test_batches_match_a_loop(row, device, has_f64, rng):
+    dtype = widest_of(row, has_f64)
     members = [row.operands(rng, dtype) for _ in range(2)]
     positions = range(len(row.shapes))
     subsets = sorted({tuple(positions), *((at,) for at in positions)})
@@ -130,10 +143,12 @@ def central_difference(function, point, direction, step=1e-6):
 
 @each(DIFFERENTIABLE)
 @pytest.mark.software_cases(15)
-def test_first_derivatives_with_each_subset_varying(row, device, rng):
+def test_first_derivatives_with_each_subset_varying(row, device, has_f64, rng):
     point = row.operands(rng, aj.float64, smooth=True)
     direction = [rng.standard_normal(x.shape) for x in point]
-    weights = rng.standard_normal(np.shape(row.reference(*point)))
+    dtype = np.float64 if has_f64 else np.float32
+    weights = rng.standard_normal(np.shape(row.reference(*point))).astype(dtype)
+    differenced, rounded = (1e-6, 1e-10) if has_f64 else (1e-3, 1e-3)
     sizes = range(1, len(point) + 1)
     subsets = [s for size in sizes for s in itertools.combinations(range(len(point)), size)]
 
@@ -147,12 +162,13 @@ def test_first_derivatives_with_each_subset_varying(row, device, rng):
         return aj.jvp(function, primals, tangents)[1], gradients
 
     every = aj.jit(lambda *both: [derivatives(*both, subset) for subset in subsets], device=device)
-    for subset, (tangent, gradients) in zip(subsets, every(point, direction), strict=True):
+    results = every(*([x.astype(dtype) for x in arrays] for arrays in (point, direction)))
+    for subset, (tangent, gradients) in zip(subsets, results, strict=True):
         along = [v * (at in subset) for at, v in enumerate(direction)]
         expected = central_difference(row.reference, point, along)
-        np.testing.assert_allclose(tangent, expected, 1e-6, 1e-6, err_msg=str(subset))
+        np.testing.assert_allclose(tangent, expected, differenced, differenced, err_msg=str(subset))
         slope = sum(np.vdot(g, direction[at]) for g, at in zip(gradients, subset, strict=True))
-        np.testing.assert_allclose(slope, np.vdot(tangent, weights), 1e-10, 1e-10)
+        np.testing.assert_allclose(slope, np.vdot(tangent, weights), rounded, rounded)
 
 
 @each(DIFFERENTIABLE)

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cstdlib>
 #include <optional>
+
+#include "backends/gpu/limits.hpp"
 
 namespace adjoin::vulkan {
 namespace {
@@ -284,20 +285,9 @@ std::vector<Abilities> find_devices(std::string* refusals) {
 }
 
 void apply_limits(Abilities& abilities, std::string_view limits) {
-  while (!limits.empty()) {
-    const std::string_view item = limits.substr(0, limits.find(','));
-    limits.remove_prefix(std::min(item.size() + 1, limits.size()));
-    const std::string_view name = item.substr(0, item.find('='));
-    const char* const last = std::to_address(item.end());
-    int64_t limit = -1;
-    const bool is_number =
-        name.size() < item.size() &&
-        std::from_chars(std::to_address(name.end()) + 1, last, limit).ptr == last;
-    if (!is_number || limit < 0 || !lower(abilities, name, limit)) {
-      fail<ArgumentError>(
-          "ADJOIN_VULKAN_LIMIT: expected an ability and a number, such as f64=0, got \"{}\"", item);
-    }
-  }
+  gpu::read_limits("ADJOIN_VULKAN_LIMIT", limits, [&](std::string_view name, int64_t limit) {
+    return lower(abilities, name, limit);
+  });
   if (!abilities.i64) {
     // The functions of f64 work on its bits, and only a 64-bit integer may become the address of
     // a narrow element.

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <optional>
 
+#include "backends/gpu/step_addresses.hpp"
 #include "backends/vulkan/pipeline.hpp"
 #include "exec/control_flow.hpp"
 
@@ -37,12 +38,12 @@ class Context final : public exec::Context {
       : runtime_(runtime),
         plan_(plan),
         nested_(exec::make_nested_contexts(runtime, plan)),
-        entries_(plan.table_size()),
-        arena_(runtime.allocate(plan.arena_bytes)),
         fault_(runtime.allocate_on_host(sizeof(exec::IndexFault))),
+        // A kernel that followed a foreign address would take the device down.
+        addresses_(runtime, plan, runtime.abilities().target.vector_bytes, fault_.memory.get(),
+                   std::bind_front(&Runtime::locate, &runtime)),
         stream_(runtime) {
-    list_addresses();
-    const int64_t bytes = std::ssize(addresses_) * int64_t{sizeof(void*)};
+    const auto bytes = static_cast<int64_t>(addresses_.all().size_bytes());
     list_on_host_ = runtime.allocate_on_host(bytes);
     list_ = runtime.allocate(bytes);
     send_list_ = stream_.make_commands();
@@ -83,33 +84,11 @@ class Context final : public exec::Context {
   }
 
  private:
-  /// One entry of the run's table.
-  struct Entry {
-    void* address = nullptr;
-    /// Where it is in `addresses_`.
-    std::vector<std::size_t> uses;
-    /// Stands in for a buffer that is not aligned, such as one step's slice in a loop.
-    std::shared_ptr<void> aligned_copy;
-  };
-
   /// Kernels, if there are commands, and then the step `end`, which the host drives.
   struct Batch {
     VkCommandBuffer commands = nullptr;
     std::size_t end = 0;
   };
-
-  void list_addresses() {
-    for (const exec::Step& step : plan_.steps) {
-      first_addresses_.push_back(addresses_.size());
-      for (const exec::Slot& slot : step.buffers) {
-        const bool is_entry = slot.space == exec::Slot::Space::Table;
-        if (is_entry) entries_[slot.position].uses.push_back(addresses_.size());
-        addresses_.push_back(is_entry ? nullptr
-                                      : static_cast<std::byte*>(arena_.get()) + slot.position);
-      }
-      addresses_.push_back(fault_.memory.get());
-    }
-  }
 
   /// With `marks`, the steps run one at a time, and mark i is set before step i.
   std::vector<Batch> record(VkQueryPool marks) {
@@ -140,8 +119,8 @@ class Context final : public exec::Context {
 
   void record_dispatch(VkCommandBuffer commands, std::size_t step) const {
     const Pipeline& pipeline = *pipeline_of(plan_.steps[step]);
-    const VkDeviceAddress arguments =
-        reinterpret_cast<VkDeviceAddress>(list_.get()) + (first_addresses_[step] * sizeof(void*));
+    const VkDeviceAddress arguments = reinterpret_cast<VkDeviceAddress>(list_.get()) +
+                                      (addresses_.first_of(step) * sizeof(void*));
     api().CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle.get());
     api().CmdPushConstants(commands, runtime_.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
                            sizeof(arguments), &arguments);
@@ -151,79 +130,43 @@ class Context final : public exec::Context {
   exec::IndexFault run(std::span<void* const> table, const std::vector<Batch>& batches) {
     exec::IndexFault& fault = *reinterpret_cast<exec::IndexFault*>(fault_.place.mapped);
     fault = {};
-    bind(table);
+    addresses_.bind(table);
     for (const Batch& batch : batches) {
       if (batch.commands != nullptr) run_kernels(batch.commands);
       if (fault.occurred != 0 || batch.end == plan_.steps.size()) break;
       const exec::Step& step = plan_.steps[batch.end];
-      const auto buffers =
-          std::span(addresses_).subspan(first_addresses_[batch.end], step.buffers.size());
+      const std::span<void* const> buffers = addresses_.of(batch.end);
       if (const auto* const call = std::get_if<exec::HostCall>(&step.action)) {
         exec::call_on_host(runtime_, *call, buffers);
       } else if (fault = nested_[batch.end]->run(buffers); fault.occurred != 0) {
         break;
       }
     }
-    for (std::size_t i = plan_.first_output(); i < table.size(); ++i) {
-      if (entries_[i].address != table[i])
-        runtime_.copy(table[i], entries_[i].address, bytes_of(i));
-    }
+    addresses_.return_outputs(table);
     return fault;
   }
 
   void run_kernels(VkCommandBuffer commands) {
     const std::array both = {send_list_, commands};
-    if (is_list_stale_) {
-      std::memcpy(list_on_host_.place.mapped, static_cast<const void*>(addresses_.data()),
-                  std::span(addresses_).size_bytes());
+    const bool is_stale = sent_version_ != addresses_.version();
+    if (is_stale) {
+      std::memcpy(list_on_host_.place.mapped, static_cast<const void*>(addresses_.all().data()),
+                  addresses_.all().size_bytes());
     }
-    stream_.run(std::span(both).last(is_list_stale_ ? 2 : 1));
-    is_list_stale_ = false;
-  }
-
-  int64_t bytes_of(std::size_t entry) const {
-    if (entry < plan_.first_param()) return size_bytes(plan_.inputs[entry]);
-    if (entry < plan_.first_constant())
-      return size_bytes(plan_.params[entry - plan_.first_param()]);
-    if (entry >= plan_.first_output())
-      return size_bytes(plan_.outputs[entry - plan_.first_output()]);
-    return plan_.constants[entry - plan_.first_constant()].size_bytes();
-  }
-
-  void bind(std::span<void* const> table) {
-    const int alignment = runtime_.abilities().target.vector_bytes;
-    for (std::size_t i = 0; i < table.size(); ++i) {
-      Entry& entry = entries_[i];
-      void* address = table[i];
-      if (reinterpret_cast<std::uintptr_t>(address) % alignment != 0) {
-        if (!entry.aligned_copy) entry.aligned_copy = runtime_.allocate(bytes_of(i));
-        address = entry.aligned_copy.get();
-        // An output too may have contents to begin with: see exec::Donation.
-        runtime_.copy(address, table[i], bytes_of(i));
-      }
-      if (address == entry.address) continue;
-      // A kernel that followed a foreign address would take the device down.
-      if (bytes_of(i) > 0) runtime_.locate(address, bytes_of(i));
-      entry.address = address;
-      for (const std::size_t use : entry.uses) addresses_[use] = address;
-      is_list_stale_ = true;
-    }
+    stream_.run(std::span(both).last(is_stale ? 2 : 1));
+    sent_version_ = addresses_.version();
   }
 
   Runtime& runtime_;
   const exec::Plan& plan_;
   std::vector<std::unique_ptr<exec::Context>> nested_;
-  std::vector<Entry> entries_;
-  std::shared_ptr<void> arena_;
   /// On the host, so that a run without a fault transfers nothing.
   HostMemory fault_;
 
-  std::vector<void*> addresses_;
-  /// For each step, where its own start.
-  std::vector<std::size_t> first_addresses_;
+  gpu::StepAddresses addresses_;
   HostMemory list_on_host_;
   std::shared_ptr<void> list_;
-  bool is_list_stale_ = true;
+  std::uint64_t sent_version_ = 0;
 
   Owned<VkQueryPool> marks_;
   Stream stream_;

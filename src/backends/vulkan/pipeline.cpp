@@ -1,23 +1,10 @@
 #include "backends/vulkan/pipeline.hpp"
 
-#include <sys/stat.h>
-
-#include <cstdlib>
-
+#include "backends/gpu/shader_backend.hpp"
 #include "backends/vulkan/printer.hpp"
-#include "base/files.hpp"
 
 namespace adjoin::vulkan {
 namespace {
-
-void dump(const kernel::Kernel& kernel, std::string_view code) {
-  const char* const folder = std::getenv("ADJOIN_DUMP");
-  if (folder == nullptr || *folder == '\0') return;
-  const std::size_t name = std::hash<std::string_view>()(code);
-  mkdir(folder, 0777);
-  replace_file(fmt::format("{}/{:016x}.txt", folder, name), {to_string(kernel)});
-  replace_file(fmt::format("{}/{:016x}.spv", folder, name), {code});
-}
 
 /// Empty if the driver will not say.
 std::string contents_of(VkDevice device, VkPipelineCache cache) {
@@ -71,7 +58,7 @@ std::shared_ptr<const Pipeline> build_pipeline(const Runtime& runtime, const ker
   const Shader shader = print(kernel, runtime.abilities());
   const std::string_view code(reinterpret_cast<const char*>(shader.words.data()),
                               std::span(shader.words).size_bytes());
-  dump(kernel, code);
+  gpu::dump(kernel, code, "spv");
 
   // A cache of the driver's for each kernel, so that entries come and go one by one.
   const std::string key = fmt::format("vulkan {}\n{}", runtime.abilities().driver, code);
@@ -99,21 +86,7 @@ std::shared_ptr<const Pipeline> build_pipeline(const Runtime& runtime, const ker
 }
 
 void run_alone(Runtime& runtime, const kernel::Kernel& kernel, std::span<const Array> arrays) {
-  exec::Plan plan;
-  exec::Step& step =
-      plan.steps.emplace_back(build_pipeline(runtime, kernel, DiskCache::from_environment()));
-  std::vector<std::shared_ptr<void>> memories;
-  std::vector<void*> table;
-  for (const Array& array : arrays) {
-    step.buffers.push_back({exec::Slot::Space::Table, std::ssize(table)});
-    plan.outputs.push_back(array.type());
-    table.push_back(memories.emplace_back(runtime.allocate(array.size_bytes())).get());
-    runtime.upload(table.back(), array.data(), array.size_bytes());
-  }
-  runtime.make_context(plan)->run(table);
-  for (std::size_t i = 0; i < arrays.size(); ++i) {
-    runtime.download(arrays[i].data(), table[i], arrays[i].size_bytes());
-  }
+  gpu::run_alone(runtime, build_pipeline(runtime, kernel, DiskCache::from_environment()), arrays);
 }
 
 }  // namespace adjoin::vulkan

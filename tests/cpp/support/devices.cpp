@@ -78,6 +78,19 @@ bool DeviceTest::is_sampled(std::int64_t number, int period) {
          std::getenv("ADJOIN_TEST_EVERYTHING") != nullptr;
 }
 
+bool DeviceTest::has(DType dtype) {
+  return (dtype != DType::F64 && dtype != DType::C128) ||
+         info_about(device()).abilities.find("no f64") == std::string::npos;
+}
+
+void DeviceTest::require_f64() {
+  if (has(DType::F64)) return;
+  const char* const reason = "the device has no f64";
+  [&] { GTEST_SKIP() << reason; }();
+  // GoogleTest takes this for the end of a test whose result has been reported.
+  throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, reason});
+}
+
 bool DeviceTest::keeps_subnormals() {
   return info_about(device()).abilities.find("may flush subnormals") == std::string::npos;
 }
@@ -101,7 +114,14 @@ std::vector<Array> DeviceTest::as_kept(std::vector<Array> arrays) {
 
 std::vector<Array> DeviceTest::run(const Graph& graph, const std::vector<Array>& arguments,
                                    const CompileOptions& options) const {
-  return run_in(session(), graph, arguments, options);
+  try {
+    return run_in(session(), graph, arguments, options);
+  } catch (const UnsupportedError&) {
+    const std::string text = to_string(graph);
+    if (text.find("f64") != std::string::npos || text.find("c128") != std::string::npos)
+      require_f64();
+    throw;
+  }
 }
 
 std::string device_name(const testing::TestParamInfo<Device>& info) {

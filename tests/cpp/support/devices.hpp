@@ -30,6 +30,12 @@ class DeviceTest : public testing::TestWithParam<Device> {
   /// takes one item in `period`, unless ADJOIN_TEST_EVERYTHING is set.
   static bool is_sampled(std::int64_t number, int period);
 
+  /// Whether the device computes in `dtype`. Some have no f64.
+  static bool has(DType dtype);
+  static DType widest_float() { return has(DType::F64) ? DType::F64 : DType::F32; }
+  /// Ends the test as skipped unless the device has f64. `run` does so for a graph that needs it.
+  static void require_f64();
+
   /// Whether the device promises to compute with subnormal numbers.
   static bool keeps_subnormals();
   /// `arrays`, with zeros of the same sign in place of subnormals unless the device keeps those.
@@ -47,10 +53,10 @@ class DeviceTest : public testing::TestWithParam<Device> {
 std::string device_name(const testing::TestParamInfo<Device>& info);
 
 #define ADJOIN_TEST_ON_DEVICES(Suite)                                                           \
-  INSTANTIATE_TEST_SUITE_P(                                                                     \
-      On, Suite,                                                                                \
-      testing::Values(adjoin::Device::cpu(), adjoin::Device::cuda(), adjoin::Device::vulkan()), \
-      adjoin::test::device_name)
+  INSTANTIATE_TEST_SUITE_P(On, Suite,                                                           \
+                           testing::Values(adjoin::Device::cpu(), adjoin::Device::cuda(),       \
+                                           adjoin::Device::vulkan(), adjoin::Device::webgpu()), \
+                           adjoin::test::device_name)
 
 /// As `DeviceTest::run`, in any session.
 std::vector<Array> run_in(const Session& session, const Graph& graph,

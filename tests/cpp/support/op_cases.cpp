@@ -127,14 +127,14 @@ Values convert_cases(Example& example) {
   Values results;
   // Finite differences cannot see through a float that is rounded coarsely.
   for (const Shape& shape : kShapes) results.push_back(astype(example.data(shape), DType::I32));
-  results.push_back(astype(example.data({9}), DType::F64));
+  results.push_back(astype(example.data({9}), example.widest));
   return results;
 }
 
 Value convert_to_every_dtype(Example& example) {
   const Value x = special_operands(example, 1)[0][Slice{0, 37}];
   for (const DTypeInfo& info : all_dtypes()) {
-    if (!is_complex(info.dtype)) example.outputs.push_back(astype(x, info.dtype));
+    if (info.dtype <= example.widest) example.outputs.push_back(astype(x, info.dtype));
   }
   return x;
 }

@@ -18,6 +18,8 @@ struct Example {
   Random random{1};
   /// Of the inputs that `data` makes.
   DType dtype = DType::F64;
+  /// The widest float that a case may convert to.
+  DType widest = DType::F64;
 
   Value input(const Array& array);
   /// An input of `dtype`.

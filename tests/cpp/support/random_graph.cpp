@@ -15,9 +15,9 @@ using std::int64_t;
 
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed) : random_(seed) {
+  Generator(std::uint64_t seed, DType widest) : random_(seed), widest_(widest) {
     using enum DType;
-    dtype_ = random_.pick<DType>({F32, F32, F32, F32, F64, F64, I32, I64, I8, U16});
+    dtype_ = random_.pick<DType>({F32, F32, F32, F32, widest, widest, I32, I64, I8, U16});
     differentiates_ = is_float(dtype_) && random_.chance(0.4);
     favourites_ = {any_extent(), random_.pick<int64_t>({6, 12, 16, 25, 32, 37, 48})};
     // A few graphs are large enough for several tasks and blocks in each kernel.
@@ -160,7 +160,7 @@ class Generator {
       case 4: return nn::gelu(x, random_.chance(0.5));
       case 5: return nn::sigmoid(x);
       case 6: return x / 4 + 0.5;
-      case 7: return astype(sin(astype(x, DType::F64)), dtype_);
+      case 7: return astype(sin(astype(x, widest_)), dtype_);
       case 8: return nn::relu(x);
       default: return abs(x);
     }
@@ -284,7 +284,7 @@ class Generator {
   /// Exact work on integers, in a dtype of another width.
   Value in_another_dtype(const Value& x) {
     const Value y =
-        view(astype(x, all_dtypes()[random_.integer(0, static_cast<int64_t>(DType::F64))].dtype));
+        view(astype(x, all_dtypes()[random_.integer(0, static_cast<int64_t>(widest_))].dtype));
     if (y.size() == 0) return x;
     const std::vector<std::pair<int64_t, int64_t>> widths(y.rank(), {1, 0});
     const int64_t along = axis(y);
@@ -400,6 +400,7 @@ class Generator {
   }
 
   Random random_;
+  DType widest_;
   DType dtype_ = DType::F32;
   bool differentiates_ = false;
   /// The scalar evaluator is slow. Only long reductions pass this limit on a value's size.
@@ -414,6 +415,8 @@ class Generator {
 
 }  // namespace
 
-RandomGraph random_graph(std::uint64_t seed) { return Generator(seed).generate(); }
+RandomGraph random_graph(std::uint64_t seed, DType widest) {
+  return Generator(seed, widest).generate();
+}
 
 }  // namespace adjoin::test

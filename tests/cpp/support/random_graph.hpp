@@ -16,6 +16,7 @@ struct RandomGraph {
 
 /// A graph of views, assemblies, reductions, products and composites, or a derivative of one.
 /// Its floats stay near 1 and it is continuous in them, so rounding moves its results little.
-RandomGraph random_graph(std::uint64_t seed);
+/// `widest` is f64, or f32 to stand in for it.
+RandomGraph random_graph(std::uint64_t seed, DType widest = DType::F64);
 
 }  // namespace adjoin::test

@@ -1,0 +1,56 @@
+#include "backends/gpu/step_addresses.hpp"
+
+namespace adjoin::gpu {
+
+StepAddresses::StepAddresses(exec::Runtime& runtime, const exec::Plan& plan, std::int64_t alignment,
+                             void* fault, Check check)
+    : runtime_(runtime),
+      plan_(plan),
+      alignment_(alignment),
+      check_(std::move(check)),
+      arena_(runtime.allocate(plan.arena_bytes)),
+      entries_(plan.table_size()) {
+  for (const exec::Step& step : plan.steps) {
+    firsts_.push_back(addresses_.size());
+    for (const exec::Slot& slot : step.buffers) {
+      const bool is_entry = slot.space == exec::Slot::Space::Table;
+      if (is_entry) entries_[slot.position].uses.push_back(addresses_.size());
+      addresses_.push_back(is_entry ? nullptr
+                                    : static_cast<std::byte*>(arena_.get()) + slot.position);
+    }
+    addresses_.push_back(fault);
+  }
+}
+
+void StepAddresses::bind(std::span<void* const> table) {
+  for (std::size_t i = 0; i < table.size(); ++i) {
+    Entry& entry = entries_[i];
+    void* address = table[i];
+    if (reinterpret_cast<std::uintptr_t>(address) % alignment_ != 0) {
+      if (!entry.aligned_copy) entry.aligned_copy = runtime_.allocate(bytes_of(i));
+      address = entry.aligned_copy.get();
+      // An output too may have contents to begin with: see exec::Donation.
+      runtime_.copy(address, table[i], bytes_of(i));
+    }
+    if (address == entry.address) continue;
+    if (check_ && bytes_of(i) > 0) check_(address, bytes_of(i));
+    entry.address = address;
+    for (const std::size_t use : entry.uses) addresses_[use] = address;
+    ++version_;
+  }
+}
+
+void StepAddresses::return_outputs(std::span<void* const> table) {
+  for (std::size_t i = plan_.first_output(); i < table.size(); ++i) {
+    if (entries_[i].address != table[i]) runtime_.copy(table[i], entries_[i].address, bytes_of(i));
+  }
+}
+
+std::int64_t StepAddresses::bytes_of(std::size_t entry) const {
+  if (entry < plan_.first_param()) return size_bytes(plan_.inputs[entry]);
+  if (entry < plan_.first_constant()) return size_bytes(plan_.params[entry - plan_.first_param()]);
+  if (entry >= plan_.first_output()) return size_bytes(plan_.outputs[entry - plan_.first_output()]);
+  return plan_.constants[entry - plan_.first_constant()].size_bytes();
+}
+
+}  // namespace adjoin::gpu
