@@ -42,7 +42,7 @@ Session open_session(const Options& options) {
 Graph graph_for(const Model& model, const NamedArrays& inputs) {
   NamedShapes shapes;
   for (const auto& [name, array] : inputs) shapes[name] = array.shape();
-  return model.graph(shapes);
+  return model.graph(shapes, [&](const std::string& name) { return inputs.at(name); });
 }
 
 template <Element T>

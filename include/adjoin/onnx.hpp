@@ -35,6 +35,9 @@ ADJOIN_API std::string to_string(const ModelPort& port);
 
 using NamedShapes = std::map<std::string, Shape, std::less<>>;
 
+/// Gives the elements of the input with this name, on any device.
+using InputReader = std::function<Array(const std::string& name)>;
+
 /// A loaded model, not yet fixed to input shapes. Copies share it; it never changes.
 class ADJOIN_API Model {
  public:
@@ -50,7 +53,10 @@ class ADJOIN_API Model {
 
   /// The model for these input shapes, with its inputs, outputs and parameters in the order of
   /// `inputs()`, `outputs()` and `params()`. An input whose shape the file fixes may be left out.
-  Graph graph(const NamedShapes& shapes = {}) const;
+  ///
+  /// If an input's elements determine a shape, `read` is asked for them, once, and the graph is
+  /// right only for those elements. Without `read`, such a model is an UnsupportedError.
+  Graph graph(const NamedShapes& shapes = {}, const InputReader& read = {}) const;
 
  private:
   friend ADJOIN_API Model load_onnx(const std::string& path);
@@ -64,7 +70,7 @@ class ADJOIN_API Model {
 
 /// Throws FileError, FormatError, or an UnsupportedError that lists every unsupported operator.
 ADJOIN_API Model load_onnx(const std::string& path);
-/// The model keeps no reference to `bytes`.
+/// The model keeps no reference to `bytes`, and cannot have external data.
 ADJOIN_API Model load_onnx(std::span<const std::byte> bytes);
 
 }  // namespace adjoin

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from adjoin import _core
 from adjoin._arguments import Integers, integers
 from adjoin._devices import Device
 from adjoin._dtypes import DType, Precision
-from adjoin._errors import BindingError
+from adjoin._errors import BindingError, UnsupportedError
 from adjoin._graph import Graph
 from adjoin._jit import Compiled, Target, compile_on_demand
 from adjoin._precision import PrecisionPolicy
@@ -31,6 +31,46 @@ class ModelPort(NamedTuple):
     dtype: DType
 
 
+class _Elements:
+    """The inputs whose elements determine a shape. They are part of a call's signature."""
+
+    __slots__ = ("_arrays", "_key")
+
+    def __init__(self, inputs: Mapping[str, ArrayLike]) -> None:
+        self._arrays = {}
+        for name, value in inputs.items():
+            # A traced input has no elements, which matters only if they are asked for.
+            if not isinstance(value, Value):
+                import numpy as np  # Here, so that importing adjoin stays quick.
+
+                self._arrays[name] = np.array(_core.view(value).to_device(Device.cpu()))
+        self._key = tuple((name, array.tobytes()) for name, array in self._arrays.items())
+
+    def read(self, name: str) -> Array:
+        if name not in self._arrays:
+            raise _ElementsNeededError(name)
+        return _core.view(self._arrays[name])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Elements) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+_NO_ELEMENTS = _Elements({})
+
+
+class _ElementsNeededError(Exception):
+    """A shape depends on the elements of the input with this name."""
+
+    def for_user(self) -> UnsupportedError:
+        return UnsupportedError(
+            f"model: a shape depends on the elements of {self.args[0]!r}, "
+            "which are traced or not given"
+        )
+
+
 class _Compiler:
     """Turns a model's inputs, in its order, into its outputs.
 
@@ -46,44 +86,55 @@ class _Compiler:
         # Programs on one device share one copy of the weights.
         self._on_device: dict[Device, dict[str, Array]] = {}
 
-    def compile(self, _: _core.Structure, arrays: list[Array], _donors: list[int]) -> Compiled:
+    def compile(self, call: _core.Structure, arrays: list[Array], _donors: list[int]) -> Compiled:
+        (elements, *_), _ = call.build(arrays)
         session = self.target.session(arrays)
         if (device := session.device) not in self._on_device:
             self._on_device[device] = {name: w.to_device(device) for name, w in self.params.items()}
-        program = session.compile(Graph._wrap(self._graph(arrays), self._on_device[device]))
+        graph = Graph._wrap(self._graph(elements, arrays), self._on_device[device])
+        program = session.compile(graph)
         result = _core.flatten(dict.fromkeys(self.output_names, 0))[1]
         return program._program, result, [False] * len(self.output_names), []
 
-    def stage(self, _: _core.Structure, inputs: list[ArrayLike]) -> dict[str, Value]:
-        return self.call(list(self.params.values()), inputs)
+    def stage(self, call: _core.Structure, inputs: list[ArrayLike]) -> dict[str, Value]:
+        (elements, *_), _ = call.build(inputs)
+        return self.call(elements, list(self.params.values()), inputs)
 
-    def call(self, params: list[ArrayLike], inputs: list[ArrayLike]) -> dict[str, Value]:
+    def call(
+        self, elements: _Elements, params: list[ArrayLike], inputs: list[ArrayLike]
+    ) -> dict[str, Value]:
         trace = active_trace([*params, *inputs])
         assert trace is not None
         given = [trace.lift(item) for item in inputs]
         arguments = [*given, *map(trace.lift, params)]
-        outputs = trace.graph.call(self._graph(given), [value._node for value in arguments])
+        outputs = trace.graph.call(
+            self._graph(elements, given), [value._node for value in arguments]
+        )
         return dict(zip(self.output_names, map(Value, outputs), strict=True))
 
-    def _graph(self, inputs: list[Array] | list[Value]) -> _core.Graph:
+    def _graph(self, elements: _Elements, inputs: list[Array] | list[Value]) -> _core.Graph:
         shapes = (tensor.shape for tensor in inputs)
-        return self.model.graph(dict(zip(self.input_names, shapes, strict=True)))
+        return self.model.graph(dict(zip(self.input_names, shapes, strict=True)), elements.read)
 
 
 class Model:
     """A model from `load_onnx`. Call it with its inputs by name, for a dict of its outputs.
 
-    It is compiled when it is first called with each set of shapes.
+    It is compiled when it is first called with each set of shapes, and with each value of the
+    inputs that determine a shape.
     """
 
-    __slots__ = ("__weakref__", "_apply", "_call", "_compiler", "_inputs")
+    __slots__ = ("__weakref__", "_apply", "_call", "_compiler", "_inputs", "_shaping")
 
     def __init__(self, model: _core.Model, target: Target) -> None:
         compiler = self._compiler = _Compiler(model, target)
         self._inputs = {port.name: port for port in _ports(model.inputs())}
-        none = ((), ())
-        self._call = _core.make_function(compiler.compile, compiler.stage, none, none, _CACHE_SIZE)
-        self._apply = compile_on_demand(compiler.call, target, capacity=_CACHE_SIZE)
+        # The inputs that have been seen to determine a shape.
+        self._shaping: tuple[str, ...] = ()
+        self._call = _core.make_function(
+            compiler.compile, compiler.stage, ((0,), ()), ((), ()), _CACHE_SIZE
+        )
+        self._apply = compile_on_demand(compiler.call, target, (0,), capacity=_CACHE_SIZE)
 
     @property
     def name(self) -> str:
@@ -106,23 +157,54 @@ class Model:
         return dict(self._compiler.params)
 
     def __call__(self, /, **inputs: ArrayLike) -> dict[str, Any]:
-        outputs: dict[str, Any] = self._call(*self._in_order(inputs))
-        return outputs
+        given = self._in_order(inputs)
+        return self._run(self._call, given, given)
 
     def apply(self, params: Mapping[str, ArrayLike], /, **inputs: ArrayLike) -> dict[str, Any]:
         """The outputs with `params` as the weights. It can be differentiated in them."""
         _check_names("parameter", self._compiler.params, params)
         weights = [params[name] for name in self._compiler.params]
-        outputs: dict[str, Any] = self._apply(weights, self._in_order(inputs))
-        return outputs
+        given = self._in_order(inputs)
+        return self._run(self._apply, [weights, given], given)
 
-    def graph(self, shapes: Mapping[str, Integers] | None = None) -> Graph:
+    def graph(
+        self,
+        shapes: Mapping[str, Integers] | None = None,
+        values: Mapping[str, ArrayLike] | None = None,
+    ) -> Graph:
         """The graph for these input shapes. One that the file fixes may be left out.
 
-        Give `params` to the compiled program's `set_params`.
+        `values` has the inputs whose elements determine a shape, and the graph is right only for
+        those. Give `params` to the compiled program's `set_params`.
         """
         extents = {name: integers(shape) for name, shape in (shapes or {}).items()}
-        return Graph._wrap(self._compiler.model.graph(extents))
+        known = {}
+        for name, value in (values or {}).items():
+            if name not in self._inputs:
+                raise BindingError(f"model: unknown input {name!r}")
+            known[name] = declared(name, value, self._inputs[name].dtype)
+            extents.setdefault(name, integers(known[name].shape))
+        try:
+            return Graph._wrap(self._compiler.model.graph(extents, _Elements(known).read))
+        except _ElementsNeededError as error:
+            raise error.for_user() from None
+
+    def _run(
+        self, function: Callable[..., Any], arguments: list[Any], inputs: list[ArrayLike]
+    ) -> dict[str, Any]:
+        while True:
+            shaping, elements = self._shaping, _NO_ELEMENTS
+            if shaping:
+                named = dict(zip(self._inputs, inputs, strict=True))
+                elements = _Elements({name: named[name] for name in shaping})
+            try:
+                outputs: dict[str, Any] = function(elements, *arguments)
+            except _ElementsNeededError as error:
+                if error.args[0] in shaping:
+                    raise error.for_user() from None
+                self._shaping = (*shaping, error.args[0])
+            else:
+                return outputs
 
     def _in_order(self, inputs: Mapping[str, ArrayLike]) -> list[ArrayLike]:
         _check_names("input", self._inputs, inputs)

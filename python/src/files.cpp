@@ -54,7 +54,13 @@ void bind_files(nb::module_& module) {
       .def("inputs", [](const Model& self) { return describe(self.inputs()); })
       .def("outputs", [](const Model& self) { return describe(self.outputs()); })
       .def("params", &Model::params)
-      .def("graph", &Model::graph, nb::call_guard<Unlocked>());
+      .def("graph", [](const Model& self, const NamedShapes& shapes, const nb::callable& read) {
+        const Unlocked unlocked;
+        return self.graph(shapes, [&](const std::string& name) {
+          const nb::gil_scoped_acquire locked;
+          return nb::cast<Array>(read(name));
+        });
+      });
   bind_reader<Model>(module, "load_onnx", load_onnx, load_onnx);
   bind_reader<NamedArrays>(module, "load_weights", load_weights, load_weights);
   module.def("save_weights", [](const nb::bytes& path, const NamedArrays& weights,

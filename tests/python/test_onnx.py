@@ -230,21 +230,30 @@ def test_a_bad_node_is_named(operator, constants, attributes, error):
         load(one_node(node, [2, 3], **initializers)).graph()
 
 
-def test_a_shape_from_an_inputs_elements_is_refused():
+def test_an_input_that_determines_a_shape_joins_the_signature():
     inputs = [port("x", [6]), port("shape", [2], np.int64)]
-    model = make_model([make_node("Reshape", ["x", "shape"], ["y"])], inputs, [port("y", None)])
+    nodes = [make_node("Reshape", ["x", "shape"], ["y"])]
+    model = load(make_model(nodes, inputs, [port("y", None)]))
+    x, shape = np.arange(6, dtype=np.float32), np.int64([0, 0])
+    for extents in [(2, 3), (3, 2), (2, 3)]:
+        shape[:] = extents
+        np.testing.assert_array_equal(model(x=x, shape=shape)["y"], x.reshape(extents))
+        assert model.apply({}, x=x, shape=shape)["y"].shape == extents
+    assert model.graph(values={"shape": [6, 1]}).outputs()[0].shape == (6, 1)
     with pytest.raises(aj.UnsupportedError, match="elements of 'shape'"):
-        load(model).graph()
+        model.graph()
+    with pytest.raises(aj.UnsupportedError, match="elements of 'shape'"):
+        aj.jit(lambda traced: model(x=x, shape=traced))(shape)
 
 
 # Bad files
 
 
 def test_everything_unsupported_is_listed_at_once():
-    branch = helper.make_graph([make_node("Det", ["x"], ["d"])], "branch", [], [port("d", [])])
+    branch = helper.make_graph([make_node("Unique", ["x"], ["d"])], "branch", [], [port("d", [])])
     nodes = [
-        make_node("LSTM", ["x"], ["a"]),
-        make_node("LSTM", ["a"], ["b"]),
+        make_node("Bernoulli", ["x"], ["a"]),
+        make_node("Bernoulli", ["a"], ["b"]),
         make_node("Relu", ["b"], ["c"], domain="com.example"),
         make_node("If", ["c"], ["d"], then_branch=branch, else_branch=branch),
         make_node("Gelu", ["d"], ["e"]),
@@ -255,8 +264,9 @@ def test_everything_unsupported_is_listed_at_once():
     with pytest.raises(aj.UnsupportedError) as caught:
         load(make_model(nodes, [port("x", [1])], [port("y", [1])], [words, outside]))
     assert str(caught.value).endswith(
-        "operators Det, Gelu (in opset 17), If, LSTM, Squeeze (with attribute 'axes' in opset 17), "
-        "com.example.Relu; element type string; tensors stored in external files"
+        "operators Bernoulli, Gelu (in opset 17), Squeeze (with attribute 'axes' in opset 17), "
+        "Unique, com.example.Relu; element type string; "
+        "external data, for a model that is not loaded from a path"
     )
 
 
@@ -348,6 +358,10 @@ def test_files_that_are_not_models(tmp_path):
         aj.load_onnx(tmp_path / "absent.onnx")
     with pytest.raises(aj.FileError, match="not a regular file"):
         aj.load_onnx(tmp_path)
-    for text in (b"version https://git-lfs.github.com/spec/v1\n", b"<!doctype html>", bytes(99)):
-        with pytest.raises(aj.FormatError, match="ONNX model"):
+    for text, cause in [
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"<!doctype html>", "web page"),
+        (bytes(99), "ONNX model"),
+    ]:
+        with pytest.raises(aj.FormatError, match=cause):
             aj.load_onnx(text)

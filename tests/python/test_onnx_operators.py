@@ -16,6 +16,8 @@ OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 # Cases for later opsets are checked against the onnx package's own evaluator.
 NEWEST_RUNTIME_OPSET = 24
+# These are in test_onnx_structure.py.
+CONTROL_FLOW = {"If", "Loop", "Scan"}
 I64 = np.iinfo(np.int64)
 SPECIAL = np.float32([-np.inf, -2.5, -1.5, -0.5, 0, 0.5, 1.5, 2.5, np.inf, np.nan, 7])
 
@@ -252,6 +254,125 @@ case("RMSNormalization", real(2, 3, 7), real(7))
 case("RMSNormalization", real(2, 3, 7), real(3, 7), axis=-2, epsilon=0.1)
 case("Dropout", real(3, 7))
 case("Dropout", real(3, 7), known(0.5, np.float32), known(False, bool), outputs=2, since=12)
+LATEST = {"since": NEWEST_OPSET, "until": NEWEST_OPSET}
+for name in ["Selu", "Celu", "Softsign", "Mish", "ThresholdedRelu", "Shrink", "Swish", "Hardmax"]:
+    case(name, real(2, 3, 7))
+for name in ["GeGLU", "SwiGLU"]:
+    case(name, real(3, 7), real(3, 7), **LATEST)
+case("BatchNormalization", real(2, 3, 7), real(3), real(3), real(3), positive(3))
+case("InstanceNormalization", real(2, 3, 7), real(3), real(3))
+case("GroupNormalization", real(2, 6, 7), real(6), real(6), num_groups=3, since=21)
+case("LpNormalization", real(3, 7), p=1, axis=0)
+case("MeanVarianceNormalization", real(2, 3, 5, 7), since=13)
+case("LRN", real(2, 7, 3, 5), size=3, alpha=0.3)
+case("Einsum", real(2, 3, 5), real(5, 7), equation="...ij, jk -> ...ki")
+case("Det", real(2, 3, 3))
+case("GroupedMatMul", real(5, 3), real(4, 3, 7), whole(5, 2, low=0, high=3), real(4, 7), **LATEST)
+
+# Rarer functions, totals and losses
+
+for name in ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh"]:
+    case(name, positive(3, 7) / 4, until=21)
+case("Acosh", positive(3, 7) + 1)
+for name in ["Expm1", "Log1p", "LogCumSumExp"]:
+    case(name, positive(7, 3), **LATEST)
+for name in ["BitwiseAnd", "BitwiseOr", "BitwiseXor"]:
+    case(name, whole(3, 7), whole(7))
+case("BitwiseNot", whole(7))
+case("BitShift", np.uint8([1, 7, 255]), np.uint8([3, 0, 5]), direction="LEFT")
+case("BitCast", real(7), to=TensorProto.INT32, **LATEST)
+case("ReduceProd", real(3, 2), keepdims=0)
+for name in ["ArgMax", "ArgMin"]:
+    case(name, real(3, 7))
+    case(name, real(3, 7).round(), axis=-1, select_last_index=1, keepdims=0, since=12)
+case("CumSum", real(3, 7), np.array(-1), exclusive=1, reverse=1)
+case("CumProd", real(3, 7), np.array(0), exclusive=1, **LATEST)
+for name in ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"]:
+    case(name, real(3, 5, 7), whole(3, 7, low=0, high=4), positive(5), ignore_index=2, until=21)
+
+# Indexing
+
+case("EyeLike", real(3, 7), k=2)
+case("OneHot", whole(3, 5, low=-8, high=8), np.array(7), real(2), axis=1, since=11)
+case("DepthToSpace", real(2, 12, 3, 5), blocksize=2)
+case("SpaceToDepth", real(2, 3, 6, 9), blocksize=3)
+case("CenterCropPad", real(3, 8, 5), np.int64([5, 8]), axes=[1, 2])
+case("GatherElements", real(4, 7), whole(3, 9, low=-7, high=6), axis=1)
+case("GatherND", real(3, 5, 7), whole(3, 4, 1, low=-5, high=4), batch_dims=1, since=12)
+case("Scatter", real(2, 5), np.int64([[4, 0], [1, 2]]), real(2, 2), axis=1, until=10)
+for reduction in ["add", "mul", "max", "min"]:
+    options = {"reduction": reduction, "since": 18}
+    case("ScatterElements", real(3, 5), whole(11, 4, low=-3, high=2), real(11, 4), **options)
+    case("ScatterND", real(3, 5), whole(7, 1, low=-3, high=2), real(7, 5), **options)
+case("TensorScatter", real(2, 3, 5, 4), real(2, 3, 2, 4), np.int64([1, 3]))
+case("ReverseSequence", real(5, 3, 2), np.int64([5, 1, 3]))
+case("TopK", real(3, 7), k=3, outputs=2, until=9)
+case("TopK", real(7, 3), np.int64([4]), axis=0, largest=0, outputs=2, since=11)
+case("NonZero", truth(3, 7))
+case("Compress", real(3, 7), truth(6), axis=1, since=11)
+
+# Windows and images
+
+IMAGE = real(2, 4, 9, 8)
+for options in [{"pads": [1, 0, 2, 1], "dilations": [2, 1]}, {"auto_pad": "SAME_LOWER"}]:
+    case("Conv", IMAGE, real(6, 2, 3, 2) / 8, real(6), strides=[2, 3], group=2, **options)
+    case("ConvTranspose", IMAGE, real(4, 3, 3, 4) / 8, real(3), strides=[2, 3], since=11, **options)
+case("CausalConvWithState", real(2, 3, 7), real(3, 1, 4), dilation=2, outputs=2, **LATEST)
+WINDOW = {"kernel_shape": [3, 4], "strides": [2, 3], "pads": [1, 0, 0, 1]}
+for name in ["MaxPool", "AveragePool", "LpPool"]:
+    case(name, IMAGE, **WINDOW)
+    case(name, IMAGE, ceil_mode=1, since=19, **WINDOW)
+case("AveragePool", IMAGE, ceil_mode=1, count_include_pad=1, since=19, **WINDOW)
+for order in [0, 1]:
+    case("MaxPool", IMAGE, storage_order=order, outputs=2, since=12, **WINDOW)
+for name in ["GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"]:
+    case(name, IMAGE, until=21)
+case("MaxUnpool", real(1, 1, 3), np.int64([[[1, 2, 5]]]), kernel_shape=[2], strides=[2])
+case("Col2Im", real(2, 12, 8), np.int64([5, 4]), np.int64([2, 3]), pads=[0, 0, 0, 0])
+SCALES = np.float32([1, 1, 1.7, 0.6])
+case("Upsample", IMAGE, np.float32([1, 1, 2, 1.5]), since=9, until=9)
+for mode in ["nearest", "linear"]:
+    case("Resize", IMAGE, SCALES, mode=mode, until=10)
+for mode in ["nearest", "linear", "cubic"]:
+    case("Resize", IMAGE / 8, None, None, np.int64([2, 4, 13, 5]), mode=mode, since=19)
+for mode in ["zeros", "border", "reflection"]:
+    case("GridSample", IMAGE / 8, real(2, 3, 5, 2), padding_mode=mode, since=20)
+case("AffineGrid", real(2, 2, 3), np.int64([2, 1, 3, 5]))
+
+# Sequences and signals
+
+for name, gates, states in [("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)]:
+    weights = [real(2, 4 * gates, 6) / 4, real(2, 4 * gates, 4) / 4, real(2, 8 * gates) / 4]
+    initial = [real(2, 3, 4) for _ in range(states)]
+    options = {"hidden_size": 4, "direction": "bidirectional", "outputs": 1 + states, "since": 14}
+    case(name, real(5, 3, 6), *weights, np.int32([5, 2, 3]), *initial, **options)
+case("Attention", real(2, 4, 5, 6), real(2, 2, 7, 6), real(2, 2, 7, 3), real(5, 7), softcap=2.0)
+case("Attention", real(2, 4, 5, 6) / 2, real(2, 2, 5, 6), real(2, 2, 5, 3), is_causal=1)
+HEADS = {"q_num_heads": 2, "kv_num_heads": 2, "update_rule": "linear", "outputs": 2}
+case("LinearAttention", *real(3, 2, 5, 6) / 2, **HEADS, **LATEST)
+case("RotaryEmbedding", real(2, 3, 5, 8), real(9, 4), real(9, 4), whole(2, 5, low=0, high=8))
+case("DFT", real(2, 8, 2) / 8, inverse=1)
+case("STFT", real(2, 37, 1) / 8, np.array(3), positive(8))
+for name in ["HannWindow", "HammingWindow", "BlackmanWindow"]:
+    case(name, np.array(11), periodic=0)
+
+
+# Quantisation
+
+
+def levels(*shape):
+    return whole(*shape, low=0, high=255, dtype=np.uint8)
+
+
+STEP = np.array(0.03, np.float32)
+case("QuantizeLinear", real(3, 7), STEP, levels())
+case("DequantizeLinear", levels(3, 7), positive(7), levels(7), since=13)
+case("DynamicQuantizeLinear", real(3, 7), outputs=3)
+case("MatMulInteger", levels(3, 7), levels(7, 5), levels(), levels(5))
+case("ConvInteger", levels(2, 3, 7), levels(5, 3, 3), levels(), levels(), pads=[1, 2])
+for name, shapes in [("QLinearMatMul", [(3, 7), (7, 5)]), ("QLinearConv", [(2, 3, 7), (5, 3, 3)])]:
+    operands = [part for shape in shapes for part in (levels(*shape), STEP, levels())]
+    case(name, *operands, np.array(0.7, np.float32), levels())
 
 every_case = pytest.mark.parametrize("given", CASES, ids=lambda c: f"{c.operator}-{c.opset}")
 
@@ -289,7 +410,7 @@ def is_supported(schema, opset):
     """Whether a node loads that has the most inputs and attributes that `schema` allows."""
     attributes = dict.fromkeys(schema.attributes.keys() - {"value_string", "value_strings"}, 0)
     outputs = [f"y{i}" for i in range(min(schema.max_output, 5))]
-    node = helper.make_node(schema.name, ["x"] * min(schema.max_input, 5), outputs, **attributes)
+    node = helper.make_node(schema.name, ["x"] * min(schema.max_input, 9), outputs, **attributes)
     model = make_model([node], [port("x", [1])], [port("y0", [1])], opset=opset)
     try:
         aj.load_onnx(model.SerializeToString())
@@ -299,7 +420,7 @@ def is_supported(schema, opset):
 
 
 def test_exactly_the_tested_operators_load_in_every_revision():
-    tested = {given.operator for given in CASES}
+    tested = {given.operator for given in CASES} | CONTROL_FLOW
     for name in {schema.name for schema in SCHEMAS}:
         revisions = {max(s.since_version, OLDEST_OPSET) for s in SCHEMAS if s.name == name}
         for opset in (revision for revision in revisions if revision <= NEWEST_OPSET):
@@ -308,6 +429,6 @@ def test_exactly_the_tested_operators_load_in_every_revision():
 
 
 def test_the_manual_lists_every_operator():
-    manual = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
     words = set(manual.replace(",", " ").split())
     assert {given.operator for given in CASES} <= words

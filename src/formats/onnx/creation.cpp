@@ -3,18 +3,14 @@
 #include <array>
 #include <cmath>
 
-#include "adjoin/ops.hpp"
+#include "adjoin/arrays.hpp"
 #include "base/fail.hpp"
 #include "formats/onnx/fold.hpp"
 #include "formats/onnx/operator.hpp"
+#include "formats/onnx/tensor.hpp"
 
 namespace adjoin::onnx {
 namespace {
-
-template <Element T>
-Array vector_of(const std::vector<T>& elements) {
-  return {{std::ssize(elements)}, elements};
-}
 
 Array constant_value(const Call& call) {
   if (call.has("value_int")) return Array::full({}, call.integer("value_int"), DType::I64);
@@ -49,17 +45,14 @@ Results size_of(const Call& call) {
 
 /// How many steps of `delta` from `start` stay short of `limit`. Counts too large for any tensor
 /// come out as one that is still too large.
-int64_t range_length(const Value& start, const Value& limit, const Value& delta) {
+int64_t range_length(const Call& call, const Value& start, const Value& limit, const Value& delta) {
   constexpr int64_t kTooLong = int64_t{1} << 62;
-  if (evaluate_now(equal(delta, 0)).item<bool>()) throw ShapeError("expected a delta other than 0");
+  if (call.known_scalar<bool>(equal(delta, 0))) throw ShapeError("expected a delta other than 0");
   if (is_float(start.dtype())) {
     const Value steps = astype(limit - start, DType::F64) / astype(delta, DType::F64);
-    return evaluate_now(astype(minimum(maximum(ceil(steps), 0), kTooLong), DType::I64))
-        .item<int64_t>();
+    return call.known_scalar<int64_t>(minimum(maximum(ceil(steps), 0), kTooLong));
   }
-  const auto read = [](const Value& x) {
-    return evaluate_now(astype(x, DType::I64)).item<int64_t>();
-  };
+  const auto read = [&](const Value& x) { return call.known_scalar<int64_t>(x); };
   const int64_t step = read(delta);
   const int64_t low = read(step > 0 ? start : limit);
   const int64_t high = read(step > 0 ? limit : start);
@@ -75,8 +68,28 @@ Results range(const Call& call) {
   const auto scalar = [&](int position) { return widen_half(reshape(values[position], {})); };
   const Value start = scalar(0);
   const Value delta = scalar(2);
-  const Value steps = arange(call.graph(), range_length(start, scalar(1), delta));
+  const Value steps = arange(call.graph(), range_length(call, start, scalar(1), delta));
   return astype(start + (astype(steps, start.dtype()) * delta), values[0].dtype());
+}
+
+Results eye_like(const Call& call) {
+  const Value x = call.input(0);
+  require_rank(x, 2, 2);
+  return eye(call.graph(), x.extent(0), x.extent(1), call.integer("k", 0),
+             call.has("dtype") ? dtype_from_code(call.integer("dtype")) : x.dtype());
+}
+
+/// Before opset 11, a negative index selects nothing.
+Results one_hot(const Call& call) {
+  const int64_t depth = bounded("depth", call.known_scalar<int64_t>(call.input(1)));
+  const Value values = call.input(2);
+  require_shape(values, {2});
+  Value indices = astype(call.input(0), DType::I64);
+  if (call.opset() >= 11) indices = where(indices < 0, indices + depth, indices);
+  const int64_t rank = indices.rank() + 1;
+  const int64_t axis = resolve_axis(call.integer("axis", -1), rank);
+  return where(equal(expand_dims(indices, axis), positions(call.graph(), depth, axis, rank)),
+               values[1], values[0]);
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
@@ -89,6 +102,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Shape", 15, shape_of, {1, 1, "start end"}},
     {"Size", 1, size_of},
     {"Range", 11, range, {3, 3, "stash_type"}},
+    {"EyeLike", 9, eye_like, {1, 1, "dtype k"}},
+    {"OneHot", 9, one_hot, {3, 3, "axis"}},
 });
 
 }  // namespace

@@ -2,7 +2,7 @@
 #include <array>
 #include <limits>
 
-#include "adjoin/ops.hpp"
+#include "adjoin/elementwise.hpp"
 #include "base/fail.hpp"
 #include "formats/onnx/fold.hpp"
 #include "formats/onnx/operator.hpp"
@@ -32,6 +32,16 @@ Results identity(const Call& call) { return call.input(0); }
 /// Before opset 13 it took integers too, and truncated its result.
 Results error_function(const Call& call) {
   return astype(erf(call.input(0)), call.input(0).dtype());
+}
+
+/// A log-softmax that is spelt out gets the accuracy of the operator.
+Results logarithm(const Call& call) {
+  const Value total = call.input(0);
+  const Value exponents = call.input_before({"ReduceSum", "Exp"});
+  if (!exponents || exponents.rank() != total.rank()) return log(total);
+  Axes summed = axes_between(0, total.rank());
+  std::erase_if(summed, [&](int64_t axis) { return total.extent(axis) != 1; });
+  return astype(log_total(widen_half(exponents), summed), total.dtype());
 }
 
 Results is_infinite(const Call& call) {
@@ -100,6 +110,21 @@ Results cast(const Call& call) {
 
 Results cast_like(const Call& call) { return astype(call.input(0), call.input(1).dtype()); }
 
+Results reinterpret(const Call& call) {
+  const Value x = call.input(0);
+  const DType dtype = dtype_from_code(call.integer("to"));
+  const Value bits = bitcast(x.dtype() == DType::Bool ? astype(x, DType::U8) : x,
+                             dtype == DType::Bool ? DType::U8 : dtype);
+  return astype(bits, dtype);
+}
+
+Results shift(const Call& call) {
+  const std::span<const Value> values = call.inputs_alike();
+  if (!call.has("direction")) throw FormatError("expected an attribute 'direction'");
+  const bool is_left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return (is_left ? bitwise_left_shift : bitwise_right_shift)(values[0], values[1]);
+}
+
 constexpr Signature kTwo{2, 2};
 constexpr Signature kOneOrMore{1, kAnyNumber};
 
@@ -111,9 +136,20 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Reciprocal", 6, unary<reciprocal>},
     {"Sqrt", 6, unary<sqrt>},
     {"Exp", 6, unary<exp>},
-    {"Log", 6, unary<log>},
+    {"Log", 6, logarithm},
     {"Sin", 7, unary<sin>},
     {"Cos", 7, unary<cos>},
+    {"Expm1", 29, unary<expm1>},
+    {"Log1p", 29, unary<log1p>},
+    {"Tan", 7, unary<tan>},
+    {"Asin", 7, unary<asin>},
+    {"Acos", 7, unary<acos>},
+    {"Atan", 7, unary<atan>},
+    {"Sinh", 9, unary<sinh>},
+    {"Cosh", 9, unary<cosh>},
+    {"Asinh", 9, unary<asinh>},
+    {"Acosh", 9, unary<acosh>},
+    {"Atanh", 9, unary<atanh>},
     {"Tanh", 6, unary<tanh>},
     {"Erf", 9, error_function},
     {"Floor", 6, unary<floor>},
@@ -137,6 +173,12 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"And", 7, combine<logical_and>, kTwo},
     {"Or", 7, combine<logical_or>, kTwo},
     {"Xor", 7, combine<not_equal>, kTwo},
+    {"BitwiseNot", 18, unary<bitwise_invert>},
+    {"BitwiseAnd", 18, combine<bitwise_and>, kTwo},
+    {"BitwiseOr", 18, combine<bitwise_or>, kTwo},
+    {"BitwiseXor", 18, combine<bitwise_xor>, kTwo},
+    {"BitShift", 11, shift, {2, 2, "direction"}},
+    {"BitCast", 26, reinterpret, {1, 1, "to"}},
 
     {"Max", 6, combine<maximum>, kOneOrMore},
     {"Min", 6, combine<minimum>, kOneOrMore},

@@ -3,19 +3,29 @@
 #include <algorithm>
 #include <optional>
 #include <set>
-#include <unordered_set>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "formats/onnx/message.hpp"
 #include "formats/onnx/operator.hpp"
 #include "formats/onnx/tensor.hpp"
+#include "formats/onnx/validate.hpp"
 
 namespace adjoin::onnx {
 namespace {
 
 // Field numbers, from onnx.proto.
-enum class ModelField : std::uint32_t { Graph = 7, OpsetImport = 8 };
+enum class ModelField : std::uint32_t { Graph = 7, OpsetImport = 8, Function = 25 };
+enum class FunctionField : std::uint32_t {
+  Name = 1,
+  Input = 4,
+  Output = 5,
+  Node = 7,
+  OpsetImport = 9,
+  Domain = 10,
+  Default = 11,
+  Overload = 13,
+};
 enum class OpsetField : std::uint32_t { Domain = 1, Version = 2 };
 enum class GraphField : std::uint32_t {
   Node = 1,
@@ -32,6 +42,7 @@ enum class NodeField : std::uint32_t {
   OpType = 4,
   Attribute = 5,
   Domain = 7,
+  Overload = 8,
 };
 enum class AttributeField : std::uint32_t {
   Name = 1,
@@ -42,11 +53,19 @@ enum class AttributeField : std::uint32_t {
   Graph = 6,
   Floats = 7,
   Ints = 8,
-  Graphs = 11,
+  Strings = 9,
   Type = 20,
+  Reference = 21,
   SparseTensor = 22,
 };
-enum class AttributeType : std::int64_t { Float = 1, Int = 2, String = 3, Floats = 6, Ints = 7 };
+enum class AttributeType : std::int64_t {
+  Float = 1,
+  Int = 2,
+  String = 3,
+  Floats = 6,
+  Ints = 7,
+  Strings = 8
+};
 enum class ValueInfoField : std::uint32_t { Name = 1, Type = 2 };
 enum class TypeField : std::uint32_t {
   Tensor = 1,
@@ -133,6 +152,21 @@ ModelPort read_port(Message message) {
   return port;
 }
 
+/// The name in a `ValueInfoProto`. A subgraph need not declare its types.
+std::string read_port_name(Message message) {
+  std::string name;
+  while (message.next()) {
+    if (message.field<ValueInfoField>() == ValueInfoField::Name) name = message.text();
+  }
+  return name;
+}
+
+std::string qualified(const std::string& domain, const std::string& name,
+                      const std::string& overload) {
+  return (is_default_domain(domain) ? "" : domain + '.') + name +
+         (overload.empty() ? "" : ':' + overload);
+}
+
 bool lists_word(std::string_view words, std::string_view word) {
   for (std::size_t begin = 0; begin < words.size();) {
     const std::size_t end = std::min(words.find(' ', begin), words.size());
@@ -144,27 +178,41 @@ bool lists_word(std::string_view words, std::string_view word) {
 
 class FileReader {
  public:
-  explicit FileReader(formats::Source& source) : source_(source) {}
+  FileReader(formats::Source& source, const std::string& path) : source_(source), external_(path) {}
 
   File read() && {
-    read_graph(read_model());
-    // Subgraphs belong to unsupported operators, and are read only to complete the list.
-    while (!subgraphs_.empty()) {
-      Message subgraph = subgraphs_.back();
-      subgraphs_.pop_back();
-      while (subgraph.next()) {
-        if (subgraph.field<GraphField>() == GraphField::Node) read_node(subgraph.message());
-      }
-    }
+    const Message graph = read_model();
+    // Every function is declared before any node is read, since they may call one another.
+    std::vector<Declaration> declarations;
+    for (const Message& function : functions_) declarations.push_back(declare(function));
+    for (const Declaration& declaration : declarations) read_function(declaration);
+    opset_ = file_.opset;
+    file_.main = read_graph(graph);
     refuse_unsupported();
 
     // An input with an initialiser has a default, and old files list every initialiser so.
-    std::erase_if(file_.inputs, [&](const ModelPort& input) { return is_initializer(input.name); });
-    check_names();
+    Body& main = file_.main;
+    std::erase_if(file_.inputs,
+                  [&](const ModelPort& input) { return main.constants.contains(input.name); });
+    for (const ModelPort& input : file_.inputs) main.inputs.push_back(input.name);
+    for (const ModelPort& output : file_.outputs) main.outputs.push_back(output.name);
+    for (const auto& [name, array] : main.constants) {
+      if (!is_float(array.dtype()) || array.shape().empty()) continue;
+      file_.params.emplace(name, array);
+      main.inputs.push_back(name);
+    }
+    for (const auto& [name, array] : file_.params) main.constants.erase(name);
+    validate(source_, file_);
     return std::move(file_);
   }
 
  private:
+  struct Declaration {
+    Message message;
+    LocalFunction* function = nullptr;
+    int64_t opset = 0;
+  };
+
   /// Reads the opset, and returns the graph.
   Message read_model() {
     std::optional<Message> graph;
@@ -175,6 +223,7 @@ class FileReader {
           if (graph) model.message().fail("the model has a second graph");
           graph = model.message();
           break;
+        case ModelField::Function: functions_.push_back(model.message()); break;
         case ModelField::OpsetImport:
           has_opset = true;
           file_.opset = read_default_opset(model.message()).value_or(file_.opset);
@@ -186,49 +235,104 @@ class FileReader {
       fail<FormatError>("{} is truncated at byte {}, or is not an ONNX model: it has no {}",
                         source_.name(), source_.size(), graph ? "opset" : "graph");
     }
-    if (file_.opset != 0 && (file_.opset < kOldestOpset || file_.opset > kNewestOpset)) {
-      fail<UnsupportedError>("{} uses opset {}; expected {} to {}", source_.name(), file_.opset,
-                             kOldestOpset, kNewestOpset);
-    }
+    check_opset(file_.opset);
     return *graph;
   }
 
-  void read_graph(Message graph) {
-    graph_offset_ = graph.offset();
-    while (graph.next()) {
-      noting_unsupported([&] { read_graph_field(graph); });
-    }
+  void check_opset(int64_t opset) const {
+    if (opset == 0 || (opset >= kOldestOpset && opset <= kNewestOpset)) return;
+    fail<UnsupportedError>("{} uses opset {}; expected {} to {}", source_.name(), opset,
+                           kOldestOpset, kNewestOpset);
   }
 
-  void read_graph_field(const Message& graph) {
+  Declaration declare(const Message& message) {
+    std::string domain;
+    std::string name;
+    std::string overload;
+    int64_t opset = file_.opset;
+    for (Message fields = message; fields.next();) {
+      switch (fields.field<FunctionField>()) {
+        case FunctionField::Name: name = fields.text(); break;
+        case FunctionField::Domain: domain = fields.text(); break;
+        case FunctionField::Overload: overload = fields.text(); break;
+        case FunctionField::OpsetImport:
+          opset = read_default_opset(fields.message()).value_or(opset);
+          break;
+        default: break;
+      }
+    }
+    check_opset(opset);
+    const auto [entry, is_new] = file_.functions.emplace(qualified(domain, name, overload),
+                                                         std::make_unique<LocalFunction>());
+    if (!is_new) message.fail(fmt::format("function '{}' is defined twice", entry->first));
+    return {message, entry->second.get(), opset};
+  }
+
+  void read_function(const Declaration& declaration) {
+    opset_ = declaration.opset;
+    Body& body = declaration.function->body;
+    body.offset = declaration.message.offset();
+    for (Message fields = declaration.message; fields.next();) {
+      switch (fields.field<FunctionField>()) {
+        case FunctionField::Input: body.inputs.push_back(fields.text()); break;
+        case FunctionField::Output: body.outputs.push_back(fields.text()); break;
+        case FunctionField::Node: body.nodes.push_back(read_node(fields.message())); break;
+        case FunctionField::Default:
+          add_attribute(declaration.function->defaults, fields.message());
+          break;
+        default: break;
+      }
+    }
+    if (std::ranges::any_of(declaration.function->defaults, &Attribute::body))
+      features_.insert(kGraphArguments);
+  }
+
+  Body read_graph(Message graph) {
+    Body body{.offset = graph.offset()};
+    while (graph.next()) {
+      noting_unsupported([&] { read_graph_field(graph, body); });
+    }
+    return body;
+  }
+
+  std::shared_ptr<const Body> read_subgraph(const Message& graph) {
+    if (++depth_ > kDeepestNesting) fail_nesting(source_, graph.offset());
+    auto body = std::make_shared<Body>(read_graph(graph));
+    --depth_;
+    return body;
+  }
+
+  void read_graph_field(const Message& graph, Body& body) {
+    const auto add_port = [&](std::vector<ModelPort>& ports, std::vector<std::string>& names) {
+      if (depth_ == 0) {
+        ports.push_back(read_port(graph.message()));
+      } else {
+        names.push_back(read_port_name(graph.message()));
+      }
+    };
+    const auto add_initializer = [&](const Tensor& tensor) {
+      if (tensor.name.empty()) graph.message().fail("an initialiser has no name");
+      if (body.constants.emplace(tensor.name, tensor.array).second) return;
+      graph.message().fail(fmt::format("'{}' is defined twice", tensor.name));
+    };
     switch (graph.field<GraphField>()) {
-      case GraphField::Node: file_.nodes.push_back(read_node(graph.message())); break;
-      case GraphField::Name: file_.name = graph.text(); break;
-      case GraphField::Input: file_.inputs.push_back(read_port(graph.message())); break;
-      case GraphField::Output: file_.outputs.push_back(read_port(graph.message())); break;
-      case GraphField::Initializer: add_initializer(graph, read_tensor(graph.message())); break;
+      case GraphField::Node: body.nodes.push_back(read_node(graph.message())); break;
+      case GraphField::Name:
+        if (depth_ == 0) file_.name = graph.text();
+        break;
+      case GraphField::Input: add_port(file_.inputs, body.inputs); break;
+      case GraphField::Output: add_port(file_.outputs, body.outputs); break;
+      case GraphField::Initializer: add_initializer(read_tensor(graph.message(), external_)); break;
       case GraphField::SparseInitializer:
-        add_initializer(graph, read_sparse_tensor(graph.message()));
+        add_initializer(read_sparse_tensor(graph.message(), external_));
         break;
     }
   }
 
-  bool is_initializer(const std::string& name) const {
-    return file_.params.contains(name) || file_.constants.contains(name);
-  }
-
-  void add_initializer(const Message& graph, Tensor tensor) {
-    if (tensor.name.empty()) graph.message().fail("an initialiser has no name");
-    if (is_initializer(tensor.name)) {
-      graph.message().fail(fmt::format("'{}' is defined twice", tensor.name));
-    }
-    const bool is_weight = is_float(tensor.array.dtype()) && !tensor.array.shape().empty();
-    (is_weight ? file_.params : file_.constants).emplace(std::move(tensor.name), tensor.array);
-  }
-
   FileNode read_node(Message message) {
-    FileNode node{.offset = message.offset()};
+    FileNode node{.offset = message.offset(), .opset = opset_};
     std::string domain;
+    std::string overload;
     while (message.next()) {
       switch (message.field<NodeField>()) {
         case NodeField::Input: node.inputs.push_back(message.text()); break;
@@ -236,28 +340,35 @@ class FileReader {
         case NodeField::Name: node.name = message.text(); break;
         case NodeField::OpType: node.type = message.text(); break;
         case NodeField::Domain: domain = message.text(); break;
-        case NodeField::Attribute:
-          noting_unsupported([&] { node.attributes.push_back(read_attribute(message.message())); });
-          break;
+        case NodeField::Overload: overload = message.text(); break;
+        case NodeField::Attribute: add_attribute(node.attributes, message.message()); break;
       }
     }
     if (node.type.empty()) message.fail("a node has no operator");
-    if (!is_default_domain(domain)) {
-      node.type = domain + '.' + node.type;
-    } else if (file_.opset == 0) {
+    node.type = qualified(domain, node.type, overload);
+    if (const auto found = file_.functions.find(node.type); found != file_.functions.end()) {
+      node.function = found->second.get();
+      if (std::ranges::any_of(node.attributes, &Attribute::body)) features_.insert(kGraphArguments);
+      return node;
+    }
+    if (is_default_domain(domain) && opset_ == 0) {
       fail<FormatError>("{} is truncated at byte {}, or malformed: it has no opset for {}",
                         source_.name(), source_.size(), node.type);
     }
 
-    node.definition = find_operator(node.type, file_.opset);
+    node.definition = find_operator(node.type, opset_);
     if (node.definition != nullptr) {
-      check_signature(node);
+      check_attributes(node);
     } else if (find_operator(node.type, kNewestOpset) != nullptr) {
-      operators_.insert(fmt::format("{} (in opset {})", node.type, file_.opset));
+      operators_.insert(fmt::format("{} (in opset {})", node.type, opset_));
     } else {
       operators_.insert(node.type);
     }
     return node;
+  }
+
+  void add_attribute(std::vector<Attribute>& attributes, const Message& message) {
+    noting_unsupported([&] { attributes.push_back(read_attribute(message)); });
   }
 
   Attribute read_attribute(Message message) {
@@ -265,6 +376,7 @@ class FileReader {
     AttributeType type{};
     std::vector<int64_t> integers;
     std::vector<float> reals;
+    std::vector<std::string> texts;
     while (message.next()) {
       switch (message.field<AttributeField>()) {
         case AttributeField::Name: attribute.name = message.text(); break;
@@ -274,14 +386,19 @@ class FileReader {
         case AttributeField::String:
           attribute.value = std::string(message.source().view(message.bytes()));
           break;
-        case AttributeField::Tensor: attribute.value = read_tensor(message.message()).array; break;
+        case AttributeField::Tensor:
+          attribute.value = read_tensor(message.message(), external_).array;
+          break;
         case AttributeField::SparseTensor:
-          attribute.value = read_sparse_tensor(message.message()).array;
+          attribute.value = read_sparse_tensor(message.message(), external_).array;
           break;
         case AttributeField::Floats: message.append_to(reals); break;
         case AttributeField::Ints: message.append_to(integers); break;
-        case AttributeField::Graph:
-        case AttributeField::Graphs: subgraphs_.push_back(message.message()); break;
+        case AttributeField::Strings:
+          texts.emplace_back(message.source().view(message.bytes()));
+          break;
+        case AttributeField::Reference: attribute.reference = message.text(); break;
+        case AttributeField::Graph: attribute.value = read_subgraph(message.message()); break;
       }
     }
     if (!std::holds_alternative<std::monostate>(attribute.value)) return attribute;
@@ -292,64 +409,18 @@ class FileReader {
       case AttributeType::String: attribute.value = std::string(); break;
       case AttributeType::Floats: attribute.value = std::move(reals); break;
       case AttributeType::Ints: attribute.value = std::move(integers); break;
+      case AttributeType::Strings: attribute.value = std::move(texts); break;
     }
     return attribute;
   }
 
-  void check_signature(const FileNode& node) {
+  void check_attributes(const FileNode& node) {
     const Signature& signature = node.definition->signature;
-    const auto fail_count = [&](std::string_view expected, std::size_t count) {
-      source_.fail_at(node.offset, fmt::format("{} must have {} in opset {}, got {}",
-                                               describe(node), expected, file_.opset, count));
-    };
-    const auto left_out = std::ranges::find(node.inputs, "");
-    if (left_out - node.inputs.begin() < signature.least_inputs) {
-      fail_count(fmt::format("at least {} input(s)", signature.least_inputs),
-                 left_out - node.inputs.begin());
-    }
-    if (std::ssize(node.inputs) > signature.most_inputs) {
-      fail_count(fmt::format("at most {} input(s)", signature.most_inputs), node.inputs.size());
-    }
-    if (node.outputs.empty()) fail_count("an output", 0);
-    if (std::ssize(node.outputs) > signature.most_outputs) {
-      fail_count(fmt::format("at most {} output(s)", signature.most_outputs), node.outputs.size());
-    }
     // To pass over an attribute would be to compute something else than the file says.
     for (const Attribute& attribute : node.attributes) {
       if (lists_word(signature.attributes, attribute.name)) continue;
-      operators_.insert(fmt::format("{} (with attribute '{}' in opset {})", node.type,
-                                    attribute.name, file_.opset));
-    }
-  }
-
-  void check_names() const {
-    std::unordered_set<std::string_view> computed;
-    const auto is_defined = [&](const std::string& name) {
-      return computed.contains(name) || is_initializer(name);
-    };
-    const auto define = [&](const std::string& name, int64_t offset) {
-      if (is_defined(name)) source_.fail_at(offset, fmt::format("'{}' is defined twice", name));
-      computed.insert(name);
-    };
-
-    for (const ModelPort& input : file_.inputs) {
-      if (input.name.empty()) source_.fail_at(graph_offset_, "an input has no name");
-      define(input.name, graph_offset_);
-    }
-    for (const FileNode& node : file_.nodes) {
-      for (const std::string& name : node.inputs) {
-        if (name.empty() || is_defined(name)) continue;
-        source_.fail_at(node.offset, fmt::format("{} uses '{}', which nothing before it defines",
-                                                 describe(node), name));
-      }
-      for (const std::string& name : node.outputs) {
-        if (!name.empty()) define(name, node.offset);
-      }
-    }
-    if (file_.outputs.empty()) source_.fail_at(graph_offset_, "the graph has no outputs");
-    for (const ModelPort& output : file_.outputs) {
-      if (is_defined(output.name)) continue;
-      source_.fail_at(graph_offset_, fmt::format("nothing defines the output '{}'", output.name));
+      operators_.insert(
+          fmt::format("{} (with attribute '{}' in opset {})", node.type, attribute.name, opset_));
     }
   }
 
@@ -374,10 +445,15 @@ class FileReader {
     fail<UnsupportedError>("{} needs what Adjoin does not support: {}", source_.name(), needs);
   }
 
+  static constexpr const char* kGraphArguments = "graphs as attributes of local functions";
+
   formats::Source& source_;
+  ExternalData external_;
   File file_;
-  int64_t graph_offset_ = 0;
-  std::vector<Message> subgraphs_;
+  std::vector<Message> functions_;
+  // Of the body that is being read.
+  int64_t opset_ = 0;
+  int64_t depth_ = 0;
   // What the file needs and we lack.
   std::set<std::string> operators_;
   std::set<std::string> features_;
@@ -385,9 +461,9 @@ class FileReader {
 
 }  // namespace
 
-File read_file(formats::Source& source) {
+File read_file(formats::Source& source, const std::string& path) {
   formats::refuse_placeholder(source);
-  return FileReader(source).read();
+  return FileReader(source, path).read();
 }
 
 }  // namespace adjoin::onnx

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -11,14 +13,29 @@
 
 namespace adjoin::onnx {
 
+struct Body;
+struct LocalFunction;
 struct Operator;
+
+/// How deep subgraphs and calls of local functions may nest, counted together.
+inline constexpr std::int64_t kDeepestNesting = 32;
+/// How many nodes a model may have once its functions are inlined.
+inline constexpr std::int64_t kMostNodes = 1'000'000;
 
 struct Attribute {
   std::string name;
-  /// Empty for the kinds that no operator here takes, such as graphs.
+  /// Empty for the kinds that no operator here takes, such as types.
   std::variant<std::monostate, std::int64_t, float, std::string, Array, std::vector<std::int64_t>,
-               std::vector<float>>
+               std::vector<float>, std::vector<std::string>, std::shared_ptr<const Body>>
       value;
+  /// Within a local function: the attribute of the call that gives the value.
+  std::string reference;
+
+  /// Null unless the attribute holds a subgraph.
+  const Body* body() const {
+    const auto* const held = std::get_if<std::shared_ptr<const Body>>(&value);
+    return held == nullptr ? nullptr : held->get();
+  }
 };
 
 struct FileNode {
@@ -27,11 +44,29 @@ struct FileNode {
   std::string name;
   /// "Add", or "com.microsoft.Gelu" outside the default domain.
   std::string type;
+  std::int64_t opset = 0;
+  /// One of these two is set.
   const Operator* definition = nullptr;
+  const LocalFunction* function = nullptr;
   /// An empty name stands for an optional value that is left out.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::vector<Attribute> attributes;
+};
+
+/// The main graph, a subgraph, or the inside of a function.
+struct Body {
+  std::int64_t offset = 0;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  NamedArrays constants;
+  /// Each fits its signature, and uses only values defined before it, here or in a graph around.
+  std::vector<FileNode> nodes;
+};
+
+struct LocalFunction {
+  Body body;
+  std::vector<Attribute> defaults;
 };
 
 struct File {
@@ -40,16 +75,17 @@ struct File {
   /// Without those that have an initialiser.
   std::vector<ModelPort> inputs;
   std::vector<ModelPort> outputs;
-  /// The initialisers that are weights: floats with at least one axis.
-  NamedArrays params;
-  /// The others. Shapes are computed from the integers, and a float of rank 0 is an epsilon, an
+  /// The main graph's initialisers that are weights: floats with at least one axis. The others are
+  /// constants: shapes are computed from the integers, and a float of rank 0 is an epsilon, an
   /// exponent or a factor that patterns and simplifications must be able to see.
-  NamedArrays constants;
-  /// Each has a definition whose signature it fits, and uses only values defined before it.
-  std::vector<FileNode> nodes;
+  NamedArrays params;
+  /// Its inputs are `inputs` and then `params`.
+  Body main;
+  std::map<std::string, std::unique_ptr<LocalFunction>> functions;
 };
 
-/// Throws FormatError, or an UnsupportedError that lists all that the file needs and we lack.
-File read_file(formats::Source& source);
+/// `path` is where external data is looked for, and is empty for a model in memory. Throws
+/// FormatError, or an UnsupportedError that lists all that the file needs and we lack.
+File read_file(formats::Source& source, const std::string& path);
 
 }  // namespace adjoin::onnx

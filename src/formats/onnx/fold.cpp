@@ -1,10 +1,13 @@
 #include "formats/onnx/fold.hpp"
 
-#include <map>
+#include <algorithm>
+#include <unordered_map>
 #include <vector>
 
+#include "adjoin/session.hpp"
 #include "base/fail.hpp"
 #include "ir/graph.hpp"
+#include "ir/open_subgraph.hpp"
 #include "ops/evaluator.hpp"
 
 namespace adjoin::onnx {
@@ -12,52 +15,72 @@ namespace {
 
 constexpr std::int64_t kMostFoldedElements = 1024;
 
-/// The nodes that `value` depends on, its own too, each with no results yet.
-std::map<ir::NodeId, std::vector<Value>> ancestors(const Value& value) {
-  const Graph graph = value.graph();
-  std::map<ir::NodeId, std::vector<Value>> found;
-  std::vector<ir::Ref> pending = {ir::ref_of(value)};
-  while (!pending.empty()) {
-    const ir::Ref ref = pending.back();
-    pending.pop_back();
-    if (!found.try_emplace(ref.node).second) continue;
-    const ir::Node& node = ir::node_at(graph, ref.node);
-    if (node.op == &ir::kInput || node.op == &ir::kParam) {
-      fail<UnsupportedError>("it depends on the elements of '{}' for what must be known to compile",
-                             ir::value_at(graph, ref).name());
-    }
-    pending.insert(pending.end(), node.operands.begin(), node.operands.end());
-  }
-  return found;
-}
-
 }  // namespace
 
-bool is_constant(const Value& value) { return ir::is(value, ir::kConstant); }
+bool is_constant(const Value& value) { return ir::is(ir::origin_of(value), ir::kConstant); }
 
-Array evaluate_now(const Value& value) {
-  if (is_constant(value)) return ir::node_of(value).attributes.array("value");
+Array Knowledge::elements_of(const Value& leaf) {
+  const std::vector<Value> leaves = ir::leaves_of(graph_);
+  if (std::ranges::none_of(leaves, [&](const Value& own) { return own.is(leaf); })) {
+    throw NotKnown("a shape depends on a value that changes within a loop");
+  }
+  const std::string name(leaf.name());
+  if (leaf.size() > kMostFoldedElements) {
+    fail<NotKnown>("a shape depends on the elements of '{}', which are over {}", name,
+                   kMostFoldedElements);
+  }
+  if (const auto found = arrays_.find(name); found != arrays_.end()) return found->second;
+  if (!read_) fail<NotKnown>("a shape depends on the elements of '{}', which are not given", name);
+  const Array array = device_put(read_(name), Device::cpu());
+  if (array.type() != leaf.type()) {
+    fail<BindingError>("the model's input '{}' must be {}, got {}", name, to_string(leaf.type()),
+                       to_string(array.type()));
+  }
+  return arrays_[name] = array;
+}
+
+Array Knowledge::evaluate(const Value& value) {
+  if (is_constant(value)) return ir::node_of(ir::origin_of(value)).attributes.array("value");
 
   // The evaluator takes a whole graph, so it gets one of just the nodes that matter. There are few,
   // since each small result was folded when its node was imported.
-  const Graph source = value.graph();
   Graph part;
-  std::map<ir::NodeId, std::vector<Value>> copies = ancestors(value);
-  for (auto& [id, results] : copies) {
-    const ir::Node& node = ir::node_at(source, id);
+  std::unordered_map<const ir::Node*, std::vector<Value>> copies;
+  const auto copy_of = [&](const Value& original) {
+    const auto found = copies.find(&ir::node_of(original));
+    return found == copies.end() ? Value() : found->second[ir::ref_of(original).result];
+  };
+  std::vector<Value> pending = {ir::origin_of(value)};
+  while (!pending.empty()) {
+    const Value next = pending.back();
+    const ir::Node& node = ir::node_of(next);
+    const std::size_t height = pending.size();
     std::vector<Value> operands;
-    for (const ir::Ref ref : node.operands) operands.push_back(copies[ref.node][ref.result]);
-    results = operands.empty() ? std::vector{ir::apply_source(part, *node.op, node.attributes)}
-                               : ir::apply_all(*node.op, operands, node.attributes);
+    for (std::size_t position = 0; position < node.operands.size(); ++position) {
+      const Value operand = ir::origin_of(ir::operand_of(next, position));
+      operands.push_back(copy_of(operand));
+      if (!operands.back()) pending.push_back(operand);
+    }
+    if (pending.size() > height) continue;
+    pending.pop_back();
+    if (ir::is_leaf(node)) {
+      copies[&node] = {part.constant(elements_of(next))};
+    } else {
+      copies[&node] = ir::apply_in(part, *node.op, operands, node.attributes);
+    }
   }
-  const ir::Ref ref = ir::ref_of(value);
-  part.set_outputs({copies[ref.node][ref.result]});
+  part.set_outputs({copy_of(ir::origin_of(value))});
   return ops::evaluate(part, {}).front();
 }
 
 Value fold(const Value& value) {
   if (is_constant(value) || value.size() > kMostFoldedElements) return value;
-  return value.graph().constant(evaluate_now(value));
+  try {
+    return value.graph().constant(Knowledge().evaluate(value));
+  } catch (const UnsupportedError&) {
+    // An operation with no scalar definition is left for the compiler too.
+    return value;
+  }
 }
 
 }  // namespace adjoin::onnx

@@ -2,14 +2,39 @@
 // of a model that depends only on constants and on input shapes is computed as it is imported.
 #pragma once
 
+#include "adjoin/error.hpp"
 #include "adjoin/graph.hpp"
+#include "adjoin/onnx.hpp"
 
 namespace adjoin::onnx {
 
 bool is_constant(const Value& value);
 
-/// Computes `value` on the host. Throws UnsupportedError if it depends on an input or a parameter.
-Array evaluate_now(const Value& value);
+/// A value that must be known to build the graph cannot be.
+class NotKnown : public UnsupportedError {
+ public:
+  using UnsupportedError::UnsupportedError;
+};
+
+/// Computes values on the host, from constants and from a model's small inputs and parameters.
+class Knowledge {
+ public:
+  /// Knows only constants.
+  Knowledge() = default;
+  Knowledge(Graph graph, NamedArrays params, InputReader read)
+      : graph_(std::move(graph)), arrays_(std::move(params)), read_(std::move(read)) {}
+
+  /// Throws NotKnown.
+  Array evaluate(const Value& value);
+
+ private:
+  /// The elements of an input or a parameter.
+  Array elements_of(const Value& leaf);
+
+  Graph graph_;
+  NamedArrays arrays_;
+  InputReader read_;
+};
 
 /// `value`, which depends on constants alone, as a constant if it is small. A large one is left for
 /// the compiler, which may never have to store it.

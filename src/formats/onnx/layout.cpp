@@ -1,7 +1,6 @@
 // ONNX's operators that move elements without computing on them.
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "adjoin/ops.hpp"
 #include "base/fail.hpp"
@@ -10,17 +9,6 @@
 
 namespace adjoin::onnx {
 namespace {
-
-Axes first_axes(int64_t count) {
-  Axes axes(count);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
-void require_length(std::string_view name, const std::vector<int64_t>& list, std::size_t length) {
-  if (list.size() == length) return;
-  fail<ShapeError>("expected {} numbers in '{}', got {}", length, name, to_string(list));
-}
 
 /// An extent of 0 copies the input's, unless `allowzero` is set.
 Results reshape_to(const Call& call) {
@@ -65,7 +53,7 @@ Results insert_axes(const Call& call) {
 
 Results transpose(const Call& call) {
   const Value x = call.input(0);
-  Axes reversed = first_axes(x.rank());
+  Axes reversed = axes_between(0, x.rank());
   std::ranges::reverse(reversed);
   return permute_dims(x, call.optional_list("perm", 1).value_or(reversed));
 }
@@ -85,7 +73,7 @@ Results expand(const Call& call) {
 Results tile(const Call& call) {
   const Value x = call.input(0);
   const std::vector<int64_t> repeats = call.list("repeats", 1);
-  require_length("repeats", repeats, x.rank());
+  require_length("repeats", repeats.size(), x.rank());
   Shape spaced;
   Shape repeated;
   Shape merged;
@@ -120,7 +108,7 @@ Results split(const Call& call) {
   const int64_t axis = resolve_axis(call.integer("axis", 0), x.rank());
   const int64_t extent = x.extent(axis);
   const std::vector<int64_t> lengths = part_lengths(call, extent);
-  require_length("split", lengths, call.output_count());
+  require_length("split", lengths.size(), call.output_count());
 
   std::vector<Value> parts;
   int64_t start = 0;
@@ -148,12 +136,12 @@ Results slice_axes(const Call& call) {
   const std::vector<int64_t> starts = call.list("starts", 1);
   const std::vector<int64_t> ends = call.list("ends", 2);
   const Axes axes = resolve_axes(
-      call.optional_list("axes", 3).value_or(first_axes(std::ssize(starts))), x.rank());
+      call.optional_list("axes", 3).value_or(axes_between(0, std::ssize(starts))), x.rank());
   const std::vector<int64_t> steps =
       call.optional_list("steps", 4).value_or(std::vector<int64_t>(starts.size(), 1));
-  require_length("ends", ends, starts.size());
-  require_length("axes", axes, starts.size());
-  require_length("steps", steps, starts.size());
+  require_length("ends", ends.size(), starts.size());
+  require_length("axes", axes.size(), starts.size());
+  require_length("steps", steps.size(), starts.size());
 
   std::vector<Slice> ranges(x.rank());
   for (std::size_t index = 0; index < axes.size(); ++index) {
@@ -161,10 +149,6 @@ Results slice_axes(const Call& call) {
         python_range(starts[index], ends[index], steps[index], x.extent(axes[index]));
   }
   return slice(x, ranges);
-}
-
-Results gather(const Call& call) {
-  return take(call.input(0), call.input(1), call.integer("axis", 0));
 }
 
 /// Pads one axis with copies of its own elements.
@@ -204,9 +188,9 @@ Value crop(const Value& x, const Axes& axes, const std::vector<int64_t>& pads) {
 Results pad_axes(const Call& call) {
   Value x = call.input(0);
   const Axes axes =
-      resolve_axes(call.optional_list("axes", 3).value_or(first_axes(x.rank())), x.rank());
+      resolve_axes(call.optional_list("axes", 3).value_or(axes_between(0, x.rank())), x.rank());
   const std::vector<int64_t> pads = call.list("pads", 1);
-  require_length("pads", pads, 2 * axes.size());
+  require_length("pads", pads.size(), 2 * axes.size());
 
   // `element_count` refuses a width so large that the new extent could overflow.
   const auto added = [](int64_t width) { return element_count({std::max<int64_t>(width, 0)}); };
@@ -239,6 +223,51 @@ Results triangle(const Call& call) {
   return where(call.flag("upper", true) ? diagonals >= last : diagonals <= last, x, zeros_like(x));
 }
 
+Results depth_to_space(const Call& call) {
+  const Value x = call.input(0);
+  require_rank(x, 4, 4);
+  const int64_t block = bounded("blocksize", call.integer("blocksize"));
+  const Shape& from = x.shape();
+  const int64_t depth = from[1] / (block * block);
+  const Value moved =
+      call.choice("mode", {"DCR", "CRD"}) == "DCR"
+          ? permute_dims(reshape(x, {from[0], block, block, depth, from[2], from[3]}),
+                         {0, 3, 4, 1, 5, 2})
+          : permute_dims(reshape(x, {from[0], depth, block, block, from[2], from[3]}),
+                         {0, 1, 4, 2, 5, 3});
+  return reshape(moved, {from[0], depth, from[2] * block, from[3] * block});
+}
+
+Results space_to_depth(const Call& call) {
+  const Value x = call.input(0);
+  require_rank(x, 4, 4);
+  const int64_t block = bounded("blocksize", call.integer("blocksize"));
+  const Shape& from = x.shape();
+  const Value blocks =
+      reshape(x, {from[0], from[1], from[2] / block, block, from[3] / block, block});
+  const Axes order = call.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4}
+                                                                  : Axes{0, 1, 3, 5, 2, 4};
+  return reshape(permute_dims(blocks, order),
+                 {from[0], from[1] * block * block, from[2] / block, from[3] / block});
+}
+
+Results center_crop_pad(const Call& call) {
+  Value x = call.input(0);
+  const Axes axes = resolve_axes(call.integers("axes", axes_between(0, x.rank())), x.rank());
+  const Shape extents = call.list("shape", 1);
+  require_length("shape", extents.size(), axes.size());
+  std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
+  for (std::size_t index = 0; index < axes.size(); ++index) {
+    const int64_t excess = x.extent(axes[index]) - bounded("shape", extents[index], 0);
+    if (excess >= 0) {
+      x = window_along(x, axes[index], excess / 2, extents[index]);
+    } else {
+      widths[axes[index]] = {-excess / 2, divide_up(-excess, 2)};
+    }
+  }
+  return pad(x, widths, false);
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"Reshape", 5, reshape_to, {2, 2}},
     {"Reshape", 14, reshape_to, {2, 2, "allowzero"}},
@@ -256,11 +285,13 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Split", 18, split, {1, 2, "axis num_outputs", kAnyNumber}},
     {"Slice", 1, slice_axes, {1, 1, "starts ends axes"}},
     {"Slice", 10, slice_axes, {3, 5}},
-    {"Gather", 1, gather, {2, 2, "axis"}},
     {"Pad", 2, pad_axes, {1, 1, "mode pads value"}},
     {"Pad", 11, pad_axes, {2, 3, "mode"}},
     {"Pad", 18, pad_axes, {2, 4, "mode"}},
     {"Trilu", 14, triangle, {1, 2, "upper"}},
+    {"DepthToSpace", 1, depth_to_space, {1, 1, "blocksize mode"}},
+    {"SpaceToDepth", 1, space_to_depth, {1, 1, "blocksize mode"}},
+    {"CenterCropPad", 18, center_crop_pad, {2, 2, "axes"}},
 });
 
 }  // namespace

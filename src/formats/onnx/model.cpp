@@ -8,7 +8,7 @@
 #include "compiler/passes/raise.hpp"
 #include "formats/onnx/file.hpp"
 #include "formats/onnx/fold.hpp"
-#include "formats/onnx/operator.hpp"
+#include "formats/onnx/scope.hpp"
 
 namespace adjoin {
 namespace onnx {
@@ -76,74 +76,36 @@ class ShapeBinder {
   std::unordered_map<std::string_view, Binding> bindings_;
 };
 
-/// Throws `error` again with the node's name, if it is one of `Types`.
-template <class... Types>
-void rethrow_naming(const FileNode& node, const Error& error) {
-  const bool is_lacking = dynamic_cast<const UnsupportedError*>(&error) != nullptr;
-  const std::string message =
-      fmt::format("{}{}: {}", describe(node), is_lacking ? " is not supported" : "", error.what());
-  ((dynamic_cast<const Types*>(&error) != nullptr ? throw Types(message) : void()), ...);
+Graph build_graph(const File& file, const NamedShapes& shapes, const InputReader& read) {
+  Graph graph(file.name);
+  ShapeBinder binder(file, shapes);
+  std::vector<Value> arguments;
+  for (const ModelPort& input : file.inputs)
+    arguments.push_back(graph.input(input.name, binder.shape_of(input), input.dtype));
+  for (const auto& [name, array] : file.params)
+    arguments.push_back(graph.param(name, array.shape(), array.dtype()));
+
+  Import import{Knowledge(graph, file.params, read)};
+  const std::vector<Value> outputs = Scope(import, graph).run(file.main, arguments);
+  for (std::size_t position = 0; position < outputs.size(); ++position) {
+    const ModelPort& port = file.outputs[position];
+    if (outputs[position].dtype() == port.dtype) continue;
+    fail<DTypeError>("the model declares its output '{}' as {}, but computes {}", port.name,
+                     to_string(port), to_string(outputs[position].type()));
+  }
+  graph.set_source({});
+  graph.set_outputs(outputs);
+  return graph;
 }
 
-class GraphBuilder {
- public:
-  explicit GraphBuilder(const File& file) : file_(file), graph_(file.name) {}
-
-  Graph build(const NamedShapes& shapes) && {
-    ShapeBinder binder(file_, shapes);
-    for (const ModelPort& input : file_.inputs) {
-      values_[input.name] = graph_.input(input.name, binder.shape_of(input), input.dtype);
-    }
-    for (const auto& [name, array] : file_.params) {
-      values_[name] = graph_.param(name, array.shape(), array.dtype());
-    }
-    for (const auto& [name, array] : file_.constants) values_[name] = graph_.constant(array);
-
-    for (const FileNode& node : file_.nodes) {
-      try {
-        add(node);
-      } catch (const Error& error) {
-        rethrow_naming<ShapeError, DTypeError, IndexError, ArgumentError, FormatError,
-                       UnsupportedError>(node, error);
-        throw;
-      }
-    }
-    graph_.set_source({});
-    graph_.set_outputs(outputs());
-    return graph_;
-  }
-
- private:
-  void add(const FileNode& node) {
-    std::vector<Value> inputs;
-    bool is_known = true;
-    for (const std::string& name : node.inputs) {
-      inputs.push_back(name.empty() ? Value() : values_.at(name));
-      is_known = is_known && (name.empty() || is_constant(inputs.back()));
-    }
-    graph_.set_source(node.name.empty() ? node.outputs.front() : node.name);
-    const Results results = node.definition->build(Call(node, graph_, inputs));
-    for (std::size_t position = 0; position < node.outputs.size(); ++position) {
-      const Value& result = results.values.at(position);
-      values_[node.outputs[position]] = is_known ? fold(result) : result;
+void count_operators(const Body& body, std::map<std::string, int64_t>& counts) {
+  for (const FileNode& node : body.nodes) {
+    ++counts[node.type];
+    for (const Attribute& attribute : node.attributes) {
+      if (attribute.body() != nullptr) count_operators(*attribute.body(), counts);
     }
   }
-
-  std::vector<Value> outputs() const {
-    std::vector<Value> outputs;
-    for (const ModelPort& port : file_.outputs) {
-      outputs.push_back(values_.at(port.name));
-      if (outputs.back().dtype() == port.dtype) continue;
-      fail<DTypeError>("the model declares its output '{}' as {}, but computes {}", port.name,
-                       to_string(port), to_string(outputs.back().type()));
-    }
-    return outputs;
-  }
-
-  const File& file_;
-  Graph graph_;
-  std::unordered_map<std::string_view, Value> values_;
-};
+}
 
 }  // namespace
 }  // namespace onnx
@@ -176,22 +138,24 @@ int64_t Model::opset() const { return state_->opset; }
 
 std::map<std::string, int64_t> Model::operator_counts() const {
   std::map<std::string, int64_t> counts;
-  for (const onnx::FileNode& node : state_->nodes) ++counts[node.type];
+  onnx::count_operators(state_->main, counts);
+  for (const auto& [name, function] : state_->functions)
+    onnx::count_operators(function->body, counts);
   return counts;
 }
 
-Graph Model::graph(const NamedShapes& shapes) const {
-  return compiler::raise_composites(onnx::GraphBuilder(*state_).build(shapes));
+Graph Model::graph(const NamedShapes& shapes, const InputReader& read) const {
+  return compiler::raise_composites(onnx::build_graph(*state_, shapes, read));
 }
 
 Model load_onnx(const std::string& path) {
   formats::Source source(path);
-  return Model(std::make_shared<Model::State>(Model::State{onnx::read_file(source)}));
+  return Model(std::make_shared<Model::State>(Model::State{onnx::read_file(source, path)}));
 }
 
 Model load_onnx(std::span<const std::byte> bytes) {
   formats::Source source(bytes);
-  return Model(std::make_shared<Model::State>(Model::State{onnx::read_file(source)}));
+  return Model(std::make_shared<Model::State>(Model::State{onnx::read_file(source, {})}));
 }
 
 }  // namespace adjoin

@@ -1,10 +1,10 @@
 // ONNX's layers: products, activations and norms.
 #include <array>
 
+#include "adjoin/arrays.hpp"
+#include "adjoin/linalg.hpp"
 #include "adjoin/nn.hpp"
-#include "adjoin/ops.hpp"
 #include "base/fail.hpp"
-#include "formats/onnx/fold.hpp"
 #include "formats/onnx/operator.hpp"
 #include "formats/onnx/tensor.hpp"
 
@@ -40,6 +40,38 @@ Results general_product(const Call& call) {
   const float beta = call.real("beta", 1);
   if (!addend || beta == 0) return product;
   return product + scaled(fitted_to(product, addend), beta);
+}
+
+Results contraction(const Call& call) {
+  const std::span<const Value> values = call.inputs_alike();
+  std::string equation = call.text("equation", "");
+  std::erase(equation, ' ');
+  return astype(einsum(equation, {values.begin(), values.end()}), values[0].dtype());
+}
+
+Results determinant(const Call& call) {
+  return astype(linalg::det(widen_half(call.input(0))), call.input(0).dtype());
+}
+
+/// Rows are sorted by group, so that each group's weights are read once.
+Results grouped_product(const Call& call) {
+  const Value x = call.input(0);
+  const Value weights =
+      call.flag("transB", false) ? matrix_transpose(call.input(1)) : call.input(1);
+  const Value selections = call.input(2);
+  require_rank(x, 2, 2);
+  require_rank(weights, 3, 3);
+  require_shape(selections, {x.extent(0), selections.extent(1)});
+  const Shape shape = {x.extent(0), selections.extent(1), weights.extent(2)};
+  if (selections.size() == 0) return full(call.graph(), shape, 0, x.dtype());
+
+  const Value groups = reshape(selections, {-1});
+  const Value order = argsort(groups);
+  const Value sizes =
+      scatter_add(full(call.graph(), {weights.extent(0)}, 0, DType::I64), {groups}, 1);
+  const Value sorted = nn::grouped_matmul(take(x, floor_divide(order, shape[1])), weights, sizes);
+  const Value y = reshape(take(sorted, argsort(order)), shape);
+  return call.input(3) ? y + take(call.input(3), selections) : y;
 }
 
 template <Value (*Function)(const Value&)>
@@ -78,12 +110,60 @@ Results hard_sigmoid(const Call& call) {
 
 Results hard_swish(const Call& call) { return call.input(0) * ramp(call.input(0), 1.0 / 6, 0.5); }
 
-Results gelu(const Call& call) {
-  const std::string form = call.text("approximate", "none");
-  if (form != "none" && form != "tanh") {
-    fail<FormatError>("expected 'approximate' to be none or tanh, got '{}'", form);
-  }
-  return nn::gelu(call.input(0), form == "tanh");
+/// A formula of several steps, which 16-bit floats go through in f32.
+template <Value (*Formula)(const Call&, const Value&)>
+Results widened(const Call& call) {
+  return astype(Formula(call, widen_half(call.input(0))), call.input(0).dtype());
+}
+
+Value gelu(const Call& call, const Value& x) {
+  return nn::gelu(x, call.choice("approximate", {"none", "tanh"}) == "tanh");
+}
+
+Value swish(const Call& call, const Value& x) {
+  return x * nn::sigmoid(scaled(x, call.real("alpha", 1)));
+}
+
+template <Value (*Gate)(const Call&, const Value&)>
+Value gated(const Call& call, const Value& x) {
+  require_shape(call.input(1), x.shape());
+  return Gate(call, x) * widen_half(call.input(1));
+}
+
+Value selu(const Call& call, const Value& x) {
+  return call.real("gamma", 1.05070102F) *
+         where(x > 0, x, call.real("alpha", 1.67326319F) * expm1(x));
+}
+
+Value celu(const Call& call, const Value& x) {
+  const float alpha = call.real("alpha", 1);
+  return where(x > 0, x, alpha * expm1(x / alpha));
+}
+
+Value softsign(const Call& /*call*/, const Value& x) { return x / (1 + abs(x)); }
+
+Value mish(const Call& /*call*/, const Value& x) { return x * tanh(nn::softplus(x)); }
+
+Value thresholded_relu(const Call& call, const Value& x) {
+  return where(x > call.real("alpha", 1), x, 0);
+}
+
+Value shrink(const Call& call, const Value& x) {
+  const float bound = call.real("lambd", 0.5F);
+  const float bias = call.real("bias", 0);
+  return where(x < -bound, x + bias, where(x > bound, x - bias, 0));
+}
+
+/// In f16, ONNX's tests need the rounding of each step of its definition.
+Value softmax(const Value& x, int64_t axis) {
+  if (x.dtype() != DType::F16 || x.size() == 0) return nn::softmax(x, axis);
+  return normalize_exponentials(x - stop_gradient(max(x, {Axes{axis}, true})), axis);
+}
+
+Value hardmax(const Value& x, int64_t axis) {
+  if (x.size() == 0) return x;
+  const Value first = argmax(x, {Axes{axis}, true});
+  return astype(equal(first, positions(x.graph(), x.extent(axis), axis, x.rank())), x.dtype());
 }
 
 using Normalizer = Value (*)(const Value& x, int64_t axis);
@@ -143,10 +223,70 @@ Results rms_normalization(const Call& call) {
   return astype(normalized, scale.dtype()) * fitted_to(x, scale);
 }
 
+Results batch_normalization(const Call& call) {
+  const Value x = widen_half(call.input(0));
+  const bool is_training = call.flag("training_mode", false);
+  if (!is_training && call.output_count() > 1)
+    throw UnsupportedError("training outputs without 'training_mode'");
+  // In opset 7, `spatial` = 0 gives each position of a sample its own statistics.
+  const auto per_channel = [&](int input) {
+    const Value values = astype(call.input(input), x.dtype());
+    return fitted_to(
+        x, x.rank() > 1 && call.flag("spatial", true) ? along_axis(values, 1, x.rank()) : values);
+  };
+  Value centre = per_channel(3);
+  Value variance = per_channel(4);
+  std::vector<Value> results(1);
+  if (is_training) {
+    ReduceOptions others{axes_between(2, x.rank()), true};
+    others.axes->push_back(0);
+    centre = mean(x, others);
+    variance = var(x, others);
+    const double momentum = call.real("momentum", 0.9F);
+    for (const auto& [old, current] :
+         {std::pair(call.input(3), centre), std::pair(call.input(4), variance)}) {
+      results.push_back(
+          astype((old * momentum) + (reshape(current, old.shape()) * (1 - momentum)), old.dtype()));
+    }
+  }
+  const Value factor = per_channel(1) * rsqrt(variance + call.real("epsilon", 1e-5F));
+  results[0] = astype(((x - centre) * factor) + per_channel(2), call.input(0).dtype());
+  return results;
+}
+
+Results instance_normalization(const Call& call) {
+  const Value x = call.input(0);
+  return nn::group_norm(x, x.extent(1), call.input(1), call.input(2), call.real("epsilon", 1e-5F));
+}
+
+/// Before opset 21, the scale and the bias have an element for each group.
+Results group_normalization(const Call& call) {
+  const Value x = call.input(0);
+  const int64_t groups = bounded("num_groups", call.integer("num_groups"));
+  const int64_t copies = call.opset() < 21 ? x.extent(1) / groups : 1;
+  return nn::group_norm(x, groups, repeat(call.input(1), copies, 0),
+                        repeat(call.input(2), copies, 0), call.real("epsilon", 1e-5F));
+}
+
+Value lp_normalization(const Call& call, const Value& x) {
+  const ReduceOptions rows{Axes{call.integer("axis", -1)}, true};
+  const int64_t order = call.integer("p", 2);
+  if (order != 1 && order != 2) fail<FormatError>("expected 'p' to be 1 or 2, got {}", order);
+  const Value norm = order == 1 ? sum(abs(x), rows) : sqrt(sum(square(x), rows));
+  return where(equal(norm, 0), 0, x / norm);
+}
+
+Value mean_variance_normalization(const Call& call, const Value& x) {
+  ReduceOptions sets{call.integers("axes", {0, 2, 3}), true};
+  if (sets.axes->empty()) sets.axes.reset();
+  return (x - mean(x, sets)) / (stddev(x, sets) + call.real("epsilon", 1e-9F));
+}
+
 /// Outside training, dropout keeps every element. Its mask was of the input's dtype at first.
 template <bool HasBooleanMask>
 Results dropout(const Call& call) {
-  if (call.input(2) && evaluate_now(call.input(2)).item<bool>()) {
+  if (call.input(2) && call.known_scalar<bool>(call.input(2)) &&
+      (!call.input(1) || call.known_scalar<double>(call.input(1)) != 0)) {
     throw UnsupportedError("training mode");
   }
   const Value x = call.input(0);
@@ -157,6 +297,9 @@ Results dropout(const Call& call) {
 constexpr auto kOperators = std::to_array<Operator>({
     {"MatMul", 1, matrix_product, {2, 2}},
     {"Gemm", 7, general_product, {2, 3, "alpha beta transA transB"}},
+    {"Einsum", 12, contraction, {1, kAnyNumber, "equation"}},
+    {"GroupedMatMul", 29, grouped_product, {3, 4, "transB"}},
+    {"Det", 11, determinant},
 
     {"Relu", 6, rectify},
     {"LeakyRelu", 6, leaky_relu, {1, 1, "alpha"}},
@@ -166,12 +309,30 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"HardSigmoid", 6, hard_sigmoid, {1, 1, "alpha beta"}},
     {"HardSwish", 14, hard_swish},
     {"Softplus", 1, activation<nn::softplus>},
-    {"Gelu", 20, gelu, {1, 1, "approximate"}},
+    {"Gelu", 20, widened<gelu>, {1, 1, "approximate"}},
+    {"GeGLU", 29, widened<gated<gelu>>, {2, 2, "approximate"}},
+    {"Swish", 24, widened<swish>, {1, 1, "alpha"}},
+    {"SwiGLU", 28, widened<gated<swish>>, {2, 2, "alpha"}},
+    {"Selu", 6, widened<selu>, {1, 1, "alpha gamma"}},
+    {"Celu", 12, widened<celu>, {1, 1, "alpha"}},
+    {"Softsign", 1, widened<softsign>},
+    {"Mish", 18, widened<mish>},
+    {"ThresholdedRelu", 10, widened<thresholded_relu>, {1, 1, "alpha"}},
+    {"Shrink", 9, widened<shrink>, {1, 1, "bias lambd"}},
 
-    {"Softmax", 1, over_trailing_axes<nn::softmax>, {1, 1, "axis"}},
-    {"Softmax", 13, over_one_axis<nn::softmax>, {1, 1, "axis"}},
-    {"LogSoftmax", 1, over_trailing_axes<nn::log_softmax>, {1, 1, "axis"}},
-    {"LogSoftmax", 13, over_one_axis<nn::log_softmax>, {1, 1, "axis"}},
+    {"Softmax", 1, over_trailing_axes<softmax>, {1, 1, "axis"}},
+    {"Softmax", 13, over_one_axis<softmax>, {1, 1, "axis"}},
+    {"LogSoftmax", 1, over_trailing_axes<precise_log_softmax>, {1, 1, "axis"}},
+    {"LogSoftmax", 13, over_one_axis<precise_log_softmax>, {1, 1, "axis"}},
+    {"Hardmax", 1, over_trailing_axes<hardmax>, {1, 1, "axis"}},
+    {"Hardmax", 13, over_one_axis<hardmax>, {1, 1, "axis"}},
+    {"BatchNormalization", 7, batch_normalization, {5, 5, "epsilon momentum spatial", 5}},
+    {"BatchNormalization", 9, batch_normalization, {5, 5, "epsilon momentum", 5}},
+    {"BatchNormalization", 14, batch_normalization, {5, 5, "epsilon momentum training_mode", 3}},
+    {"InstanceNormalization", 6, instance_normalization, {3, 3, "epsilon"}},
+    {"GroupNormalization", 18, group_normalization, {3, 3, "epsilon num_groups stash_type"}},
+    {"LpNormalization", 1, widened<lp_normalization>, {1, 1, "axis p"}},
+    {"MeanVarianceNormalization", 9, widened<mean_variance_normalization>, {1, 1, "axes epsilon"}},
     {"LayerNormalization", 17, layer_normalization, {2, 3, "axis epsilon stash_type", 3}},
     {"RMSNormalization", 23, rms_normalization, {2, 2, "axis epsilon stash_type"}},
 

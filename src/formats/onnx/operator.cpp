@@ -1,14 +1,43 @@
 #include "formats/onnx/operator.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <unordered_map>
 #include <utility>
 
 #include "adjoin/ops.hpp"
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
-#include "formats/onnx/fold.hpp"
+#include "formats/onnx/scope.hpp"
+#include "ops/operands.hpp"
 
 namespace adjoin::onnx {
+
+Graph Call::graph() const { return scope_.graph(); }
+
+Array Call::evaluate(const Value& value, DType dtype) const {
+  return scope_.knowledge().evaluate(astype(value, dtype));
+}
+
+std::vector<Value> Call::run(const Body& body, const Graph& graph,
+                             std::span<const Value> arguments) const {
+  if (arguments.size() != body.inputs.size()) {
+    fail<FormatError>("expected a subgraph with {} inputs, got {}", arguments.size(),
+                      body.inputs.size());
+  }
+  return scope_.nested(graph).run(body, arguments);
+}
+
+std::vector<Value> Call::inputs_from(std::size_t first) const {
+  const std::span<const Value> values = inputs_.subspan(std::min(first, inputs_.size()));
+  if (std::ranges::any_of(values, std::logical_not()))
+    throw FormatError("expected no input to be left out");
+  return {values.begin(), values.end()};
+}
+
+Value Call::input_before(std::initializer_list<std::string_view> types) const {
+  return scope_.trace_back(node_.inputs.front(), types);
+}
 
 Value Call::input(std::size_t position) const {
   return position < inputs_.size() ? inputs_[position] : Value();
@@ -27,7 +56,7 @@ std::span<const Value> Call::inputs_alike(std::size_t first) const {
 
 const Attribute* Call::find(std::string_view name) const {
   const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
-  return found == node_.attributes.end() ? nullptr : &*found;
+  return found == node_.attributes.end() ? nullptr : scope_.resolve(*found);
 }
 
 template <class T>
@@ -54,6 +83,29 @@ std::string Call::text(std::string_view name, std::string_view fallback) const {
   return has(name) ? get<std::string>(name, "a string") : std::string(fallback);
 }
 
+std::string Call::choice(std::string_view name,
+                         std::initializer_list<std::string_view> options) const {
+  std::string chosen = text(name, *options.begin());
+  if (std::ranges::find(options, chosen) != options.end()) return chosen;
+  std::string listed;
+  for (const std::string_view option : options)
+    listed += fmt::format("{}{}", listed.empty() ? "" : ", ", option);
+  fail<FormatError>("expected '{}' to be one of {}; got '{}'", name, listed, chosen);
+}
+
+std::vector<std::string> Call::texts(std::string_view name) const {
+  return get<std::vector<std::string>>(name, "strings");
+}
+
+std::vector<int64_t> Call::integers(std::string_view name, std::vector<int64_t> fallback) const {
+  if (has(name)) return get<std::vector<int64_t>>(name, "integers");
+  return fallback;
+}
+
+const Body& Call::body(std::string_view name) const {
+  return *get<std::shared_ptr<const Body>>(name, "a graph");
+}
+
 Array Call::tensor(std::string_view name) const { return get<Array>(name, "a tensor"); }
 
 std::vector<float> Call::reals(std::string_view name) const {
@@ -71,7 +123,7 @@ std::optional<std::vector<int64_t>> Call::optional_list(std::string_view name,
   if (value.rank() > 1) {
     fail<ShapeError>("expected a vector for '{}', got {}", name, to_string(value.type()));
   }
-  return evaluate_now(astype(value, DType::I64)).to_vector<int64_t>();
+  return known<int64_t>(value);
 }
 
 std::vector<int64_t> Call::list(std::string_view name, std::size_t position) const {
@@ -81,13 +133,21 @@ std::vector<int64_t> Call::list(std::string_view name, std::size_t position) con
 }
 
 const Operator* find_operator(std::string_view name, int64_t opset) {
-  const Operator* newest = nullptr;
-  for (const auto family : {elementwise_operators, creation_operators, layout_operators,
-                            reduction_operators, network_operators}) {
-    for (const Operator& row : family()) {
-      if (row.name != name || row.since > opset) continue;
-      if (newest == nullptr || row.since > newest->since) newest = &row;
+  static const auto kRows = [] {
+    std::unordered_multimap<std::string_view, const Operator*> rows;
+    for (const auto family :
+         {elementwise_operators, creation_operators, layout_operators, reduction_operators,
+          network_operators, control_operators, convolution_operators, indexing_operators,
+          attention_operators, recurrent_operators, resize_operators, quantization_operators,
+          signal_operators}) {
+      for (const Operator& row : family()) rows.emplace(row.name, &row);
     }
+    return rows;
+  }();
+  const Operator* newest = nullptr;
+  for (auto [entry, end] = kRows.equal_range(name); entry != end; ++entry) {
+    const Operator* const row = entry->second;
+    if (row->since <= opset && (newest == nullptr || row->since > newest->since)) newest = row;
   }
   return newest;
 }
@@ -95,6 +155,52 @@ const Operator* find_operator(std::string_view name, int64_t opset) {
 std::string describe(const FileNode& node) {
   if (node.name.empty()) return fmt::format("the {} node at byte {}", node.type, node.offset);
   return fmt::format("{} node '{}'", node.type, node.name);
+}
+
+Axes axes_between(int64_t first, int64_t end) {
+  Axes axes(std::max<int64_t>(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+void require_length(std::string_view name, std::size_t length, std::size_t expected) {
+  if (length != expected)
+    fail<ShapeError>("expected {} entries in '{}', got {}", expected, name, length);
+}
+
+void require_rank(const Value& x, int64_t least, int64_t most) {
+  if (x.rank() >= least && x.rank() <= most) return;
+  fail<ShapeError>("expected an input with at {} {} axes, got {}",
+                   x.rank() < least ? "least" : "most", x.rank() < least ? least : most,
+                   to_string(x.type()));
+}
+
+void require_shape(const Value& x, const Shape& shape) {
+  if (x.shape() != shape)
+    fail<ShapeError>("expected an input of shape {}, got {}", to_string(shape),
+                     to_string(x.type()));
+}
+
+int64_t bounded(std::string_view name, int64_t number, int64_t least) {
+  constexpr int64_t kLargest = int64_t{1} << 31;
+  if (number >= least && number <= kLargest) return number;
+  fail<ArgumentError>("expected '{}' to be from {} to {}, got {}", name, least, kLargest, number);
+}
+
+Value along_axis(const Value& vector, int64_t axis, int64_t rank) {
+  Shape shape(rank, 1);
+  shape[resolve_axis(axis, rank)] = vector.size();
+  return reshape(vector, std::move(shape));
+}
+
+Value positions(const Graph& graph, int64_t extent, int64_t axis, int64_t rank) {
+  return along_axis(arange(graph, extent), axis, rank);
+}
+
+Value window_along(const Value& x, int64_t axis, int64_t start, int64_t extent) {
+  std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
+  widths[axis].second = std::max<int64_t>(start + extent - x.extent(axis), 0);
+  return ops::slice_along(pad(x, widths, false), axis, {start, start + extent});
 }
 
 int64_t resolve_axis(int64_t axis, int64_t rank) {
@@ -121,6 +227,30 @@ Value flatten_from(const Value& x, int64_t axis) {
 }
 
 Value widen_half(const Value& x) { return is_half(x.dtype()) ? astype(x, DType::F32) : x; }
+
+Value log_total(const Value& x, const Axes& axes) {
+  const ReduceOptions rows{axes, true};
+  const Value units = astype(equal(x, 0), x.dtype());
+  const Value count = sum(units, rows);
+  const Value rest = sum(exp(x) - units, rows);
+  return where(count > 0, log1p(rest + (count - 1)), log(rest));
+}
+
+Value precise_log_softmax(const Value& x, int64_t axis) {
+  if (x.size() == 0) return x;
+  const Value wide = widen_half(x);
+  const Value shifted = wide - stop_gradient(max(wide, {Axes{axis}, true}));
+  return astype(shifted - log_total(shifted, {axis}), x.dtype());
+}
+
+Value normalize_exponentials(const Value& shifted, int64_t axis) {
+  const Value weights = widen_half(exp(shifted));
+  const Value total = sum(weights, {Axes{axis}, true});
+  // The total of a very long row does not fit an f16.
+  const Value rounded = widen_half(astype(total, shifted.dtype()));
+  return astype(weights / where(equal(total, 0), 1, where(isinf(rounded), total, rounded)),
+                shifted.dtype());
+}
 
 Value truncating_divide(const Value& a, const Value& b) {
   if (is_float(a.dtype())) return a / b;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <optional>
 #include <span>
@@ -21,18 +22,29 @@ inline constexpr int64_t kOldestOpset = 7;
 /// The last that the table has been checked against. A later one may change any operator.
 inline constexpr int64_t kNewestOpset = 29;
 
+class Scope;
+
 /// A node with its inputs, as an operator's definition sees it. Accessors throw FormatError for an
 /// attribute that is of the wrong kind, or is absent and has no fallback.
 class Call {
  public:
-  Call(const FileNode& node, Graph graph, std::span<const Value> inputs)
-      : node_(node), graph_(std::move(graph)), inputs_(inputs) {}
+  Call(const FileNode& node, const Scope& scope, std::span<const Value> inputs)
+      : node_(node), scope_(scope), inputs_(inputs) {}
 
-  Graph graph() const { return graph_; }
+  Graph graph() const;
+  int64_t opset() const { return node_.opset; }
+  /// Whether the node names this output.
+  bool wants(std::size_t output) const {
+    return output < node_.outputs.size() && !node_.outputs[output].empty();
+  }
   int64_t output_count() const { return std::ssize(node_.outputs); }
 
   /// Null if the input is optional and left out.
   Value input(std::size_t position) const;
+  /// `x`, if the first input is `types[0](types[1](... x))`; otherwise null.
+  Value input_before(std::initializer_list<std::string_view> types) const;
+  /// The inputs from `first` on, which must all be present.
+  std::vector<Value> inputs_from(std::size_t first) const;
   /// The inputs from `first` on, which must all be present and have one dtype.
   std::span<const Value> inputs_alike(std::size_t first = 0) const;
 
@@ -41,6 +53,11 @@ class Call {
   bool flag(std::string_view name, bool fallback) const;
   float real(std::string_view name, std::optional<float> fallback = std::nullopt) const;
   std::string text(std::string_view name, std::string_view fallback) const;
+  /// A string that must be one of `options`, and is by default the first.
+  std::string choice(std::string_view name, std::initializer_list<std::string_view> options) const;
+  std::vector<std::string> texts(std::string_view name) const;
+  std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> fallback) const;
+  const Body& body(std::string_view name) const;
   Array tensor(std::string_view name) const;
   std::vector<float> reals(std::string_view name) const;
 
@@ -50,13 +67,29 @@ class Call {
                                                     std::size_t position) const;
   std::vector<int64_t> list(std::string_view name, std::size_t position) const;
 
+  /// The elements of `value`, for what must be known to build the graph. Throws NotKnown.
+  template <Element T>
+  std::vector<T> known(const Value& value) const {
+    return evaluate(value, dtype_of<T>()).template to_vector<T>();
+  }
+  /// The same, for a value that must have one element.
+  template <Element T>
+  T known_scalar(const Value& value) const {
+    return evaluate(value, dtype_of<T>()).template item<T>();
+  }
+
+  /// Adds the nodes of a subgraph to `graph`, and returns its outputs.
+  std::vector<Value> run(const Body& body, const Graph& graph,
+                         std::span<const Value> arguments) const;
+
  private:
+  Array evaluate(const Value& value, DType dtype) const;
   const Attribute* find(std::string_view name) const;
   template <class T>
   const T& get(std::string_view name, std::string_view kind) const;
 
   const FileNode& node_;
-  Graph graph_;
+  const Scope& scope_;
   std::span<const Value> inputs_;
 };
 
@@ -90,6 +123,14 @@ std::span<const Operator> creation_operators();
 std::span<const Operator> layout_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> network_operators();
+std::span<const Operator> control_operators();
+std::span<const Operator> convolution_operators();
+std::span<const Operator> indexing_operators();
+std::span<const Operator> attention_operators();
+std::span<const Operator> recurrent_operators();
+std::span<const Operator> resize_operators();
+std::span<const Operator> quantization_operators();
+std::span<const Operator> signal_operators();
 
 /// Null if we have no such operator in that opset.
 const Operator* find_operator(std::string_view name, int64_t opset);
@@ -99,6 +140,27 @@ std::string describe(const FileNode& node);
 
 // Shared by the families.
 
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+template <Element T>
+Array vector_of(const std::vector<T>& elements) {
+  return {{std::ssize(elements)}, elements};
+}
+
+/// `first`, ..., `end` - 1.
+Axes axes_between(int64_t first, int64_t end);
+/// These throw ShapeError.
+void require_length(std::string_view name, std::size_t length, std::size_t expected);
+void require_rank(const Value& x, int64_t least, int64_t most = kAnyNumber);
+void require_shape(const Value& x, const Shape& shape);
+/// `number`, which must be from `least` to 2^31, so that arithmetic on it cannot overflow.
+int64_t bounded(std::string_view name, int64_t number, int64_t least = 1);
+/// The elements of `vector` along `axis` of a value with `rank` axes, whose other extents are 1.
+Value along_axis(const Value& vector, int64_t axis, int64_t rank);
+/// 0, 1, ... along `axis`, ready to broadcast against a value with `rank` axes.
+Value positions(const Graph& graph, int64_t extent, int64_t axis, int64_t rank);
+/// `x` with `axis` cut, or filled up with zeros, to run from `start` for `extent` elements.
+Value window_along(const Value& x, int64_t axis, int64_t start, int64_t extent);
 /// Counts `axis` from the front. Throws ShapeError outside [-rank, rank).
 int64_t resolve_axis(int64_t axis, int64_t rank);
 /// Also throws for an axis that comes twice.
@@ -107,6 +169,12 @@ Axes resolve_axes(Axes axes, int64_t rank);
 Value flatten_from(const Value& x, int64_t axis);
 /// `x` in f32 if it has a 16-bit float type, for arithmetic of several steps.
 Value widen_half(const Value& x);
+/// log(sum(exp(x))), which keeps its digits where an element is 0 and the others add little.
+Value log_total(const Value& x, const Axes& axes);
+/// Accurate for probabilities next to 1 too, as ONNX's tests require.
+Value precise_log_softmax(const Value& x, int64_t axis);
+/// exp(shifted) over its sum, with each step rounded to its dtype. A row of zeros stays one.
+Value normalize_exponentials(const Value& shifted, int64_t axis);
 /// ONNX's division, which rounds the quotient of integers toward zero.
 Value truncating_divide(const Value& a, const Value& b);
 

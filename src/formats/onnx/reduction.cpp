@@ -1,16 +1,14 @@
-// ONNX's reductions. Each keeps its input's dtype, and has a value on an empty set.
+// ONNX's reductions, running totals and losses. A reduction keeps its input's dtype, and has a
+// value on an empty set.
 #include <array>
-#include <limits>
-#include <numeric>
 
+#include "adjoin/arrays.hpp"
+#include "adjoin/elementwise.hpp"
 #include "adjoin/nn.hpp"
-#include "adjoin/ops.hpp"
 #include "formats/onnx/operator.hpp"
 
 namespace adjoin::onnx {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// `options` has its axes, counted from the front. The result may be of a wider dtype.
 using Reducer = Value (*)(const Value& x, const ReduceOptions& options);
@@ -20,8 +18,7 @@ Results reduce(const Call& call) {
   const Value x = call.input(0);
   Axes axes = resolve_axes(call.optional_list("axes", 1).value_or(Axes()), x.rank());
   if (axes.empty() && !call.flag("noop_with_empty_axes", false)) {
-    axes.resize(x.rank());
-    std::iota(axes.begin(), axes.end(), 0);
+    axes = axes_between(0, x.rank());
   }
   return astype(Function(x, {std::move(axes), call.flag("keepdims", true)}), x.dtype());
 }
@@ -81,6 +78,70 @@ Value log_sum_exp(const Value& x, const ReduceOptions& options) {
   return options.keepdims ? result : squeeze(result, *options.axes);
 }
 
+template <Reducer Function>
+Results locate(const Call& call) {
+  const Value x = call.input(0);
+  const int64_t axis = resolve_axis(call.integer("axis", 0), x.rank());
+  const ReduceOptions options{Axes{axis}, call.flag("keepdims", true)};
+  if (!call.flag("select_last_index", false)) return Function(x, options);
+  return (x.extent(axis) - 1) - Function(flip(x, {axis}), options);
+}
+
+template <Value (*Function)(const Value&, int64_t, bool)>
+Results accumulate(const Call& call) {
+  const Value x = call.input(0);
+  const int64_t axis = resolve_axis(call.known_scalar<int64_t>(call.input(1)), x.rank());
+  const auto oriented = [&](const Value& y) {
+    return call.flag("reverse", false) ? flip(y, {axis}) : y;
+  };
+  const Value totals = Function(oriented(x), axis, call.flag("exclusive", false));
+  return astype(oriented(window_along(totals, axis, 0, x.extent(axis))), x.dtype());
+}
+
+/// Each round doubles the number of elements that a total covers.
+Results log_cumulative_sum_exp(const Call& call) {
+  Value totals = widen_half(call.input(0));
+  const int64_t axis = resolve_axis(call.integer("axis", 0), totals.rank());
+  const int64_t extent = totals.extent(axis);
+  for (int64_t reach = 1; reach < extent; reach *= 2) {
+    const Value later = logaddexp(window_along(totals, axis, 0, extent - reach),
+                                  window_along(totals, axis, reach, extent - reach));
+    totals = concat({window_along(totals, axis, 0, reach), later}, axis);
+  }
+  return astype(totals, call.input(0).dtype());
+}
+
+/// `log_probabilities` is [batch, classes, ...].
+Value likelihood_loss(const Call& call, const Value& log_probabilities) {
+  require_rank(log_probabilities, 2);
+  Value labels = call.input(1);
+  Shape shape = log_probabilities.shape();
+  shape.erase(shape.begin() + 1);
+  require_shape(labels, shape);
+
+  Value is_counted = full(call.graph(), shape, true, DType::Bool);
+  if (call.has("ignore_index"))
+    is_counted = not_equal(astype(labels, DType::I64), call.integer("ignore_index"));
+  labels = where(is_counted, labels, 0);
+  const Value picked = squeeze(take_along_axis(log_probabilities, expand_dims(labels, 1), 1), {1});
+  const Value weights = call.input(2) ? take(widen_half(call.input(2)), labels) : ones_like(picked);
+  Value losses = where(is_counted, -picked * weights, 0);
+  const std::string reduction = call.choice("reduction", {"mean", "sum", "none"});
+  if (reduction != "none") losses = sum(losses);
+  if (reduction == "mean") losses = losses / sum(where(is_counted, weights, 0));
+  return astype(losses, call.input(0).dtype());
+}
+
+Results negative_log_likelihood(const Call& call) {
+  return likelihood_loss(call, widen_half(call.input(0)));
+}
+
+Results softmax_cross_entropy(const Call& call) {
+  const Value log_probabilities = precise_log_softmax(widen_half(call.input(0)), 1);
+  return std::vector{likelihood_loss(call, log_probabilities),
+                     astype(log_probabilities, call.input(0).dtype())};
+}
+
 constexpr Signature kAxesAttribute{1, 1, "axes keepdims"};
 constexpr Signature kAxesInput{1, 2, "keepdims noop_with_empty_axes"};
 
@@ -103,6 +164,17 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"ReduceLogSum", 18, reduce<log_of_sum>, kAxesInput},
     {"ReduceLogSumExp", 1, reduce<log_sum_exp>, kAxesAttribute},
     {"ReduceLogSumExp", 18, reduce<log_sum_exp>, kAxesInput},
+    {"ReduceProd", 1, reduce<prod>, kAxesAttribute},
+    {"ReduceProd", 18, reduce<prod>, kAxesInput},
+    {"ArgMax", 1, locate<argmax>, {1, 1, "axis keepdims select_last_index"}},
+    {"ArgMin", 1, locate<argmin>, {1, 1, "axis keepdims select_last_index"}},
+
+    {"CumSum", 11, accumulate<cumulative_sum>, {2, 2, "exclusive reverse"}},
+    {"CumProd", 26, accumulate<cumulative_prod>, {2, 2, "exclusive reverse"}},
+    {"LogCumSumExp", 29, log_cumulative_sum_exp, {1, 1, "axis"}},
+
+    {"NegativeLogLikelihoodLoss", 12, negative_log_likelihood, {2, 3, "ignore_index reduction"}},
+    {"SoftmaxCrossEntropyLoss", 12, softmax_cross_entropy, {2, 3, "ignore_index reduction", 2}},
 });
 
 }  // namespace

@@ -1,8 +1,13 @@
 #include "formats/onnx/tensor.hpp"
 
 #include <array>
+#include <cerrno>
+#include <charconv>
+#include <climits>
+#include <cstdlib>
 #include <cstring>
 #include <optional>
+#include <system_error>
 
 #include "base/fail.hpp"
 #include "base/integers.hpp"
@@ -23,9 +28,14 @@ enum class TensorField : std::uint32_t {
   RawData = 9,
   DoubleData = 10,
   Uint64Data = 11,
+  ExternalData = 13,
   DataLocation = 14,
 };
+enum class EntryField : std::uint32_t { Key = 1, Value = 2 };
 enum class SparseField : std::uint32_t { Values = 1, Indices = 2, Dims = 3 };
+
+/// A sparse tensor's dense form is the one allocation that the file's size does not bound.
+constexpr int64_t kMostDenseBytes = int64_t{1} << 30;
 
 struct ElementType {
   std::string_view name;
@@ -50,8 +60,8 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"double", DType::F64, TensorField::DoubleData},
     {"uint32", DType::U32, TensorField::Uint64Data},
     {"uint64", DType::U64, TensorField::Uint64Data},
-    {"complex64"},
-    {"complex128"},
+    {"complex64", DType::C64, TensorField::FloatData},
+    {"complex128", DType::C128, TensorField::DoubleData},
     {"bfloat16", DType::BF16},
     {"float8e4m3fn"},
     {"float8e4m3fnuz"},
@@ -61,6 +71,8 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"int4"},
     {"float4e2m1"},
     {"float8e8m0"},
+    {"uint2"},
+    {"int2"},
 });
 
 /// What a tensor's message says of it, other than its elements.
@@ -69,7 +81,43 @@ struct Header {
   Shape shape;
   int64_t type_code = 0;
   std::optional<Extent> raw_data;
+  bool is_external = false;
+  ExternalData::Place place;
 };
+
+void read_place_entry(Message entry, ExternalData::Place& place) {
+  std::string key;
+  std::string value;
+  while (entry.next()) {
+    switch (entry.field<EntryField>()) {
+      case EntryField::Key: key = entry.text(); break;
+      case EntryField::Value: value = entry.text(); break;
+    }
+  }
+  const auto count = [&] {
+    int64_t number = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+    if (error != std::errc() || end != value.data() + value.size() || number < 0) {
+      entry.fail(
+          fmt::format("the {} of external data is '{}'; expected a count of bytes", key, value));
+    }
+    return number;
+  };
+  if (key == "location") place.location = value;
+  if (key == "offset") place.offset = count();
+  if (key == "length") place.length = count();
+}
+
+/// With its final slash; empty for a bare name.
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+std::string real_path(const std::string& path) {
+  std::array<char, PATH_MAX> resolved{};
+  if (realpath(path.c_str(), resolved.data()) == nullptr) {
+    fail<FileError>("cannot open '{}': {}", path, std::generic_category().message(errno));
+  }
+  return resolved.data();
+}
 
 Header read_header(Message message) {
   Header header;
@@ -80,9 +128,8 @@ Header read_header(Message message) {
       case TensorField::Name: header.name = message.text(); break;
       case TensorField::RawData: header.raw_data = message.bytes(); break;
       case TensorField::Segment: throw UnsupportedError("tensors stored in segments");
-      case TensorField::DataLocation:
-        if (message.integer() != 0) throw UnsupportedError("tensors stored in external files");
-        break;
+      case TensorField::ExternalData: read_place_entry(message.message(), header.place); break;
+      case TensorField::DataLocation: header.is_external = message.integer() != 0; break;
       default: break;
     }
   }
@@ -114,9 +161,10 @@ class ElementReader {
   }
 
   Array from_floats(TensorField field) const {
+    const int64_t width = field == TensorField::FloatData ? sizeof(float) : sizeof(double);
     std::vector<Extent> pieces;
     for (Message fields = message_; fields.next();) {
-      if (fields.field<TensorField>() == field) pieces.push_back(fields.fixed_numbers(width_));
+      if (fields.field<TensorField>() == field) pieces.push_back(fields.fixed_numbers(width));
     }
     return from_bytes(pieces);
   }
@@ -189,8 +237,60 @@ DType dtype_from_code(int64_t code) {
   return *type.dtype;
 }
 
-Tensor read_tensor(const Message& message) {
+std::optional<std::string> ExternalData::resolve(const std::string& location) const {
+  if (location.empty() || location.front() == '/' || location.find('\0') != std::string::npos ||
+      ('/' + location + '/').find("/../") != std::string::npos) {
+    return std::nullopt;
+  }
+  const std::string folder = folder_of(model_path_);
+  std::string path = real_path(folder + location);
+  std::string real_folder = real_path(folder + '.');
+  if (!real_folder.ends_with('/')) real_folder += '/';
+  // A download cache links the model and its data alike into one other folder.
+  if (path.starts_with(real_folder) || folder_of(path) == folder_of(real_path(model_path_)))
+    return path;
+  return std::nullopt;
+}
+
+Array ExternalData::read(const Message& message, const std::string& name, const TensorType& type,
+                         const Place& place) {
+  if (model_path_.empty())
+    throw UnsupportedError("external data, for a model that is not loaded from a path");
+  const std::optional<std::string> path = resolve(place.location);
+  if (!path)
+    message.fail(
+        fmt::format("tensor '{}' is in '{}', outside the model's folder", name, place.location));
+  const Extent extent{place.offset,
+                      formats::stored_bytes(message.source(), message.offset(), type)};
+  if (place.length.value_or(extent.bytes) != extent.bytes) {
+    message.fail(fmt::format("tensor '{}' is {}, which needs {} bytes, but it has {}", name,
+                             to_string(type), extent.bytes, *place.length));
+  }
+  formats::Source source(*path);
+  formats::refuse_placeholder(source);
+  source.require(extent, fmt::format("tensor '{}'", name));
+  if (extent.bytes == 0) return Array::empty(type.shape, type.dtype);
+
+  std::map<int64_t, Array>& earlier = tensors_[*path];
+  if (const auto after = earlier.lower_bound(extent.end()); after != earlier.begin()) {
+    const auto& [offset, array] = *std::prev(after);
+    if (offset == extent.offset && array.type() == type) return array;
+    if (offset + array.size_bytes() > extent.offset) {
+      message.fail(fmt::format("tensor '{}' overlaps another in '{}'", name, place.location));
+    }
+  }
+  const Array array = Array::empty(type.shape, type.dtype);
+  source.copy(extent, array.data());
+  formats::normalize_bools(array);
+  return earlier[extent.offset] = array;
+}
+
+Tensor read_tensor(const Message& message, ExternalData& external) {
   const Header header = read_header(message);
+  if (header.is_external) {
+    const TensorType type{header.shape, dtype_from_code(header.type_code)};
+    return {header.name, external.read(message, header.name, type, header.place)};
+  }
   const ElementReader reader(message, header);
   if (header.raw_data) return {header.name, reader.from_bytes({&*header.raw_data, 1})};
   const TensorField field = kElementTypes[header.type_code].field;
@@ -198,20 +298,23 @@ Tensor read_tensor(const Message& message) {
   return {header.name, has_floats ? reader.from_floats(field) : reader.from_integers(field)};
 }
 
-Tensor read_sparse_tensor(Message message) {
+Tensor read_sparse_tensor(Message message, ExternalData& external) {
   std::optional<Tensor> values;
   Array indices = Array::empty({0}, DType::I64);
   Shape shape;
   while (message.next()) {
     switch (message.field<SparseField>()) {
-      case SparseField::Values: values = read_tensor(message.message()); break;
-      case SparseField::Indices: indices = read_tensor(message.message()).array; break;
+      case SparseField::Values: values = read_tensor(message.message(), external); break;
+      case SparseField::Indices: indices = read_tensor(message.message(), external).array; break;
       case SparseField::Dims: message.append_to(shape); break;
     }
   }
   if (!values) message.fail("a sparse tensor has no values");
   const DType dtype = values->array.dtype();
-  formats::stored_bytes(message.source(), message.offset(), {shape, dtype});
+  if (formats::stored_bytes(message.source(), message.offset(), {shape, dtype}) > kMostDenseBytes) {
+    message.fail(fmt::format("a sparse tensor of shape {} would take over {} bytes",
+                             to_string(shape), kMostDenseBytes));
+  }
   const std::vector<int64_t> positions =
       flat_positions(message, indices, values->array.size(), shape);
 

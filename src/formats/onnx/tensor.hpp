@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 
 #include "adjoin/array.hpp"
@@ -20,10 +22,36 @@ struct Tensor {
   Array array;
 };
 
+/// The files beside a model that hold its tensors.
+class ExternalData {
+ public:
+  struct Place {
+    std::string location;
+    std::int64_t offset = 0;
+    std::optional<std::int64_t> length;
+  };
+
+  /// The path is empty for a model in memory.
+  explicit ExternalData(std::string model_path) : model_path_(std::move(model_path)) {}
+
+  /// Throws a FormatError at `message` for a place outside the model's folder or outside its file,
+  /// and for one that overlaps another tensor's without being the same.
+  Array read(const Message& message, const std::string& name, const TensorType& type,
+             const Place& place);
+
+ private:
+  /// The real path of the file, if it is in the model's folder.
+  std::optional<std::string> resolve(const std::string& location) const;
+
+  std::string model_path_;
+  /// What has been read, by file and offset.
+  std::map<std::string, std::map<std::int64_t, Array>> tensors_;
+};
+
 /// Reads a `TensorProto`. Floats and raw bytes are copied once, from the source to the array.
-Tensor read_tensor(const Message& message);
+Tensor read_tensor(const Message& message, ExternalData& external);
 
 /// Reads a `SparseTensorProto`, to a dense array.
-Tensor read_sparse_tensor(Message message);
+Tensor read_sparse_tensor(Message message, ExternalData& external);
 
 }  // namespace adjoin::onnx

@@ -1,0 +1,66 @@
+"""The onnx package's own node tests: each passes, or is refused with an UnsupportedError."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+import adjoin as aj
+from adjoin import onnx_backend
+
+OUR_TYPES = set(range(TensorProto.FLOAT, TensorProto.BFLOAT16 + 1)) - {TensorProto.STRING}
+LEAST_SHARE = 0.9
+
+
+def arrays(values):
+    return [numpy_helper.to_array(v) if isinstance(v, TensorProto) else v for v in values]
+
+
+def run(test):
+    prepared = onnx_backend.prepare(test.model, threads=1)
+    for inputs, expected in test.data_sets:
+        outputs = prepared.run(arrays(inputs))
+        Runner.assert_similar_outputs(arrays(expected), outputs, test.rtol, test.atol)
+
+
+def has_our_types(test):
+    ports = [*test.model.graph.input, *test.model.graph.output]
+    return all(port.type.tensor_type.elem_type in OUR_TYPES for port in ports)
+
+
+def test_node_tests():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tests = load_model_tests(kind="node")
+    passed, failures = 0, {}
+    for test in tests:
+        try:
+            run(test)
+        except aj.UnsupportedError:
+            continue
+        except (aj.Error, AssertionError) as error:
+            failures[test.name] = str(error)
+        else:
+            passed += 1
+    eligible = sum(map(has_our_types, tests))
+    print(f"onnx {onnx.__version__}: passed {passed} of {len(tests)}; {eligible} have our types")
+    assert not failures
+    assert passed >= LEAST_SHARE * eligible > 0
+
+
+def test_run_node_gives_outputs_by_position_and_by_name():
+    node = helper.make_node("TopK", ["x", "k"], ["values", "indices"])
+    outputs = onnx_backend.run_node(node, [np.float32([1, 5, 3]), np.int64([2])])
+    np.testing.assert_array_equal(outputs[0], [5, 3])
+    np.testing.assert_array_equal(outputs["indices"], [1, 2])
+    with pytest.raises(aj.UnsupportedError, match="Bernoulli"):
+        onnx_backend.run_node(helper.make_node("Bernoulli", ["x"], ["y"]), [np.float32([1])])
+
+
+def test_devices():
+    assert onnx_backend.supports_device("CPU")
+    assert not onnx_backend.supports_device("CUDA:99")
