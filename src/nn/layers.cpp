@@ -1,6 +1,7 @@
 // Layers and losses that need no rule or kernel of their own: they are ordinary operations.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "adjoin/nn.hpp"
 #include "adjoin/random.hpp"
@@ -43,6 +44,24 @@ Value runs_of(const Value& ends, int64_t count) {
   return sum(ends <= expand_dims(arange(ends.graph(), count), 1), {.axes = Axes{1}});
 }
 
+/// A product in f32 would be off by a hundredth of a radian at position 100,000, and some devices
+/// have no f64. So whole positions count in 2^-64 turns, where overflow drops the whole ones.
+Value rope_angles(const Value& positions, double base, int64_t pairs, DType dtype) {
+  if (dtype == DType::F64 || is_float(positions.dtype()) || base < 1) {
+    return astype(positions, DType::F64) *
+           pow(base, arange(positions.graph(), pairs, DType::F64) / -pairs);
+  }
+  constexpr double kUnit = 2 * std::numbers::pi * 0x1p-64;
+  std::vector<int64_t> rates(pairs);
+  for (int64_t i = 0; i < pairs; ++i) {
+    rates[i] =
+        std::llround(std::pow(base, static_cast<double>(-i) / static_cast<double>(pairs)) / kUnit);
+  }
+  const Value turns =
+      astype(positions, DType::I64) * positions.graph().constant(Array({pairs}, rates));
+  return astype(turns, DType::F32) * kUnit;
+}
+
 }  // namespace
 
 Value rope(const Value& x, const RopeOptions& options) {
@@ -59,10 +78,8 @@ Value rope(const Value& x, const RopeOptions& options) {
   fitted("rope", "positions", positions, rows);
   ops::require_real("rope", positions);
 
-  // In f32, the angle at position 100,000 would be off by a hundredth of a radian.
   const int64_t pairs = x.extent(-1) / 2;
-  const Value frequencies = pow(options.base, arange(x.graph(), pairs, DType::F64) / -pairs);
-  const Value angles = expand_dims(astype(positions, DType::F64), -1) * frequencies;
+  const Value angles = rope_angles(expand_dims(positions, -1), options.base, pairs, dtype);
 
   const int64_t axis = options.interleaved ? -1 : -2;
   Shape paired = rows;

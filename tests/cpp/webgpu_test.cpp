@@ -1,8 +1,10 @@
 // What is particular to WebGPU. The suites that run on every device cover the rest.
 #include <dlfcn.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <limits>
 
 #include "backends/webgpu/runtime.hpp"
 #include "base/library.hpp"
@@ -76,6 +78,57 @@ TEST_F(WebGpu, IntegersOfAnyWidthRoundOnceToHalves) {
     return Values{astype(x[0], BF16), astype(x[0], F16), astype(astype(x[0], I32), BF16),
                   astype(astype(x[0], U32), BF16)};
   }));
+}
+
+TEST_F(WebGpu, BasicArithmeticOnLoneDoublesIsExact) {
+  using Limits = std::numeric_limits<double>;
+  const std::vector<double> special = {0,
+                                       -0.0,
+                                       1,
+                                       -1,
+                                       0x1.000001p0,
+                                       0x1p-53,
+                                       0x1.8p-150,
+                                       Limits::max(),
+                                       Limits::min(),
+                                       Limits::denorm_min(),
+                                       Limits::infinity(),
+                                       -Limits::infinity(),
+                                       Limits::quiet_NaN()};
+  const auto operands = [&](double a, double b) {
+    const int64_t integer = random.integer(INT32_MIN, INT32_MAX) * random.integer(0, UINT32_MAX);
+    return Arrays{Array::full({}, a, F64), Array::full({}, b, F64),
+                  Array({}, std::vector{integer})};
+  };
+  const Graph graph = graph_of(operands(0, 0), [](const Values& x) {
+    return Values{x[0] + x[1],
+                  x[0] - x[1],
+                  x[0] * x[1],
+                  x[0] / x[1],
+                  less(x[0], x[1]),
+                  less_equal(x[0], x[1]),
+                  equal(x[0], x[1]),
+                  astype(x[0], F32),
+                  astype(x[2], F64),
+                  astype(astype(x[2], U64), F64),
+                  astype(astype(x[2], F32), F64)};
+  });
+  const Program program = Session(Device::webgpu()).compile(graph);
+  const auto check = [&](double a, double b) {
+    const Arrays inputs = operands(a, b);
+    return all_close(program.run_positional(inputs), ops::evaluate(graph, inputs))
+           << " for " << a << " and " << b;
+  };
+  for (const double a : special) {
+    for (const double b : special) ASSERT_TRUE(check(a, b));
+  }
+  for (int i = 0; i < 300; ++i) {
+    const int64_t range = i % 2 == 0 ? 1070 : 30;
+    const auto any = [&] {
+      return std::ldexp(random.real(-1, 1), static_cast<int>(random.integer(-range, range)));
+    };
+    ASSERT_TRUE(check(any(), any()));
+  }
 }
 
 TEST_F(WebGpu, ADeviceWithNoOptionalFeatureComputesTheSame) {

@@ -128,3 +128,14 @@ def test_misuse_of_a_layer_is_named():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.without_f64
+@pytest.mark.software_cases(1)
+def test_rope_in_f32_is_accurate_at_distant_positions(device, rng):
+    x = rng.uniform(-1, 1, (7, 10)).astype(np.float32)
+    positions = np.array([0, 1, -3, 4097, 100_003, 7_654_321, -(10**8)])
+    actual = aj.jit(lambda x, at: aj.nn.rope(x, positions=at, base=1e4), device=device)(
+        x, positions
+    )
+    assert_allclose(actual, rope(x.astype(np.float64), 1e4, positions), 0, 1e-6)

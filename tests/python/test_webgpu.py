@@ -84,6 +84,23 @@ def test_a_graph_that_needs_f64_is_refused(dtype):
 
 
 @pytest.mark.usefixtures("with_webgpu")
+def test_pythons_numbers_work_although_they_are_f64():
+    x = np.linspace(-2, 2, 7, dtype=np.float32)
+    there = aj.device_put(x, "webgpu")
+    blend = aj.jit(lambda x, rate: x * (1 - rate / 3))
+    for actual, expected in [
+        (there * 0.1, x * 0.1),
+        (there * 0.1j, x * 0.1j),
+        (there.astype(aj.float16) + 0.1, x.astype(np.float16) + 0.1),
+        (blend(there, 0.7), x * (1 - 0.7 / 3)),
+    ]:
+        assert actual.device == there.device
+        np.testing.assert_array_equal(np.asarray(actual), expected, strict=True)
+    with pytest.raises(aj.UnsupportedError, match="needs f64"):
+        aj.jit(lambda x, rate: x * aj.exp(rate))(there, 0.7)
+
+
+@pytest.mark.usefixtures("with_webgpu")
 def test_auto_takes_webgpu_only_for_a_graph_that_it_can_run():
     script = """
         double = aj.jit(lambda x: x * 2, device="auto")

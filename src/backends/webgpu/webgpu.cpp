@@ -5,12 +5,16 @@
 
 #include "backends/gpu/exact_floats.hpp"
 #include "backends/gpu/shader_backend.hpp"
+#include "backends/gpu/soft_doubles.hpp"
 #include "backends/gpu/word_pairs.hpp"
 #include "backends/webgpu/context.hpp"
 #include "kernel/builder.hpp"
 
 namespace adjoin::webgpu {
 namespace {
+
+/// The two parts of a complex number. Software is too slow for arrays of them.
+constexpr int64_t kMostDoubles = 2;
 
 void check_size(int64_t bytes, const Abilities& abilities) {
   if (bytes > abilities.binding_bytes) {
@@ -71,16 +75,15 @@ class Backend final : public gpu::ShaderBackend {
   const gpu::Target& target() const override { return abilities_.target; }
 
   std::shared_ptr<const exec::Executable> build(const compiler::Fusion& fusion) const override {
-    const kernel::Kernel kernel = gpu::schedule(fusion, target());
-    if (std::ranges::any_of(kernel.instructions, [](const kernel::Instruction& instruction) {
-          return instruction.type.element == DType::F64;
-        })) {
-      fail<UnsupportedError>("webgpu: this graph needs f64, which WebGPU does not have");
-    }
-    for (const kernel::Buffer& buffer : kernel.buffers) {
+    bool has_f64_array = false;
+    for (const kernel::Buffer& buffer : fusion.buffers) {
       check_size(buffer.elements * size_bytes(buffer.dtype), abilities_);
+      has_f64_array |= buffer.dtype == DType::F64 && buffer.elements > kMostDoubles;
     }
-    kernel::Kernel legal = gpu::with_exact_floats(kernel, exactness_);
+    const std::optional<kernel::Kernel> soft =
+        has_f64_array ? std::nullopt : gpu::with_soft_doubles(gpu::schedule(fusion, target()));
+    if (!soft) fail<UnsupportedError>("webgpu: this graph needs f64, which WebGPU does not have");
+    kernel::Kernel legal = gpu::with_exact_floats(*soft, exactness_);
     if (!abilities_.i64) legal = gpu::with_word_pairs(legal);
     return build_pipeline(*runtime_, legal, abilities_);
   }
