@@ -135,8 +135,8 @@ Case attention_case(std::string name, DType dtype, const Shape& sizes, Layout la
             const Value v = e.matrices({1, sizes[1], sizes[3], sizes[5]}, dtype, layout);
             return nn::attention(q, k, v, options(e)) * 2;
           },
-          // Each weight is rounded to the half type, and the values are at most 1.
-          dtype == F16 ? 0x1p-10 : 0x1p-7, false, true};
+          // Each weight is the sum of two half numbers, and the values are at most 1.
+          dtype == F16 ? 0x1p-17 : 0x1p-13, false, true};
 }
 
 void add_attention_cases(std::vector<Case>& cases) {

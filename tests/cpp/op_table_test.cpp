@@ -92,11 +92,7 @@ TEST_P(EveryOperation, MatchesTheEvaluatorInEveryDType) {
     const Arrays expected = as_kept(ops::evaluate(example.graph, arguments));
     const Arrays actual = as_kept(run_in(session(), example.graph, arguments));
     for (std::size_t i = 0; i < expected.size(); ++i) {
-      Tolerance tolerance = tolerance_for(each.epsilons, expected[i].dtype());
-      // A GPU rounds attention's weights to half. They sum to 1, and the values are at most 2.
-      if (each.name == "attention" && is_half(expected[i].dtype()) && device() != Device::cpu()) {
-        tolerance.absolute += tolerance.relative;
-      }
+      const Tolerance tolerance = tolerance_for(each.epsilons, expected[i].dtype());
       EXPECT_TRUE(all_close(actual[i], expected[i], tolerance))
           << "output " << i << ", " << to_string(expected[i].type());
     }

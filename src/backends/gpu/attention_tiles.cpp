@@ -14,6 +14,7 @@ using kernel::Builder;
 using kernel::Expr;
 using kernel::Index;
 using Role = kernel::Tile::Role;
+using TileRow = std::vector<Expr>;
 
 constexpr int kSubgroups = 4;
 /// The most scores, and the most elements of the result, that a thread keeps in registers.
@@ -119,11 +120,9 @@ class Emitter {
       keys.finish();
       values.finish();
       builder_.barrier();
-      multiply(queries_, keys_);
+      multiply({row_of_tiles(queries_)}, keys_);
       wait();
-      weigh(running, first_key);
-      wait();
-      multiply(weights_, values_);
+      multiply(weigh(running, first_key), values_);
       // Also frees the keys and the values. The next store to the sums follows another barrier.
       builder_.barrier();
       for (int64_t part = 0; part < std::ssize(running.result); ++part) {
@@ -147,31 +146,39 @@ class Emitter {
   /// For the subgroups that share some queries.
   void wait() { sharers_ > 1 ? builder_.barrier() : kernel::subgroup_barrier(builder_); }
 
-  /// Leaves the product in `sums_`.
-  void multiply(const SharedBlock& left, const SharedBlock& right) {
-    const Index subgroup = walk_.thread() / target_.subgroup_threads;
-    const Index row = subgroup / sharers_ * tile_.rows;
-    std::vector<Expr> factors;
-    for (int64_t depth = 0; depth < left.layout().columns; depth += tile_.depth) {
-      factors.push_back(left.load_tile(Role::Left, tile_, row, depth));
+  Index subgroup() const { return walk_.thread() / target_.subgroup_threads; }
+  Index first_row() const { return subgroup() / sharers_ * tile_.rows; }
+
+  /// This subgroup's part of a left operand.
+  TileRow row_of_tiles(const SharedBlock& block) {
+    TileRow tiles;
+    for (int64_t depth = 0; depth < block.layout().columns; depth += tile_.depth) {
+      tiles.push_back(block.load_tile(Role::Left, tile_, first_row(), depth));
     }
+    return tiles;
+  }
+
+  /// Leaves in `sums_` the product of `right` with the sum of the `terms`.
+  void multiply(const std::vector<TileRow>& terms, const SharedBlock& right) {
     const int64_t tiles = right.layout().columns / tile_.columns;
     for (int64_t taken = 0; taken < tiles; taken += sharers_) {
-      const Share share(builder_, (subgroup % sharers_) + taken, tiles);
+      const Share share(builder_, (subgroup() % sharers_) + taken, tiles);
       const Index column = share.item * tile_.columns;
       builder_.when(share.is_real, [&] {
         Expr sum = zero_tile(builder_, tile_);
-        for (int64_t i = 0; i < std::ssize(factors); ++i) {
-          sum = kernel::multiply_tiles(
-              factors[i], right.load_tile(Role::Right, tile_, i * tile_.depth, column), sum);
+        for (int64_t i = 0; i < std::ssize(terms.front()); ++i) {
+          const Expr factor = right.load_tile(Role::Right, tile_, i * tile_.depth, column);
+          for (const TileRow& term : terms) sum = kernel::multiply_tiles(term[i], factor, sum);
         }
-        sums_.store_tile(row, column, sum);
+        sums_.store_tile(first_row(), column, sum);
       });
     }
   }
 
-  /// Turns the products in `sums_` into `weights_`.
-  void weigh(const Running& running, const Index& first_key) {
+  /// Turns the products in `sums_` into weights. Each is the sum of two half numbers, and so keeps
+  /// most of its f32 digits. The first falls a little short, so that both are positive and an
+  /// infinite value gives infinity.
+  std::vector<TileRow> weigh(const Running& running, const Index& first_key) {
     const int lanes = target_.lanes(DType::F32);
     const Share query = walk_.query(row_);
     std::vector<Index> columns;
@@ -182,7 +189,22 @@ class Emitter {
                                    sums_.load(row_, columns.back())));
     }
     const std::vector<Expr> weights = walk_.weigh(running, scores);
-    for (std::size_t i = 0; i < weights.size(); ++i) weights_.store(row_, columns[i], weights[i]);
+    const DType half = weights_.layout().dtype;
+    const double shortfall = half == DType::F16 ? 0x1p-10 : 0x1p-7;
+    std::vector<Expr> leading;
+    std::vector<Expr> rest;
+    for (const Expr& weight : weights) {
+      leading.push_back(converted(weight * (1 - shortfall), half));
+      rest.push_back(weight - converted(leading.back(), DType::F32));
+    }
+    const auto as_tiles = [&](const std::vector<Expr>& term) {
+      for (std::size_t i = 0; i < term.size(); ++i) weights_.store(row_, columns[i], term[i]);
+      wait();
+      return row_of_tiles(weights_);
+    };
+    const TileRow first = as_tiles(leading);
+    wait();
+    return {first, as_tiles(rest)};
   }
 
   Builder& builder_;
