@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <limits>
+#include <thread>
 
 #include "backends/webgpu/runtime.hpp"
 #include "base/library.hpp"
@@ -244,27 +245,27 @@ TEST_F(WebGpu, ALostDeviceAndForeignMemoryAreErrors) {
 }
 
 TEST_F(WebGpu, APanicInWgpuIsAnError) {
-  // In a process of its own, since Rust takes the thread to be panicking from then on.
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const auto submit_to_a_destroyed_device = [] {
-    webgpu::Queue& queue = webgpu::Runtime::open(0)->queue();
-    webgpu::Commands commands(queue.device());
-    static void (*destroy)(webgpu::c::Device) = nullptr;
-    static webgpu::c::Device device = queue.device();
-    static const webgpu::c::Functions real = webgpu::api();
-    Dl_info library{};
-    dladdr(reinterpret_cast<void*>(real.QueueSubmit), &library);
-    Library::open(library.dli_fname).value().bind(destroy, "wgpuDeviceDestroy");
-    webgpu::api().QueueSubmit = [](auto... arguments) {
-      destroy(device);
-      real.QueueSubmit(arguments...);
-    };
+  limit("");
+  webgpu::Queue& queue = webgpu::Runtime::open(0)->queue();
+  static const webgpu::c::Functions real = webgpu::api();
+  static void (*destroy)(webgpu::c::Device) = nullptr;
+  static webgpu::c::Device device = nullptr;
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(real.QueueSubmit), &library);
+  Library::open(library.dli_fname).value().bind(destroy, "wgpuDeviceDestroy");
+  device = queue.device();
+  const Replaced lost(webgpu::api().QueueSubmit, [](auto... arguments) {
+    destroy(device);
+    real.QueueSubmit(arguments...);
+  });
+  testing::internal::CaptureStderr();
+  // On a thread of its own, since Rust takes it to be panicking from then on.
+  std::thread([&] {
+    webgpu::Commands commands(device);
     EXPECT_THROW(queue.run(commands), DeviceError);
-    EXPECT_THROW(queue.make_buffer(4), DeviceError);
-    std::_Exit(HasFailure() ? 1 : 0);
-  };
-  EXPECT_EXIT(submit_to_a_destroyed_device(), testing::ExitedWithCode(0),
-              "Error in wgpuQueueSubmit");
+  }).join();
+  EXPECT_NE(testing::internal::GetCapturedStderr().find("panicked"), std::string::npos);
+  EXPECT_THROW(queue.make_buffer(4), DeviceError);
 }
 
 TEST_F(WebGpu, LimitsAreReadStrictly) {

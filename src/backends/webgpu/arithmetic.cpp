@@ -63,6 +63,14 @@ string wrapped(const string& x, DType dtype) {
   return fmt::format("bitcast<u32>(bitcast<i32>({0} << {1}u) >> {1}u)", x, spare);
 }
 
+/// WGSL lets a driver give any answer for NaN, so the bits decide that. Hiding an
+/// operand keeps a choice between the two from becoming the driver's own minimum or maximum.
+string compare_floats(Opcode opcode, const string& a, const string& b) {
+  const auto size = [](const string& x) { return fmt::format("{} & 0x7fffffffu", bits_of(x)); };
+  return fmt::format("({} & (max({}, {}) <= 0x7f800000u))", infix(opcode, hidden(a, DType::F32), b),
+                     size(a), size(b));
+}
+
 string apply_to_floats(Opcode opcode, std::span<const string> x) {
   using enum Opcode;
   switch (opcode) {
@@ -72,20 +80,18 @@ string apply_to_floats(Opcode opcode, std::span<const string> x) {
     case Floor: return fmt::format("floor({})", x[0]);
     case Round: return fmt::format("round({})", x[0]);
     case Fma: return fmt::format("fma({}, {}, {})", x[0], x[1], x[2]);
-    // A driver's own minimum has other rules for NaN and zeros.
     case Min:
-      return fmt::format("select({1}, {2}, ({0} < {1}))", x[0], x[1], hidden(x[0], DType::F32));
+      return fmt::format("select({}, {}, {})", x[1], x[0], compare_floats(Less, x[0], x[1]));
     case Max:
-      return fmt::format("select({1}, {2}, ({0} > {1}))", x[0], x[1], hidden(x[0], DType::F32));
-    // WGSL's own may be false for NaN.
-    case NotEqual: return fmt::format("(!{})", apply_to_floats(Equal, x));
+      return fmt::format("select({}, {}, {})", x[1], x[0], compare_floats(Less, x[1], x[0]));
+    case NotEqual: return fmt::format("(!{})", compare_floats(Equal, x[0], x[1]));
     case Equal:
-      if (x[0] != x[1]) break;
-      return fmt::format("(({} & 0x7fffffffu) <= 0x7f800000u)", bits_of(x[0]));
+    case Less:
+    case LessEqual: return compare_floats(opcode, x[0], x[1]);
     default: ensure(opcode != Remainder, "remainders of floats are spelled out before printing");
   }
-  // Without NaN and infinity, `x - x` would be 0 and `x <= x` true.
-  const bool may_fold = x[0] == x[1] && opcode != Add && opcode != Multiply;
+  // Without NaN and infinity, `x - x` would be 0 and `x / x` 1.
+  const bool may_fold = x[0] == x[1] && (opcode == Subtract || opcode == Divide);
   return infix(opcode, x[0], may_fold ? hidden(x[1], DType::F32) : x[1]);
 }
 

@@ -227,8 +227,6 @@ struct Future {
   uint64_t id;
 };
 
-// NOLINTEND(performance-enum-size, readability-identifier-naming)
-
 // clang-format off
 #define ADJOIN_WEBGPU_FUNCTIONS(X) \
   X(AdapterGetInfo, uint32_t(Adapter, AdapterInfo*)) \
@@ -282,5 +280,7 @@ struct Functions {
   ADJOIN_WEBGPU_FUNCTIONS(ADJOIN_DECLARE)
 #undef ADJOIN_DECLARE
 };
+
+// NOLINTEND(performance-enum-size, readability-identifier-naming)
 
 }  // namespace adjoin::webgpu::c

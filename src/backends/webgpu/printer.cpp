@@ -166,15 +166,7 @@ class Printer {
     }
     switch (instruction.opcode) {
       case Opcode::Read: return x[0];
-      case Opcode::Select:
-        // A driver would take a choice between the compared floats for its own minimum or maximum.
-        for (int arm = 1; arm <= 2 && dtype == DType::F32; ++arm) {
-          if (std::ranges::count(source(instruction, 0).operands, instruction.operands.at(arm)) >
-              0) {
-            x[arm] = hidden(x[arm], dtype);
-          }
-        }
-        return fmt::format("select({}, {}, {})", x[2], x[1], x[0]);
+      case Opcode::Select: return fmt::format("select({}, {}, {})", x[2], x[1], x[0]);
       case Opcode::Convert: return convert(x[0], from, dtype);
       case Opcode::Bitcast:
         return size_bytes(dtype) == 8 ? x[0] : from_words(to_words(x[0], from), dtype);
