@@ -122,7 +122,7 @@ def _optimizer(make: Callable[[_core.Value | None], _core.Optimizer], rate: _Rat
         current = [] if params is None else _nodes_like("update", structure, params)
         trace = active_trace()
         assert trace is not None
-        count = trace.lift(state.step)
+        count: Tensor = trace.lift(state.step)
         # A rate is as wide as its count, and some devices have no f64.
         if all(node.dtype != "f64" for node in nodes):
             count = aj.minimum(count, 2**31 - 1).astype("int32")
