@@ -241,9 +241,11 @@ class Context final : public exec::Context {
   }
 
   Owned<ReplayHandle> record(std::size_t begin, std::size_t end) {
-    return cuda::record(runtime_.context(), [&](StreamHandle stream) {
+    const auto launch_all = [&](StreamHandle stream) {
       for (std::size_t i = begin; i < end; ++i) launch(plan_.steps[i], stream);
-    });
+    };
+    // By reference, since a copy would allocate in a run that is not the first.
+    return cuda::record(runtime_.context(), std::cref(launch_all));
   }
 
   Runtime& runtime_;
