@@ -154,13 +154,14 @@ decltype(exec::Step::action) control_action(const ir::Node& node, Backend& backe
 
 exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& executables,
                    Backend& backend, const CompileOptions& options) {
-  const ArenaLayout arena = plan_memory(list);
+  const ArenaLayout arena = plan_memory(list, read_only_when_wide(list));
   exec::Plan plan{ops::types_of(graph.inputs()),
                   ops::types_of(graph.params()),
                   {},
                   ops::types_of(graph.outputs()),
                   {},
                   arena.bytes};
+  plan.spare_bytes = arena.spare_bytes;
   for (const Array& constant : list.constants)
     plan.constants.push_back(on_device(constant, *backend.runtime()));
   for (const Step& step : list.steps) {

@@ -84,6 +84,8 @@ struct Plan {
   std::vector<Step> steps;
   std::int64_t arena_bytes = 0;
   std::vector<Donation> donations = {};
+  /// How many bytes at the arena's end only some alternatives of the steps use.
+  std::int64_t spare_bytes = 0;
 
   std::size_t first_param() const { return inputs.size(); }
   std::size_t first_constant() const { return first_param() + params.size(); }

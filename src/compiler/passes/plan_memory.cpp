@@ -64,28 +64,35 @@ class Arena {
 
 }  // namespace
 
-ArenaLayout plan_memory(const StepList& list) {
+ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare) {
   std::vector<int> uses_left(list.storages.size());
   for (const Step& step : list.steps) {
     for (const int storage : step.storages) ++uses_left[storage];
   }
 
-  Arena arena;
+  Arena usual;
+  Arena spare;
+  const auto arena_of = [&](int storage) -> Arena& {
+    return !is_spare.empty() && is_spare[storage] ? spare : usual;
+  };
   std::vector<int64_t> offsets(list.storages.size());
   std::vector<int64_t> sizes(list.storages.size());
   for (const Step& step : list.steps) {
     for (const int storage : step.storages) {
       if (list.storages[storage].kind != Storage::Kind::Temporary || sizes[storage] > 0) continue;
       sizes[storage] = round_up(size_bytes(list.storages[storage].type), exec::kArenaAlignment);
-      offsets[storage] = arena.take(sizes[storage]);
+      offsets[storage] = arena_of(storage).take(sizes[storage]);
     }
     for (const int storage : step.storages) {
       if (--uses_left[storage] == 0 && sizes[storage] > 0) {
-        arena.release(offsets[storage], sizes[storage]);
+        arena_of(storage).release(offsets[storage], sizes[storage]);
       }
     }
   }
-  return {std::move(offsets), arena.peak()};
+  for (std::size_t storage = 0; storage < is_spare.size(); ++storage) {
+    if (is_spare[storage]) offsets[storage] += usual.peak();
+  }
+  return {std::move(offsets), usual.peak() + spare.peak(), spare.peak()};
 }
 
 }  // namespace adjoin::compiler

@@ -12,8 +12,11 @@ struct ArenaLayout {
   /// For each storage; 0 for those that are not temporary.
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
+  /// The last of those bytes, which hold the spare storages and no others.
+  int64_t spare_bytes = 0;
 };
 
-ArenaLayout plan_memory(const StepList& list);
+/// `is_spare` marks the storages that some runs do without, or is empty.
+ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare = {});
 
 }  // namespace adjoin::compiler

@@ -133,17 +133,8 @@ bool has_choice(const exec::Plan& plan) {
   });
 }
 
-}  // namespace
-
-bool is_any_wide(const WeightNumbers& weights, const Verdicts& verdicts) {
-  return std::ranges::any_of(weights, [&](int64_t weight) { return verdicts[weight].is_wide; });
-}
-
-bool is_kept_wide(const Fusion& fusion) {
-  return fusion.anchor == &ops::kDot && !fusion.attributes.entries().empty();
-}
-
-std::vector<Alternatives> alternatives_of(const StepList& list) {
+/// Also sets `needs`, if any step is routed.
+std::vector<Alternatives> find_alternatives(const StepList& list, std::vector<Need>& needs) {
   std::vector<Alternatives> all(list.steps.size());
   const auto is_routed = [](const Step& step) {
     const Fusion* const fusion = std::get_if<Fusion>(&step.work);
@@ -151,7 +142,6 @@ std::vector<Alternatives> alternatives_of(const StepList& list) {
   };
   if (std::ranges::none_of(list.steps, is_routed)) return all;
 
-  std::vector<Need> needs;
   for (const Storage& storage : list.storages) {
     needs.push_back({storage.kind != Storage::Kind::Temporary, {}});
   }
@@ -182,6 +172,29 @@ std::vector<Alternatives> alternatives_of(const StepList& list) {
   return all;
 }
 
+}  // namespace
+
+bool is_any_wide(const WeightNumbers& weights, const Verdicts& verdicts) {
+  return std::ranges::any_of(weights, [&](int64_t weight) { return verdicts[weight].is_wide; });
+}
+
+bool is_kept_wide(const Fusion& fusion) {
+  return fusion.anchor == &ops::kDot && !fusion.attributes.entries().empty();
+}
+
+std::vector<Alternatives> alternatives_of(const StepList& list) {
+  std::vector<Need> needs;
+  return find_alternatives(list, needs);
+}
+
+std::vector<bool> read_only_when_wide(const StepList& list) {
+  std::vector<Need> needs;
+  find_alternatives(list, needs);
+  std::vector<bool> is_spare;
+  for (const Need& need : needs) is_spare.push_back(!need.is_constant && !need.weights.empty());
+  return is_spare;
+}
+
 std::shared_ptr<const exec::Executable> make_choice(const Alternatives& alternatives,
                                                     const ExecutableOf& executable_of) {
   return std::make_shared<Choice>(alternatives, executable_of);
@@ -191,6 +204,8 @@ std::optional<exec::Plan> with_routes(const exec::Plan& plan, const Verdicts& ve
   if (!has_choice(plan)) return std::nullopt;
   exec::Plan routed = plan;
   routed.steps.clear();
+  // The steps keep their slots there, but no kernel that is taken touches them.
+  if (std::ranges::none_of(verdicts, &Verdict::is_wide)) routed.arena_bytes -= plan.spare_bytes;
   for (const exec::Step& original : plan.steps) {
     exec::Step& step = routed.steps.emplace_back(original);
     if (const exec::ControlFlow* const control = exec::control_flow_of(original)) {

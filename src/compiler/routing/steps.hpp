@@ -36,6 +36,9 @@ struct Alternatives {
 /// A step that stores what only wide products read has one without those stores.
 std::vector<Alternatives> alternatives_of(const StepList& list);
 
+/// For each storage, whether only wide routes use it. Empty if no step is routed.
+std::vector<bool> read_only_when_wide(const StepList& list);
+
 using ExecutableOf = std::function<std::shared_ptr<const exec::Executable>(const Fusion&)>;
 
 /// Stands for the alternatives in a plan, until `with_routes` replaces it.
