@@ -2,7 +2,7 @@
 #
 #   make build   the library, the tests, the `adjoin` command and the Python package, in .venv
 #   make demo    differentiate a small graph, then rank sentences with a real model
-#   make test    the C++ and Python tests
+#   make test    the C++ and Python tests, in WORKERS processes
 #   make test-models  slower checks against the `transformers` package
 #   make lint    formatting, static checks and the direction of dependencies
 #   make format  rewrite the sources as `make lint` wants them formatted
@@ -15,8 +15,11 @@ PYTHON ?= python3
 DEVICE ?= cpu
 ONLY ?=
 JSON ?= build/bench.json
+WORKERS ?= 2
 
 BUILD := build/release
+# More than there are workers, so that one slow test leaves none of them idle.
+SHARDS := 8
 BIN := .venv/bin
 MODELS_BIN := build/models-venv/bin
 CPP_FILES = $(shell find include src cli examples python tests -name '*.[ch]pp')
@@ -35,8 +38,9 @@ test: build
 	@$(BIN)/python scripts/install_python_packages.py demo test
 	@scripts/install_vulkan_tools.sh
 	@scripts/install_webgpu.sh --if-possible
-	$(BUILD)/tests/cpp/adjoin_tests --gtest_brief=1
-	$(BIN)/python -m pytest
+	seq 0 $$(($(SHARDS) - 1)) | xargs -P $(WORKERS) -I % env GTEST_TOTAL_SHARDS=$(SHARDS) \
+	    GTEST_SHARD_INDEX=% $(BUILD)/tests/cpp/adjoin_tests --gtest_brief=1
+	$(BIN)/python -m pytest -n $(WORKERS)
 
 # `transformers` needs an older `tokenizers` than the examples do, and so gets a venv of its own.
 test-models: product

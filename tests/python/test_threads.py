@@ -6,9 +6,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
+
+pytestmark = pytest.mark.software_cases(1)
 
 #: Seconds after which a test that would otherwise hang fails.
 PATIENCE = 60
@@ -94,8 +97,6 @@ def test_a_call_releases_the_gil():
 def test_the_process_exits_cleanly_during_a_daemon_threads_call():
     script = """
 import threading, adjoin as aj
-
-pytestmark = pytest.mark.software_cases(1)
 function, running = aj.jit(aj.sin), threading.Event()
 def spin():
     while True:
