@@ -76,6 +76,12 @@ def has_f64(device):
     return "no f64" not in next(each for each in aj.devices() if each.kind == device).abilities
 
 
+@pytest.fixture(scope="session")
+def widest(has_f64):
+    """The widest float that the device has."""
+    return np.float64 if has_f64 else np.float32
+
+
 @pytest.fixture
 def rng(request):
     """Seeded by the test's name, so that each test has its own data and a failure repeats."""

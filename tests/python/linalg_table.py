@@ -13,7 +13,7 @@ from op_table import Row
 def dominant(xp, a, weight=12):
     """With a diagonal that grows, so that singular values and eigenvalues lie well apart."""
     diagonal = np.eye(*a.shape[-2:]) * (1 + np.arange(a.shape[-1])) * weight
-    return (a + xp.asarray(diagonal, dtype=a.dtype)) / weight
+    return (a + xp.asarray(diagonal.astype(a.dtype))) / weight
 
 
 def pivoted(xp, a):

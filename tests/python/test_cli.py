@@ -309,14 +309,20 @@ def test_bad_npy(kind):
 # Examples
 
 
-def test_the_cpp_example_finds_the_least_squares_line(device):
+def test_the_cpp_example_finds_the_least_squares_line(device, has_f64):
+    if not has_f64:
+        assert "needs f64" in execute(BUILD / "examples" / "fit_line", device, status=1).stderr
+        return
     output = execute(BUILD / "examples" / "fit_line", device).stdout
     found = re.search(r"y = (\S+) x \+ (\S+)", output).groups()
     expected = np.polyfit([0, 1, 2, 3, 4], [1.1, 2.9, 5.2, 6.8, 9.1], 1)
     np.testing.assert_allclose(np.float64(found), expected, atol=1e-5)
 
 
-def test_the_custom_operation_has_the_derivatives_of_its_matrix(device):
+def test_the_custom_operation_has_the_derivatives_of_its_matrix(device, has_f64):
+    if not has_f64:
+        assert "needs f64" in execute(BUILD / "examples" / "custom_op", device, status=1).stderr
+        return
     output = execute(BUILD / "examples" / "custom_op", device).stdout
     matrix = np.tril(0.5 ** np.subtract.outer(np.arange(4), np.arange(4)))
     x = np.array([[1, 2, 3, 4], [0, -1, 0, 2]])

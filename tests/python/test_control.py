@@ -2,6 +2,7 @@
 values, and unrolled into a graph for transforms."""
 
 import runpy
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -102,22 +103,33 @@ def sample(rng, width):
     return rng.standard_normal(width), rng.standard_normal((width, width)) / np.sqrt(width)
 
 
+def in_dtype(dtype, function):
+    return lambda *arrays: function(*(array.astype(dtype) for array in arrays))
+
+
+def tolerances(widest, expected):
+    if widest is np.float64:
+        return {"rtol": 1e-9, "atol": 1e-11}
+    return {"rtol": 0, "atol": 1e-4 * np.abs(expected).max()}
+
+
 # At a width of 3 the CPU runs each loop as one kernel, and at 301 the host drives it.
 @pytest.mark.parametrize("width", [3, 301])
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_values_and_gradients(device, rng, program, width):
+def test_values_and_gradients(device, widest, rng, program, width):
     def both(xp, x, w):
         value, gradients = aj.value_and_grad(lambda *a: aj.sum(program(xp, *a) ** 2), (0, 1))(x, w)
         return value, *gradients
 
-    ours = aj.jit(lambda x, w: both(aj, x, w), device=device)
+    ours = in_dtype(widest, aj.jit(lambda x, w: both(aj, x, w), device=device))
     reference = aj.jit(lambda x, w: both(unrolled(aj), x, w))
     x, w = sample(rng, width)
     for point in (x, -x):
         results = [aj.device_put(result, "cpu") for result in ours(point, w)]
-        assert_allclose(results[0], np.sum(program(unrolled(np), point, w) ** 2), rtol=1e-10)
+        total = np.sum(program(unrolled(np), point, w) ** 2)
+        assert_allclose(results[0], total, rtol=1e-10 if widest is np.float64 else 1e-4)
         for got, expected in zip(results, reference(point, w), strict=True):
-            assert_allclose(got, expected, rtol=1e-9, atol=1e-11)
+            assert_allclose(got, expected, **tolerances(widest, expected))
 
 
 def forward(f, v):
@@ -133,21 +145,21 @@ def batched(f, v):
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_transforms_nest_in_any_order(device, rng, program):
+def test_transforms_nest_in_any_order(device, widest, rng, program):
     x, w = sample(rng, 3)
     v = rng.standard_normal(3)
     orders = [(a, b) for a in (forward, reverse) for b in (forward, reverse)]
     orders += [(batched, reverse), (reverse, batched)]
 
-    def all_orders(xp, x, v):
+    def all_orders(xp, x, w, v):
         def f(x):
             return program(xp, x, w * x)
 
         return aj.stack([outer(inner(f, v), v)(x) for outer, inner in orders])
 
-    got = aj.jit(lambda x, v: all_orders(aj, x, v), device=device)(x, v)
-    expected = aj.jit(lambda x, v: all_orders(unrolled(aj), x, v))(x, v)
-    assert_allclose(aj.device_put(got, "cpu"), expected, rtol=1e-9, atol=1e-11)
+    got = in_dtype(widest, aj.jit(partial(all_orders, aj), device=device))(x, w, v)
+    expected = aj.jit(partial(all_orders, unrolled(aj)))(x, w, v)
+    assert_allclose(aj.device_put(got, "cpu"), expected, **tolerances(widest, expected))
 
 
 def on_host(device, function, *arguments):

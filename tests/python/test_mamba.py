@@ -116,10 +116,11 @@ def test_the_example_generates_from_a_checkpoint(device, rng, tmp_path):
     weights = {"backbone.embeddings.weight": embeddings, "lm_head.weight": head}
     weights["backbone.norm_f.weight"] = scales[2]
     for number, block in enumerate(blocks):
-        stored = zip(names.split(), block._replace(conv=block.conv[:, None]), strict=True)
-        weights |= {f"backbone.layers.{number}.mixer.{name}": each for name, each in stored}
+        named = zip(names.split(), block._replace(conv=block.conv[:, None]), strict=True)
+        weights |= {f"backbone.layers.{number}.mixer.{name}": each for name, each in named}
         weights[f"backbone.layers.{number}.norm.weight"] = scales[number]
-    save_file(weights, tmp_path / "model.safetensors")
+    stored = {name: each.astype(np.float32) for name, each in weights.items()}
+    save_file(stored, tmp_path / "model.safetensors")
     config = {"model_type": "mamba", "num_hidden_layers": 2}
     (tmp_path / "config.json").write_text(json.dumps(config))
 

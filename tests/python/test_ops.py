@@ -143,11 +143,10 @@ def central_difference(function, point, direction, step=1e-6):
 
 @each(DIFFERENTIABLE)
 @pytest.mark.software_cases(15)
-def test_first_derivatives_with_each_subset_varying(row, device, has_f64, rng):
+def test_first_derivatives_with_each_subset_varying(row, device, has_f64, widest, rng):
     point = row.operands(rng, aj.float64, smooth=True)
     direction = [rng.standard_normal(x.shape) for x in point]
-    dtype = np.float64 if has_f64 else np.float32
-    weights = rng.standard_normal(np.shape(row.reference(*point))).astype(dtype)
+    weights = rng.standard_normal(np.shape(row.reference(*point))).astype(widest)
     differenced, rounded = (1e-6, 1e-10) if has_f64 else (1e-3, 1e-3)
     sizes = range(1, len(point) + 1)
     subsets = [s for size in sizes for s in itertools.combinations(range(len(point)), size)]
@@ -162,7 +161,7 @@ def test_first_derivatives_with_each_subset_varying(row, device, has_f64, rng):
         return aj.jvp(function, primals, tangents)[1], gradients
 
     every = aj.jit(lambda *both: [derivatives(*both, subset) for subset in subsets], device=device)
-    results = every(*([x.astype(dtype) for x in arrays] for arrays in (point, direction)))
+    results = every(*([x.astype(widest) for x in arrays] for arrays in (point, direction)))
     for subset, (tangent, gradients) in zip(subsets, results, strict=True):
         along = [v * (at in subset) for at, v in enumerate(direction)]
         expected = central_difference(row.reference, point, along)
@@ -173,9 +172,9 @@ def test_first_derivatives_with_each_subset_varying(row, device, has_f64, rng):
 
 @each(DIFFERENTIABLE)
 @pytest.mark.software_cases(3)
-def test_second_derivatives_in_every_order_of_modes(row, device, rng):
+def test_second_derivatives_in_every_order_of_modes(row, device, has_f64, widest, rng):
     point = row.operands(rng, aj.float64, smooth=True)
-    direction = [rng.standard_normal(x.shape) for x in point]
+    direction = [rng.standard_normal(x.shape).astype(widest) for x in point]
 
     def loss(operands):
         return aj.sum(aj.sin(row.function(*operands) / 8))
@@ -193,10 +192,13 @@ def test_second_derivatives_in_every_order_of_modes(row, device, rng):
         products = aj.hvp(loss, point, direction), aj.grad(forward)(point), aj.grad(reverse)(point)
         return aj.jvp(forward, (point,), (direction,))[1], *map(flat, products)
 
-    gradient = aj.jit(lambda *operands: flat(aj.grad(loss)(operands)), device=device)
-    expected = central_difference(gradient, point, direction)
-    curvature, *products = aj.jit(derivatives, device=device)(point)
+    # Differences need f64.
+    exact = device if has_f64 else "cpu"
+    gradient = aj.jit(lambda *operands: flat(aj.grad(loss)(operands)), device=exact)
+    expected = central_difference(gradient, point, [v.astype(np.float64) for v in direction])
+    curvature, *products = aj.jit(derivatives, device=device)([x.astype(widest) for x in point])
+    differenced, rounded = (1e-5, 1e-10) if has_f64 else (1e-3, 1e-3)
     for product in products:
-        np.testing.assert_allclose(product, expected, 1e-5, 1e-6)
+        np.testing.assert_allclose(product, expected, differenced, differenced / 10)
     along = np.vdot(products[0], np.concatenate(direction, None))
-    np.testing.assert_allclose(curvature, along, 1e-10, 1e-10)
+    np.testing.assert_allclose(curvature, along, rounded, rounded)

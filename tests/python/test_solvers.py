@@ -275,8 +275,9 @@ def test_an_absolute_tolerance_does_not_loosen_derivatives(device, rng):
     assert_allclose(gradient, 1e-20 * spla.spsolve(matrix, np.ones(81)), 1e-7)
 
 
-def test_a_solve_that_nobody_watches_warns(device, rng):
-    matrix, b = csr(poisson(9)), aj.asarray(rng.standard_normal(81), device=device)
+def test_a_solve_that_nobody_watches_warns(device, widest, rng):
+    matrix = csr(poisson(9), widest)
+    b = aj.asarray(rng.standard_normal(81).astype(widest), device=device)
     with pytest.warns(ConvergenceWarning, match="cg did not converge: max_iter after 2") as caught:
         cg(matrix, b, 2)
     assert [warning.filename for warning in caught] == [__file__]

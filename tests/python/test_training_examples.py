@@ -47,7 +47,11 @@ def test_the_python_classifier_learns_digits(digits, device):
     assert last_number(result.stdout) > 0.95
 
 
-def test_newton_cg_finds_the_minimum(device):
+def test_newton_cg_finds_the_minimum(device, has_f64):
+    if not has_f64:
+        with pytest.raises(AssertionError, match="needs f64"):
+            script("newton_cg.py", "--device", device)
+        return
     assert last_number(script("newton_cg.py", "--device", device).stdout) < 1e-7
 
 

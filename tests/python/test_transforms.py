@@ -18,6 +18,16 @@ pytestmark = pytest.mark.software_cases(1)
 close = partial(assert_allclose, rtol=1e-11, atol=1e-12)
 
 
+@pytest.fixture(name="close")
+def close_on_the_device(has_f64):
+    return close if has_f64 else partial(assert_allclose, rtol=2e-5, atol=2e-6)
+
+
+@pytest.fixture
+def normal(rng, widest):
+    return lambda size: rng.normal(size=size).astype(widest)
+
+
 def operations(function, *args):
     return [node.op for node in aj.trace(function, *args).nodes()]
 
@@ -30,8 +40,8 @@ def forward(function):
 # vmap
 
 
-def test_vmap_maps_any_axes(device, rng):
-    a, b = rng.normal(size=(3, 5, 4)), rng.normal(size=(4, 2, 5))
+def test_vmap_maps_any_axes(device, normal, close):
+    a, b = normal((3, 5, 4)), normal((4, 2, 5))
     for out_axis, subscripts in [(0, "bik"), (1, "ibk"), (-1, "ikb")]:
         mapped = aj.jit(aj.vmap(aj.matmul, (1, -1), out_axis), device=device)
         close(mapped(a, b), np.einsum(f"ibj,jkb->{subscripts}", a, b))
@@ -53,8 +63,8 @@ def test_vmap_follows_trees_and_passes_shared_arguments_as_they_are(rng):
     assert aj.vmap(lambda i: aj.take(y, i))(np.zeros((0, 2), int)).shape == (0, 2)
 
 
-def test_vmap_nests_and_shares_what_it_captures(device, rng):
-    x, y = rng.normal(size=(4, 3)), rng.normal(size=(5, 3))
+def test_vmap_nests_and_shares_what_it_captures(device, normal, close):
+    x, y = normal((4, 3)), normal((5, 3))
 
     def distances(x, y):
         return aj.vmap(lambda a: aj.vmap(lambda b: aj.sum((a - b) ** 2))(y))(x)
@@ -63,7 +73,7 @@ def test_vmap_nests_and_shares_what_it_captures(device, rng):
 
 
 def test_an_index_out_of_range_does_not_reach_the_next_member(device):
-    rows, indices = np.arange(6.0).reshape(2, 3), np.array([3, -1])
+    rows, indices = np.arange(6, dtype=np.float32).reshape(2, 3), np.array([3, -1])
     clamped = aj.jit(aj.vmap(partial(aj.take, mode="clamp")), device=device)
     assert_array_equal(clamped(rows, indices), [2, 5])
     with pytest.raises(aj.IndexError):
@@ -79,8 +89,8 @@ def test_vmap_keeps_composites_and_makes_one_product():
     assert [found.count(op) for op in ("dot", "layer_norm", "attention")] == [1, 1, 1]
 
 
-def test_gradients_for_each_example_sum_to_the_gradient(device, rng):
-    w, x = rng.normal(size=3), rng.normal(size=(7, 3))
+def test_gradients_for_each_example_sum_to_the_gradient(device, normal, close):
+    w, x = normal(3), normal((7, 3))
     expected = np.cos(x @ w)[:, None] * x
 
     def loss(w, x):
@@ -135,8 +145,8 @@ def test_linear_maps_work_outside_the_call_that_made_them(rng):
 
 
 @pytest.mark.parametrize("jacobian", [aj.jacfwd, aj.jacrev])
-def test_jacobians_have_the_results_axes_and_then_the_arguments(jacobian, device, rng):
-    a, x = rng.normal(size=(2, 3)), rng.normal(size=3)
+def test_jacobians_have_the_results_axes_and_then_the_arguments(jacobian, device, normal, close):
+    a, x = normal((2, 3)), normal(3)
 
     def function(a, unused, x):
         return {"y": a @ x, "squares": aj.sum(x * x)}, x * 2
@@ -149,8 +159,8 @@ def test_jacobians_have_the_results_axes_and_then_the_arguments(jacobian, device
     close(aux, 2 * x)
 
 
-def test_every_order_of_modes_gives_the_hessian(device, rng):
-    x = rng.normal(size=5)
+def test_every_order_of_modes_gives_the_hessian(device, normal, close):
+    x = normal(5)
 
     def rosenbrock(x):
         return aj.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
@@ -202,8 +212,8 @@ def test_rules_may_call_each_other():
 
 
 @pytest.mark.parametrize("function", [fast_exp, fast_exp_in_reverse, aj.checkpoint(fast_exp)])
-def test_rules_survive_vmap(function, device, rng):
-    x = rng.normal(size=(2, 3))
+def test_rules_survive_vmap(function, device, normal, close):
+    x = normal((2, 3))
 
     def slopes(mapped):
         return aj.grad(lambda x: aj.sum(mapped(x)))
@@ -215,14 +225,14 @@ def test_rules_survive_vmap(function, device, rng):
 
 
 @pytest.mark.parametrize("function", [fast_exp, fast_exp_in_reverse, aj.checkpoint(fast_exp)])
-def test_rules_hold_within_loops_and_branches(function, device):
+def test_rules_hold_within_loops_and_branches(function, device, widest, close):
     def total(x):
         def step(carry, gain):
             return carry + aj.cond(gain > 0, lambda: function(gain * x), lambda: x * x), None
 
-        return aj.scan(step, 0 * x, np.array([1.0, -1.0, 3.0]))[0]
+        return aj.scan(step, 0 * x, np.array([1, -1, 3], widest))[0]
 
-    x = np.array([0.1, 0.4])
+    x = np.array([0.1, 0.4], widest)
     curvatures = aj.jit(aj.vmap(aj.grad(aj.grad(total))), device=device)
     close(curvatures(x), 4 * np.exp(x) + 2 + 36 * np.exp(3 * x))
 
