@@ -35,7 +35,7 @@ def _product(_: Any, a: Any, b: Any) -> Any:
 
 
 def matmul(settings: Settings) -> Case:
-    """In f16 on a GPU."""
+    """In f16 where there are tensor cores."""
     shape = (1024, 1024) if settings.device == "cpu" else (4096, 4096)
     case = _case(
         settings,
@@ -45,7 +45,7 @@ def matmul(settings: Settings) -> Case:
         torch=_product,
         onnx="y = MatMul(a, b)",
     )
-    if settings.device == "cpu":
+    if settings.device in ("cpu", "webgpu"):
         return case
     halves = {name: array.astype(np.float16) for name, array in case.inputs.items()}
     return replace(case, inputs=halves, tolerance=2 * float(np.finfo(np.float16).eps))
