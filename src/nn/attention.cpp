@@ -137,25 +137,15 @@ ir::Attributes attributes_of(const ir::Call& call, const Entries&... further) {
 
 Values attention_jvp(const ir::Call& call, ValueSpan /*results*/, ValueSpan tangents) {
   Values operands(call.operands.begin(), call.operands.end());
-  Axes varying;
-  for (std::size_t i = 0; i < tangents.size(); ++i) {
-    if (!tangents[i]) continue;
-    varying.push_back(static_cast<int64_t>(i));
-    operands.push_back(tangents[i]);
-  }
+  const Axes varying = append_tangents(operands, tangents);
   return {ir::apply(kAttentionTangent, operands,
                     attributes_of(call, ir::Attributes::Entry("varying", varying)))};
 }
 
 std::vector<TensorType> infer_tangent(const ir::OpDef& op, Types operands,
                                       const ir::Attributes& attributes) {
-  const std::size_t count = primal_count(attributes);
-  const Axes& varying = attributes.integers("varying");
-  ensure(operands.size() == count + varying.size(), "attention has the tangents it declares");
-  for (std::size_t i = 0; i < varying.size(); ++i) {
-    ensure(operands[count + i] == operands[varying[i]], "a tangent has the type of its value");
-  }
-  return infer_attention(op, operands.first(count), attributes);
+  return infer_attention(op, primal_types(operands, primal_count(attributes), attributes),
+                         attributes);
 }
 
 Values decompose_tangent(const ir::Call& call) {

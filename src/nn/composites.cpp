@@ -37,6 +37,26 @@ std::vector<TensorType> infer_same_real(const ir::OpDef& op, std::span<const Ten
   return {type};
 }
 
+Axes append_tangents(std::vector<Value>& operands, std::span<const Value> tangents) {
+  Axes varying;
+  for (std::size_t i = 0; i < tangents.size(); ++i) {
+    if (!tangents[i]) continue;
+    varying.push_back(static_cast<std::int64_t>(i));
+    operands.push_back(tangents[i]);
+  }
+  return varying;
+}
+
+std::span<const TensorType> primal_types(std::span<const TensorType> operands, std::size_t count,
+                                         const ir::Attributes& attributes) {
+  const Axes& varying = attributes.integers("varying");
+  ensure(operands.size() == count + varying.size(), "a composite has the tangents it declares");
+  for (std::size_t i = 0; i < varying.size(); ++i) {
+    ensure(operands[count + i] == operands[varying[i]], "a tangent has the type of its value");
+  }
+  return operands.first(count);
+}
+
 DType result_dtype(std::string_view name, const Value& x) {
   if (!x) fail<GraphError>("{}: expected a value of a graph, got an empty Value", name);
   return ops::real_dtype(x.dtype());

@@ -40,6 +40,14 @@ extern const ir::OpDef kGatedDeltaRule;
 std::vector<TensorType> infer_same_real(const ir::OpDef& op, std::span<const TensorType> operands,
                                         const ir::Attributes& attributes);
 
+// A composite's tangent takes its operands, then a tangent for each that `varying` lists.
+
+/// Appends the tangents that are not zero, and returns that list.
+Axes append_tangents(std::vector<Value>& operands, std::span<const Value> tangents);
+/// Checks the tangents that follow the first `count` operands, and returns those operands.
+std::span<const TensorType> primal_types(std::span<const TensorType> operands, std::size_t count,
+                                         const ir::Attributes& attributes);
+
 /// The dtype that the function `name` returns for `x`. Throws GraphError if `x` is no value.
 DType result_dtype(std::string_view name, const Value& x);
 

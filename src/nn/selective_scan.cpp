@@ -89,24 +89,13 @@ std::pair<Function, Values> loop_in(const ir::Call& call, const Axes& varying,
 
 Values scan_jvp(const ir::Call& call, ValueSpan /*results*/, ValueSpan tangents) {
   Values operands = primals_of(call);
-  Axes varying;
-  for (std::size_t i = 0; i < tangents.size(); ++i) {
-    if (!tangents[i]) continue;
-    varying.push_back(static_cast<int64_t>(i));
-    operands.push_back(tangents[i]);
-  }
+  const Axes varying = append_tangents(operands, tangents);
   return ir::apply_all(kSelectiveScanTangent, operands, call.attributes.with("varying", varying));
 }
 
 std::vector<TensorType> infer_tangent(const ir::OpDef& op, Types operands,
                                       const ir::Attributes& attributes) {
-  const std::size_t count = At::count(attributes);
-  const Axes& varying = attributes.integers("varying");
-  ensure(operands.size() == count + varying.size(), "a scan has the tangents it declares");
-  for (std::size_t i = 0; i < varying.size(); ++i) {
-    ensure(operands[count + i] == operands[varying[i]], "a tangent has the type of its value");
-  }
-  return infer_scan(op, operands.first(count), attributes);
+  return infer_scan(op, primal_types(operands, At::count(attributes), attributes), attributes);
 }
 
 Values decompose_tangent(const ir::Call& call) {
