@@ -164,8 +164,9 @@ Stage stage_computing(const std::vector<Value>& values) {
   };
   std::vector<ir::Ref> outputs;
   for (const Value& value : values) visit(outputs.emplace_back(ir::ref_of(value)));
-  for (std::size_t next = 0; next < nodes.size(); ++next) {
-    std::ranges::for_each(ir::node_at(graph, nodes[next]).operands, visit);
+  // Visiting adds to the list.
+  for (std::size_t next = 0; next < nodes.size();) {
+    std::ranges::for_each(ir::node_at(graph, nodes[next++]).operands, visit);
   }
   std::sort(nodes.begin(), nodes.end());
   StageBuilder builder(graph);
