@@ -54,7 +54,7 @@ TEST_P(RandomGraphs, AgreeWithTheEvaluator) {
   const std::uint64_t first = setting("ADJOIN_TEST_FIRST_SEED", 0);
   const std::uint64_t count = setting("ADJOIN_TEST_SEEDS", 120);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
-    if (!is_sampled(static_cast<std::int64_t>(seed), 15)) continue;
+    if (!is_sampled(static_cast<std::int64_t>(seed), 4)) continue;
     const RandomGraph example = random_graph(seed, widest_float());
     // One graph's text is enough for a failure, and the seed reproduces the others.
     SCOPED_TRACE("seed " + std::to_string(seed) +

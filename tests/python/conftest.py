@@ -39,7 +39,8 @@ def pytest_runtest_call(item):
 
 def pytest_collection_modifyitems(config, items):
     """A software device compiles so slowly that it runs a fixed sample of each test's cases:
-    as many as the `software_cases` marker of the test or its module says, or else none."""
+    as many as the `software_cases` marker of the test or its module says, or else none.
+    A marker without a number asks for all."""
     if "ADJOIN_TEST_EVERYTHING" in os.environ:
         return
     software = {each.kind for each in aj.devices() if each.is_software and each.index == 0}
@@ -50,6 +51,8 @@ def pytest_collection_modifyitems(config, items):
     dropped = set()
     for group in cases.values():
         marker = group[0].get_closest_marker("software_cases")
+        if marker and not marker.args:
+            continue
         group.sort(key=lambda item: (is_out_of_reach(item), zlib.crc32(item.name.encode())))
         dropped.update(group[marker.args[0] if marker else 0 :])
     config.hook.pytest_deselected(items=list(dropped))

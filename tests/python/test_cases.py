@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
 
-pytestmark = pytest.mark.software_cases(1)
+pytestmark = pytest.mark.software_cases
 
 
 @pytest.fixture

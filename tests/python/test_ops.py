@@ -90,7 +90,7 @@ def test_jitted_over_dtypes(row, device, has_f64, rng):
 
 
 @each(ROWS)
-@pytest.mark.software_cases(60)
+@pytest.mark.software_cases
 def test_run_at_once(row, device, rng):
     operands = row.operands(rng, aj.float32 if aj.float32 in row.dtypes else row.dtypes[0])
     result = row.function(*aj.device_put(operands, device))
@@ -111,7 +111,7 @@ def test_in_an_unoptimised_graph(row, device, has_f64, rng):
 
 
 @each(ROWS)
-@pytest.mark.software_cases(15)
+@pytest.mark.software_cases(60)
 def test_batches_match_a_loop(row, device, has_f64, rng):
     dtype = widest_of(row, has_f64)
     members = [row.operands(rng, dtype) for _ in range(2)]
@@ -142,7 +142,7 @@ def central_difference(function, point, direction, step=1e-6):
 
 
 @each(DIFFERENTIABLE)
-@pytest.mark.software_cases(15)
+@pytest.mark.software_cases(60)
 def test_first_derivatives_with_each_subset_varying(row, device, has_f64, widest, rng):
     point = row.operands(rng, aj.float64, smooth=True)
     direction = [rng.standard_normal(x.shape) for x in point]

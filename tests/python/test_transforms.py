@@ -13,7 +13,7 @@ from scipy.optimize import rosen_hess
 
 import adjoin as aj
 
-pytestmark = pytest.mark.software_cases(1)
+pytestmark = pytest.mark.software_cases
 
 close = partial(assert_allclose, rtol=1e-11, atol=1e-12)
 
