@@ -46,7 +46,7 @@ bool write_all(const Descriptor& file, std::string_view bytes) {
 /// Creates a file beside `path` that no other thread or process is writing.
 Descriptor create_temporary(const std::string& path, std::string& name) {
   static std::atomic<std::uint64_t> counter = 0;
-  const std::string folder = path.substr(0, path.rfind('/') + 1);
+  const std::string folder = folder_prefix(path);
   while (true) {
     name = fmt::format("{}.adjoin-{}-{}.tmp", folder, ::getpid(), counter++);
     const int number = ::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
@@ -93,6 +93,8 @@ std::shared_ptr<void> InputFile::map() const {
   if (pages == MAP_FAILED) fail_with_errno("map", path_);
   return {pages, [bytes = size_](void* first) { ::munmap(first, bytes); }};
 }
+
+std::string folder_prefix(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
 PathKind kind_at(const std::string& path) {
   refuse_null("open", path);

@@ -40,6 +40,9 @@ class InputFile {
   std::int64_t size_ = 0;
 };
 
+/// A path up to and with its last slash, so that a name can follow. Empty for a bare name.
+std::string folder_prefix(const std::string& path);
+
 enum class PathKind : std::uint8_t { Nothing, Folder, File };
 
 /// What `path` leads to, through any links.

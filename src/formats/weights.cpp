@@ -22,7 +22,7 @@ NamedArrays read_file(Source source) {
 NamedArrays read_shards(const std::string& index_path) {
   Source index(index_path);
   formats::refuse_placeholder(index);
-  const std::string folder = index_path.substr(0, index_path.rfind('/') + 1);
+  const std::string folder = folder_prefix(index_path);
   std::map<std::string, NamedArrays> shards;
   NamedArrays weights;
   for (const auto& [name, file] : formats::read_shard_index(index)) {
@@ -57,9 +57,7 @@ NamedArrays load_weights(std::span<const std::byte> bytes) { return read_file(So
 
 void save_weights(const std::string& path, const NamedArrays& weights, const SaveOptions& options) {
   NamedArrays on_host;
-  for (const auto& [name, array] : weights) {
-    on_host[name] = array.device() == Device::cpu() ? array : device_put(array, Device::cpu());
-  }
+  for (const auto& [name, array] : weights) on_host[name] = device_put(array, Device::cpu());
   formats::write_safetensors(path, on_host, options.metadata);
 }
 

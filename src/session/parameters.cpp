@@ -18,14 +18,8 @@ Array absent(const exec::Runtime& runtime) {
   return Array::adopt({{0}}, nullptr, runtime.device());
 }
 
-Array on_host(const Array& array) {
-  Array copy = Array::empty(array.shape(), array.dtype());
-  copy_into(copy, array);
-  return copy;
-}
-
 Array widened(const Array& halves, exec::Runtime& runtime) {
-  const Array narrow = on_host(halves);
+  const Array narrow = device_put(halves, Device::cpu());
   Array wide = Array::empty(halves.shape());
   const auto widen = [&](auto elements) {
     std::ranges::transform(elements, wide.mutable_span<float>().begin(),
@@ -196,8 +190,8 @@ void Parameters::judge(const compiler::Preparation& preparation, Snapshot& snaps
   if (found == weights.judged.end()) return;
   std::optional<Array>& original = snapshot.held[preparation.first_result + 1];
   compiler::Verdict& verdict = snapshot.verdicts[found->second.number];
-  verdict = weights.rules.on_weight(on_host(*original), preparation.plan.outputs.front().dtype,
-                                    found->second.slices);
+  verdict = weights.rules.on_weight(device_put(*original, Device::cpu()),
+                                    preparation.plan.outputs.front().dtype, found->second.slices);
   const std::string names = names_of_sources(compilation_, preparation, params_);
   verdict.reason = fmt::format("{} {}", names.empty() ? "a constant" : names, verdict.reason);
   if (!verdict.is_wide) original = absent(runtime_);

@@ -108,9 +108,6 @@ void read_place_entry(Message entry, ExternalData::Place& place) {
   if (key == "length") place.length = count();
 }
 
-/// With its final slash; empty for a bare name.
-std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
-
 std::string real_path(const std::string& path) {
   std::array<char, PATH_MAX> resolved{};
   if (realpath(path.c_str(), resolved.data()) == nullptr) {
@@ -242,12 +239,12 @@ std::optional<std::string> ExternalData::resolve(const std::string& location) co
       ('/' + location + '/').find("/../") != std::string::npos) {
     return std::nullopt;
   }
-  const std::string folder = folder_of(model_path_);
+  const std::string folder = folder_prefix(model_path_);
   std::string path = real_path(folder + location);
   std::string real_folder = real_path(folder + '.');
   if (!real_folder.ends_with('/')) real_folder += '/';
   // A download cache links the model and its data alike into one other folder.
-  if (path.starts_with(real_folder) || folder_of(path) == folder_of(real_path(model_path_)))
+  if (path.starts_with(real_folder) || folder_prefix(path) == folder_prefix(real_path(model_path_)))
     return path;
   return std::nullopt;
 }
