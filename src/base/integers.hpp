@@ -24,6 +24,11 @@ constexpr int64_t round_up(int64_t value, int64_t multiple) {
   return divide_up(value, multiple) * multiple;
 }
 
+/// The sum of two sizes, or the largest number if that is less.
+constexpr int64_t saturated_sum(int64_t first, int64_t second) {
+  return second > INT64_MAX - first ? INT64_MAX : first + second;
+}
+
 /// The strides, in elements, of a dense row-major tensor.
 inline std::vector<int64_t> dense_strides(const std::vector<int64_t>& shape) {
   std::vector<int64_t> strides(shape.size(), 1);

@@ -1,8 +1,9 @@
 #include "exec/control_flow.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
+
+#include "base/integers.hpp"
 
 namespace adjoin::exec {
 namespace {
@@ -146,9 +147,7 @@ std::vector<std::unique_ptr<Context>> make_nested_contexts(Runtime& runtime, con
 
 int64_t workspace_bytes(const Plan& plan) {
   int64_t total = plan.arena_bytes;
-  const auto add = [&](int64_t bytes) {
-    total += std::min(bytes, std::numeric_limits<int64_t>::max() - total);
-  };
+  const auto add = [&](int64_t bytes) { total = saturated_sum(total, bytes); };
   for (const Step& step : plan.steps) {
     const ControlFlow* const control = control_flow_of(step);
     if (control == nullptr) continue;

@@ -46,6 +46,8 @@ class Runtime {
   virtual void copy(void* target, const void* source, std::int64_t bytes) = 0;
   /// The plan and the runtime outlive the context.
   virtual std::unique_ptr<Context> make_context(const Plan& plan) = 0;
+  /// Whether the device runs the loop or branch without the host.
+  virtual bool stays_on_device(const ControlFlow& /*control*/) const { return false; }
 };
 
 /// Calls `call` with host copies of `buffers`, which are on the device of `runtime`.

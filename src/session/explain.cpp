@@ -3,10 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <limits>
 #include <unordered_set>
 
-#include "backends/cuda/cuda.hpp"
 #include "base/integers.hpp"
 #include "compiler/routing/steps.hpp"
 #include "exec/control_flow.hpp"
@@ -21,18 +19,15 @@ const exec::Executable* executable_of(const exec::Step& step) {
   return executable == nullptr ? nullptr : executable->get();
 }
 
-int64_t saturated_sum(int64_t total, int64_t bytes) {
-  return total + std::min(bytes, std::numeric_limits<int64_t>::max() - total);
-}
-
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string list_steps(const exec::Plan& plan, Device device, std::size_t indent = 0) {
+std::string list_steps(const exec::Plan& plan, const exec::Runtime& runtime,
+                       std::size_t indent = 0) {
   std::string text;
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
-    const std::string place = place_of(plan.steps[i], device);
+    const std::string place = place_of(plan.steps[i], runtime);
     text += fmt::format("{:{}}  [{}] {}\n", i + 1, indent + 5, place, plan.steps[i].description);
     const exec::ControlFlow* const control = exec::control_flow_of(plan.steps[i]);
     if (control == nullptr) continue;
@@ -40,7 +35,7 @@ std::string list_steps(const exec::Plan& plan, Device device, std::size_t indent
       const char* const branch = &body == &control->plans.front() ? "if false" : "if true";
       text += fmt::format("{:{}}{}:\n", "", indent + 7,
                           control->plans.size() == 1 ? "in each step" : branch);
-      text += list_steps(body, device, indent + 7);
+      text += list_steps(body, runtime, indent + 7);
     }
   }
   return text;
@@ -84,17 +79,17 @@ compiler::Compilation as_routed(compiler::Compilation compilation,
   return compilation;
 }
 
-std::string place_of(const exec::Step& step, Device device) {
+std::string place_of(const exec::Step& step, const exec::Runtime& runtime) {
+  const std::string device = to_string(runtime.device());
   if (const auto* call = std::get_if<exec::HostCall>(&step.action)) {
-    if (call->is_stand_in) return "host, for lack of a kernel on " + to_string(device);
-    return call->kernel ? to_string(device) + " custom kernel" : "host callback";
+    if (call->is_stand_in) return "host, for lack of a kernel on " + device;
+    return call->kernel ? device + " custom kernel" : "host callback";
   }
   if (const exec::ControlFlow* const control = exec::control_flow_of(step)) {
-    const bool stays =
-        device.kind == DeviceKind::Cuda && cuda::stays_on_device(device.index, *control);
-    return to_string(device) + " control flow, " + (stays ? "on the device" : "driven by the host");
+    const bool stays = runtime.stays_on_device(*control);
+    return device + " control flow, " + (stays ? "on the device" : "driven by the host");
   }
-  return to_string(device) + " " + executable_of(step)->describe();
+  return device + " " + executable_of(step)->describe();
 }
 
 ProgramStatistics count_steps(const compiler::Compilation& compilation) {
@@ -130,23 +125,23 @@ ProgramStatistics count_steps(const compiler::Compilation& compilation) {
   return statistics;
 }
 
-std::string explain(std::string_view name, Device device, const compiler::Compilation& compilation,
-                    std::span<const Port> params) {
+std::string explain(std::string_view name, const exec::Runtime& runtime,
+                    const compiler::Compilation& compilation, std::span<const Port> params) {
   const ProgramStatistics statistics = count_steps(compilation);
-  std::string text =
-      fmt::format("program \"{}\" on {}: {}, {}, {} of workspace\n", name, to_string(device),
-                  counted(statistics.steps, "step"), counted(statistics.kernels, "kernel"),
-                  counted(statistics.workspace_bytes, "byte"));
+  std::string text = fmt::format("program \"{}\" on {}: {}, {}, {} of workspace\n", name,
+                                 to_string(runtime.device()), counted(statistics.steps, "step"),
+                                 counted(statistics.kernels, "kernel"),
+                                 counted(statistics.workspace_bytes, "byte"));
   if (!compilation.precision.empty()) {
     text += fmt::format("precision: {}; {} of parameters\n", compilation.precision,
                         counted(statistics.parameter_bytes, "byte"));
   }
-  text += "in each run:\n" + list_steps(compilation.plan, device);
+  text += "in each run:\n" + list_steps(compilation.plan, runtime);
   for (const compiler::Preparation& preparation : compilation.preparations) {
     if (preparation.plan.steps.empty()) continue;
     const std::string sources = names_of_sources(compilation, preparation, params);
     text += sources.empty() ? "once, in compile:\n" : fmt::format("in set_param of {}:\n", sources);
-    text += list_steps(preparation.plan, device);
+    text += list_steps(preparation.plan, runtime);
   }
   return text;
 }

@@ -8,6 +8,7 @@
 
 #include "adjoin/session.hpp"
 #include "compiler/compile.hpp"
+#include "exec/runtime.hpp"
 
 namespace adjoin::session {
 
@@ -19,10 +20,10 @@ compiler::Compilation as_routed(compiler::Compilation compilation,
 ProgramStatistics count_steps(const compiler::Compilation& compilation);
 
 /// What runs the step: "cpu kernel, 8 tasks".
-std::string place_of(const exec::Step& step, Device device);
+std::string place_of(const exec::Step& step, const exec::Runtime& runtime);
 
-std::string explain(std::string_view name, Device device, const compiler::Compilation& compilation,
-                    std::span<const Port> params);
+std::string explain(std::string_view name, const exec::Runtime& runtime,
+                    const compiler::Compilation& compilation, std::span<const Port> params);
 
 /// What `SessionOptions::memory_limit` bounds.
 std::int64_t bytes_for_one_run(const compiler::Compilation& compilation,

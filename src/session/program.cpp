@@ -229,7 +229,7 @@ Profile Program::State::profile(const NamedArrays& given, int runs) {
   Profile profile{name, runtime->device()};
   const compiler::Compilation routed = session::as_routed(compilation, snapshot->verdicts);
   for (const exec::Step& step : routed.plan.steps) {
-    profile.steps.push_back({step.description, session::place_of(step, profile.device)});
+    profile.steps.push_back({step.description, session::place_of(step, *runtime)});
   }
 
   std::vector<double> ends(profile.steps.size());
@@ -284,7 +284,7 @@ void Program::run_positional_into(std::span<const Array> inputs,
 std::string Program::explain() const {
   const compiler::Compilation routed =
       session::as_routed(state_->compilation, state_->parameters.snapshot()->verdicts);
-  std::string text = session::explain(state_->name, device(), routed, params());
+  std::string text = session::explain(state_->name, *state_->runtime, routed, params());
   for (const auto& [input, output] : state_->compilation.plan.donations) {
     text += fmt::format("output {} takes the memory of input {:?}\n", output, inputs()[input].name);
   }

@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "backends/cuda/control_flow.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/printer.hpp"
 #include "backends/cuda/product.hpp"
@@ -150,10 +149,6 @@ std::vector<DeviceInfo> devices() {
 }
 
 std::shared_ptr<exec::Runtime> open_runtime(int index) { return Runtime::open(index); }
-
-bool stays_on_device(int index, const exec::ControlFlow& control) {
-  return stays_on_device(*Runtime::open(index), control);
-}
 
 std::shared_ptr<compiler::Backend> open_backend(int index) {
   return std::make_shared<Backend>(index);

@@ -16,7 +16,4 @@ std::vector<DeviceInfo> devices();
 std::shared_ptr<exec::Runtime> open_runtime(int index);
 std::shared_ptr<compiler::Backend> open_backend(int index);
 
-/// Whether that GPU runs the loop or branch without the host.
-bool stays_on_device(int index, const exec::ControlFlow& control);
-
 }  // namespace adjoin::cuda

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "backends/cuda/context.hpp"
+#include "backends/cuda/control_flow.hpp"
 
 namespace adjoin::cuda {
 namespace {
@@ -45,6 +46,10 @@ void Runtime::copy(void* target, const void* source, std::int64_t bytes) {
 
 std::unique_ptr<exec::Context> Runtime::make_context(const exec::Plan& plan) {
   return cuda::make_context(*this, plan);
+}
+
+bool Runtime::stays_on_device(const exec::ControlFlow& control) const {
+  return cuda::stays_on_device(*this, control);
 }
 
 void Runtime::transfer(decltype(Driver::copy) start, void* target, const void* source,

@@ -52,6 +52,7 @@ class Runtime final : public exec::Runtime {
   void download(void* host, const void* source, std::int64_t bytes) override;
   void copy(void* target, const void* source, std::int64_t bytes) override;
   std::unique_ptr<exec::Context> make_context(const exec::Plan& plan) override;
+  bool stays_on_device(const exec::ControlFlow& control) const override;
 
   const Properties& properties() const { return properties_; }
   ContextHandle context() const { return context_; }
