@@ -11,6 +11,8 @@
 
 namespace adjoin::compiler {
 
+struct StepList;
+
 /// The longest reductions that one kernel should do; longer ones become a tree of kernels. This
 /// bounds rounding error and exposes parallelism. It must not depend on the thread count.
 struct ReductionLimits {
@@ -55,6 +57,10 @@ class Backend {
   virtual MatrixUnit matrix_unit(DType /*half*/) const { return MatrixUnit::Unrouted; }
 
   virtual ReductionLimits reduction_limits() const = 0;
+
+  /// The last pass over the steps of a run, for a device on which each step has a price of its own.
+  virtual void merge_steps(StepList& /*list*/,
+                           std::span<const exec::Donation> /*donations*/) const {}
 
   /// An executable for each fusion. They are all different, and come together so that the back end
   /// can compile them in a batch or in parallel.

@@ -188,7 +188,10 @@ decltype(exec::Step::action) control_action(const ir::Node& node, Backend& backe
   const auto plan_body = [&](const Graph& body, std::span<const exec::Donation> wanted) {
     std::vector<StepList> lists = {steps_of(body, backend, options)};
     std::vector<exec::Donation> donations;
-    if (options.optimize) donations = donate_in_pairs(lists.front(), body.inputs(), wanted);
+    if (options.optimize) {
+      donations = donate_in_pairs(lists.front(), body.inputs(), wanted);
+      backend.merge_steps(lists.front(), donations);
+    }
     exec::Plan plan =
         plan_of(body, lists.front(), executables_of(lists, backend), backend, options);
     plan.donations = std::move(donations);
@@ -209,6 +212,7 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   round_shared_sources(stages, graph.params().size());
   std::vector<StepList> lists = {steps_of(stages.run.graph, backend, options)};
   std::vector<exec::Donation> donations = donate(lists.front(), graph.inputs(), is_donated);
+  if (options.optimize) backend.merge_steps(lists.front(), donations);
   for (const Stage& stage : stages.preparations) {
     lists.push_back(steps_of(stage.graph, backend, options));
   }

@@ -27,6 +27,9 @@ std::string to_string(const Fusion& fusion) {
                           view.offset, adjoin::to_string(view.strides));
     }
   }
+  if (fusion.prologue) text += "first " + to_string(*fusion.prologue);
+  for (const Region& companion : fusion.companions) text += "beside " + to_string(companion);
+  for (const int buffer : fusion.settled) text += fmt::format("b{} is settled\n", buffer);
   return text + to_string(fusion.region);
 }
 

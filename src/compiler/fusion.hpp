@@ -1,6 +1,7 @@
 // The unit of work that the compiler gives a back end: one step of a plan.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,16 @@ struct Fusion {
   std::vector<StridedView> operands = {};
   /// Dense, and each a whole buffer.
   std::vector<StridedView> results = {};
+
+  // Only Backend::merge_steps sets the rest, so no other pass meets them.
+
+  /// Work that every task does before the anchor. It fills the Shared buffers that follow the
+  /// arguments, which operands may then view. One task does its stores to arguments.
+  std::optional<Region> prologue = std::nullopt;
+  /// Without an anchor: further regions, which depend neither on `region` nor on each other.
+  std::vector<Region> companions = {};
+  /// The buffers that no earlier step of the plan writes, and so may be read while those run.
+  std::vector<int> settled = {};
 };
 
 /// Fusions with equal text compute the same, so one executable serves them all.
