@@ -29,8 +29,13 @@
 namespace adjoin::compiler {
 namespace {
 
-/// For each step that is a fusion.
-using Executables = std::unordered_map<const Step*, std::shared_ptr<const exec::Executable>>;
+/// What the back end made of a list of steps.
+struct Executables {
+  /// Null for a step that is no fusion.
+  std::vector<std::shared_ptr<const exec::Executable>> steps;
+  /// As in Choices.
+  std::vector<bool> is_spare;
+};
 
 void require_complete(const Graph& graph) {
   if (!graph.captures().empty()) {
@@ -98,7 +103,7 @@ StepList steps_of(const Graph& graph, const Backend& backend, const CompileOptio
 }
 
 /// Compiles each distinct fusion once.
-Executables executables_of(const std::vector<StepList>& lists, Backend& backend) {
+std::vector<Executables> executables_of(const std::vector<StepList>& lists, Backend& backend) {
   std::vector<const Fusion*> distinct;
   std::unordered_map<std::string, std::size_t> by_text;
   std::unordered_map<const Fusion*, std::size_t> numbers;
@@ -107,27 +112,43 @@ Executables executables_of(const std::vector<StepList>& lists, Backend& backend)
     if (is_new) distinct.push_back(&fusion);
     numbers[&fusion] = entry->second;
   };
-  std::unordered_map<const Step*, Alternatives> choices;
+  std::vector<Choices> choices;
+  choices.reserve(lists.size());
   for (const StepList& list : lists) {
-    std::vector<Alternatives> alternatives = alternatives_of(list);
+    const Choices& own = choices.emplace_back(choices_of(list));
     for (std::size_t i = 0; i < list.steps.size(); ++i) {
       const Fusion* const fusion = std::get_if<Fusion>(&list.steps[i].work);
-      if (fusion == nullptr) continue;
-      const Alternatives& own = choices[&list.steps[i]] = std::move(alternatives[i]);
-      if (own.list.empty()) add(*fusion);
-      for (const Alternatives::Alternative& alternative : own.list) {
+      if (fusion != nullptr && own.steps[i].list.empty()) add(*fusion);
+      for (const Alternatives::Alternative& alternative : own.steps[i].list) {
         if (alternative.fusion) add(*alternative.fusion);
       }
     }
   }
   const auto compiled = backend.compile(distinct);
   const auto executable_of = [&](const Fusion& fusion) { return compiled[numbers.at(&fusion)]; };
-  Executables executables;
-  for (const auto& [step, own] : choices) {
-    executables[step] = own.list.empty() ? executable_of(std::get<Fusion>(step->work))
-                                         : make_choice(own, executable_of);
+  std::vector<Executables> all;
+  for (const StepList& list : lists) {
+    const auto& [steps, is_spare] = choices[all.size()];
+    Executables& own = all.emplace_back(Executables{{}, is_spare});
+    own.steps.resize(steps.size());
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      if (const Fusion* const fusion = std::get_if<Fusion>(&list.steps[i].work)) {
+        own.steps[i] =
+            steps[i].list.empty() ? executable_of(*fusion) : make_choice(steps[i], executable_of);
+      }
+    }
   }
-  return executables;
+  return all;
+}
+
+/// A kernel's own arrays have been checked, but a loop or a callback may take larger ones.
+void require_room(const StepList& list, const exec::Runtime& runtime) {
+  for (const Storage& storage : list.storages) {
+    if (size_bytes(storage.type) <= runtime.largest_allocation()) continue;
+    fail<MemoryError>("compile: an array needs {} bytes, and one on {} holds at most {}",
+                      size_bytes(storage.type), to_string(runtime.device()),
+                      runtime.largest_allocation());
+  }
 }
 
 Array on_device(const Array& array, exec::Runtime& runtime) {
@@ -154,7 +175,9 @@ decltype(exec::Step::action) control_action(const ir::Node& node, Backend& backe
 
 exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& executables,
                    Backend& backend, const CompileOptions& options) {
-  const ArenaLayout arena = plan_memory(list, read_only_when_wide(list));
+  require_room(list, *backend.runtime());
+  const ArenaLayout arena =
+      plan_memory(list, executables.is_spare, backend.runtime()->largest_allocation());
   exec::Plan plan{ops::types_of(graph.inputs()),
                   ops::types_of(graph.params()),
                   {},
@@ -162,13 +185,14 @@ exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& 
                   {},
                   arena.bytes};
   plan.spare_bytes = arena.spare_bytes;
+  plan.arena_cuts = arena.cuts;
   for (const Array& constant : list.constants)
     plan.constants.push_back(on_device(constant, *backend.runtime()));
   for (const Step& step : list.steps) {
     exec::Step& planned = plan.steps.emplace_back();
     planned.description = step.description;
     if (std::holds_alternative<Fusion>(step.work)) {
-      planned.action = executables.at(&step);
+      planned.action = executables.steps[plan.steps.size() - 1];
     } else if (const auto* node = std::get_if<const ir::Node*>(&step.work)) {
       planned.action = control_action(**node, backend, options);
     } else {
@@ -193,7 +217,7 @@ decltype(exec::Step::action) control_action(const ir::Node& node, Backend& backe
       backend.merge_steps(lists.front(), donations);
     }
     exec::Plan plan =
-        plan_of(body, lists.front(), executables_of(lists, backend), backend, options);
+        plan_of(body, lists.front(), executables_of(lists, backend).front(), backend, options);
     plan.donations = std::move(donations);
     return plan;
   };
@@ -216,21 +240,22 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   for (const Stage& stage : stages.preparations) {
     lists.push_back(steps_of(stage.graph, backend, options));
   }
-  const Executables executables = executables_of(lists, backend);
+  const std::vector<Executables> executables = executables_of(lists, backend);
 
-  auto list = lists.begin();
-  Compilation compilation{plan_of(stages.run.graph, *list, executables, backend, options),
-                          stages.run.sources,
-                          {},
-                          graph.params().size()};
+  Compilation compilation{
+      plan_of(stages.run.graph, lists.front(), executables.front(), backend, options),
+      stages.run.sources,
+      {},
+      graph.params().size()};
   if (const Precisions precisions(options); !precisions.is_all_f32()) {
     compilation.precision = to_string(precisions);
   }
   compilation.weights = std::move(weights);
   compilation.plan.donations = std::move(donations);
   for (const Stage& stage : stages.preparations) {
+    const std::size_t number = compilation.preparations.size() + 1;
     compilation.preparations.push_back(
-        {plan_of(stage.graph, *++list, executables, backend, options), stage.sources,
+        {plan_of(stage.graph, lists[number], executables[number], backend, options), stage.sources,
          compilation.held_count});
     compilation.held_count += compilation.preparations.back().plan.outputs.size();
   }

@@ -86,6 +86,8 @@ struct Plan {
   std::vector<Donation> donations = {};
   /// How many bytes at the arena's end only some alternatives of the steps use.
   std::int64_t spare_bytes = 0;
+  /// Rising offsets at which the arena may be cut into allocations: no buffer lies across one.
+  std::vector<std::int64_t> arena_cuts = {};
 
   std::size_t first_param() const { return inputs.size(); }
   std::size_t first_constant() const { return first_param() + params.size(); }

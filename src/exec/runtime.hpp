@@ -41,6 +41,8 @@ class Runtime {
   virtual Device device() const = 0;
   /// Uninitialised device memory, which may outlive the runtime. Throws MemoryError.
   virtual std::shared_ptr<void> allocate(std::int64_t bytes) = 0;
+  /// The most that `allocate` gives at once, however much memory is free.
+  virtual std::int64_t largest_allocation() const { return INT64_MAX; }
   virtual void upload(void* target, const void* host, std::int64_t bytes) = 0;
   virtual void download(void* host, const void* source, std::int64_t bytes) = 0;
   virtual void copy(void* target, const void* source, std::int64_t bytes) = 0;

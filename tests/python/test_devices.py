@@ -24,14 +24,16 @@ def with_vulkan():
 
 def output_of(script, **environment):
     """Of a new process that has no CUDA device."""
-    return subprocess.run(
+    done = subprocess.run(
         [sys.executable, "-c", "import numpy as np, adjoin as aj\n" + textwrap.dedent(script)],
         env=os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment,
         capture_output=True,
         text=True,
         timeout=120,
-        check=True,
-    ).stdout.split()
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
 
 
 def test_auto_picks_the_first_real_gpu_or_else_the_cpu():
@@ -56,6 +58,50 @@ def test_auto_passes_over_a_device_that_cannot_run_the_graph():
     """
     places = output_of(script, ADJOIN_VULKAN_LIMIT="software=0,f64=0,buffer_bytes=4000000")
     assert places == ["vulkan:0", "cpu", "cpu", "cpu"]
+
+
+@pytest.fixture(params=["vulkan", "webgpu"])
+def kind(request):
+    """Runs the test on each back end that takes shaders, be it software or not."""
+    if request.param not in {present.kind for present in aj.devices()}:
+        pytest.skip(f"this machine has no {request.param} device")
+    return request.param
+
+
+def small_buffers(kind):
+    """Settings that leave every device with buffers of 1 MiB, and make one look like hardware."""
+    limit = f"buffer_bytes={2**20}"
+    settings = {"ADJOIN_VULKAN_LIMIT": limit, "ADJOIN_WEBGPU_LIMIT": limit}
+    return settings | {f"ADJOIN_{kind.upper()}_LIMIT": f"software=0,{limit}"}
+
+
+def test_a_workspace_may_be_larger_than_any_buffer(kind):
+    script = f"""
+        def chain(x, w):
+            kept = [x]
+            for _ in range(6):
+                kept.append((kept[-1] @ w) % 7)
+            return sum(each[::-1] * (i + 1) for i, each in enumerate(kept))
+
+        rng = np.random.default_rng(0)
+        x, w = (rng.integers(0, 7, (rows, 29)).astype(np.float32) for rows in (4001, 29))
+        graph = aj.Graph()
+        graph.set_outputs([chain(graph.input("x", x.shape), graph.input("w", w.shape))])
+        program = aj.Session("{kind}").compile(graph)
+        print(program.statistics().workspace_bytes > 2**21)
+        print(np.array_equal(program.run(dict(x=x, w=w))[0], chain(x, w)))
+    """
+    assert output_of(script, **small_buffers(kind)) == ["True", "True"]
+
+
+def test_auto_passes_over_a_device_too_small_for_a_loops_results(kind):
+    script = """
+        count = lambda x: aj.scan(lambda carry, _: (carry + 1, carry), x, None, length=3)[1]
+        for size in 2**10, 2**17:
+            stack = aj.jit(count, device="auto")(np.zeros(size, np.float32))
+            print(stack.device == aj.devices()[0], np.asarray(stack)[:, -1].sum())
+    """
+    assert output_of(script, **small_buffers(kind)) == ["False", "3.0", "True", "3.0"]
 
 
 def test_without_a_driver_vulkan_is_absent_and_auto_is_the_cpu(tmp_path):

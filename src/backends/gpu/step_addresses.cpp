@@ -1,5 +1,7 @@
 #include "backends/gpu/step_addresses.hpp"
 
+#include <algorithm>
+
 namespace adjoin::gpu {
 
 StepAddresses::StepAddresses(exec::Runtime& runtime, const exec::Plan& plan, std::int64_t alignment,
@@ -8,15 +10,26 @@ StepAddresses::StepAddresses(exec::Runtime& runtime, const exec::Plan& plan, std
       plan_(plan),
       alignment_(alignment),
       check_(std::move(check)),
-      arena_(runtime.allocate(plan.arena_bytes)),
       entries_(plan.table_size()) {
+  std::vector<std::int64_t> bounds = {0};
+  for (const std::int64_t cut : plan.arena_cuts) {
+    if (cut < plan.arena_bytes) bounds.push_back(cut);
+  }
+  bounds.push_back(plan.arena_bytes);
+  for (std::size_t i = 1; i < bounds.size(); ++i) {
+    arena_.push_back(runtime.allocate(bounds[i] - bounds[i - 1]));
+  }
+  const auto address_at = [&](std::int64_t offset) {
+    const auto piece = std::upper_bound(bounds.begin(), bounds.end() - 1, offset) - 1;
+    return static_cast<std::byte*>(arena_[piece - bounds.begin()].get()) + (offset - *piece);
+  };
+
   for (const exec::Step& step : plan.steps) {
     firsts_.push_back(addresses_.size());
     for (const exec::Slot& slot : step.buffers) {
       const bool is_entry = slot.space == exec::Slot::Space::Table;
       if (is_entry) entries_[slot.position].uses.push_back(addresses_.size());
-      addresses_.push_back(is_entry ? nullptr
-                                    : static_cast<std::byte*>(arena_.get()) + slot.position);
+      addresses_.push_back(is_entry ? nullptr : address_at(slot.position));
     }
     addresses_.push_back(fault);
   }

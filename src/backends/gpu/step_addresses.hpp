@@ -50,7 +50,8 @@ class StepAddresses {
   const exec::Plan& plan_;
   std::int64_t alignment_;
   Check check_;
-  std::shared_ptr<void> arena_;
+  /// In pieces: see `exec::Plan::arena_cuts`.
+  std::vector<std::shared_ptr<void>> arena_;
   std::vector<Entry> entries_;
   std::vector<void*> addresses_;
   std::vector<std::size_t> firsts_;

@@ -298,10 +298,14 @@ std::unique_ptr<Runtime::Buffer> Runtime::make_buffer(int64_t bytes, bool is_for
   return block;
 }
 
+int64_t Runtime::largest_allocation() const {
+  return round_down(abilities_.buffer_bytes, gpu::Heap::kAlignment);
+}
+
 void Runtime::check_size(int64_t bytes) const {
-  if (bytes > abilities_.buffer_bytes) {
+  if (bytes > largest_allocation()) {
     fail<MemoryError>("vulkan: cannot allocate {} bytes, since a buffer on {} holds at most {}",
-                      bytes, abilities_.name, abilities_.buffer_bytes);
+                      bytes, abilities_.name, largest_allocation());
   }
 }
 

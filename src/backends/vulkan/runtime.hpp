@@ -69,6 +69,7 @@ class Runtime final : public exec::Runtime {
 
   Device device() const override { return Device::vulkan(index_); }
   std::shared_ptr<void> allocate(std::int64_t bytes) override;
+  std::int64_t largest_allocation() const override;
   void upload(void* target, const void* host, std::int64_t bytes) override;
   void download(void* host, const void* source, std::int64_t bytes) override;
   void copy(void* target, const void* source, std::int64_t bytes) override;

@@ -39,6 +39,7 @@ struct Quantity {
 constexpr auto kQuantities = std::to_array<Quantity>({
     {"binding_bytes", &Abilities::binding_bytes, 1 << 20},
     {"bindings", &Abilities::bindings, 3},
+    {"buffer_bytes", &Abilities::buffer_bytes, 1 << 20},
     {"memory_bytes", &Abilities::memory_bytes, 0},
     {"shared_bytes", &Abilities::shared_bytes, 16 << 10},
     {"workgroups", &Abilities::workgroups, 1},
@@ -123,7 +124,8 @@ void apply_limits(Abilities& abilities, std::string_view limits) {
   gpu::read_limits("ADJOIN_WEBGPU_LIMIT", limits, [&](std::string_view name, int64_t limit) {
     return lower(abilities, name, limit);
   });
-  abilities.binding_bytes = round_down(abilities.binding_bytes, gpu::Heap::kAlignment);
+  abilities.buffer_bytes = round_down(abilities.buffer_bytes, gpu::Heap::kAlignment);
+  abilities.binding_bytes = usable(abilities.binding_bytes, abilities.buffer_bytes);
   gpu::Target& target = abilities.target;
   target.shared_bytes = abilities.shared_bytes -
                         (abilities.subgroups ? 0 : kExchangeBytes * target.workgroup_threads);

@@ -25,6 +25,7 @@ class Runtime final : public exec::Runtime {
 
   Device device() const override { return Device::webgpu(index_); }
   std::shared_ptr<void> allocate(int64_t bytes) override;
+  int64_t largest_allocation() const override { return abilities_.buffer_bytes; }
   void upload(void* target, const void* host, int64_t bytes) override;
   void download(void* host, const void* source, int64_t bytes) override;
   void copy(void* target, const void* source, int64_t bytes) override;

@@ -1,6 +1,7 @@
 #include "compiler/passes/plan_memory.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <iterator>
 #include <map>
 #include <set>
@@ -13,6 +14,10 @@ namespace {
 class Arena {
  public:
   int64_t peak() const { return peak_; }
+
+  bool has_room(int64_t bytes, int64_t limit) const {
+    return bytes <= limit - end_ || (!by_size_.empty() && by_size_.rbegin()->first >= bytes);
+  }
 
   int64_t take(int64_t bytes) {
     const auto gap = by_size_.lower_bound({bytes, 0});
@@ -62,37 +67,58 @@ class Arena {
   int64_t peak_ = 0;
 };
 
+/// A part of the arena that is one allocation on a device whose buffers are too small for it all.
+struct Piece {
+  bool is_spare = false;
+  Arena arena = {};
+  int64_t start = 0;
+};
+
 }  // namespace
 
-ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare) {
+ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare,
+                        int64_t piece_bytes) {
   std::vector<int> uses_left(list.storages.size());
   for (const Step& step : list.steps) {
     for (const int storage : step.storages) ++uses_left[storage];
   }
 
-  Arena usual;
-  Arena spare;
-  const auto arena_of = [&](int storage) -> Arena& {
-    return !is_spare.empty() && is_spare[storage] ? spare : usual;
+  std::deque<Piece> pieces;
+  const auto piece_for = [&](int64_t bytes, bool is_for_spare) {
+    for (Piece& piece : pieces) {
+      if (piece.is_spare == is_for_spare && piece.arena.has_room(bytes, piece_bytes)) return &piece;
+    }
+    return &pieces.emplace_back(Piece{is_for_spare});
   };
-  std::vector<int64_t> offsets(list.storages.size());
+  ArenaLayout layout{std::vector<int64_t>(list.storages.size())};
+  std::vector<Piece*> homes(list.storages.size());
   std::vector<int64_t> sizes(list.storages.size());
   for (const Step& step : list.steps) {
     for (const int storage : step.storages) {
       if (list.storages[storage].kind != Storage::Kind::Temporary || sizes[storage] > 0) continue;
       sizes[storage] = round_up(size_bytes(list.storages[storage].type), exec::kArenaAlignment);
-      offsets[storage] = arena_of(storage).take(sizes[storage]);
+      homes[storage] = piece_for(sizes[storage], !is_spare.empty() && is_spare[storage]);
+      layout.offsets[storage] = homes[storage]->arena.take(sizes[storage]);
     }
     for (const int storage : step.storages) {
       if (--uses_left[storage] == 0 && sizes[storage] > 0) {
-        arena_of(storage).release(offsets[storage], sizes[storage]);
+        homes[storage]->arena.release(layout.offsets[storage], sizes[storage]);
       }
     }
   }
-  for (std::size_t storage = 0; storage < is_spare.size(); ++storage) {
-    if (is_spare[storage]) offsets[storage] += usual.peak();
+
+  for (const bool are_spare : {false, true}) {
+    for (Piece& piece : pieces) {
+      if (piece.is_spare != are_spare) continue;
+      if (layout.bytes > 0) layout.cuts.push_back(layout.bytes);
+      piece.start = std::exchange(layout.bytes, layout.bytes + piece.arena.peak());
+      if (are_spare) layout.spare_bytes += piece.arena.peak();
+    }
   }
-  return {std::move(offsets), usual.peak() + spare.peak(), spare.peak()};
+  for (std::size_t storage = 0; storage < homes.size(); ++storage) {
+    if (homes[storage] != nullptr) layout.offsets[storage] += homes[storage]->start;
+  }
+  return layout;
 }
 
 }  // namespace adjoin::compiler

@@ -14,9 +14,13 @@ struct ArenaLayout {
   int64_t bytes = 0;
   /// The last of those bytes, which hold the spare storages and no others.
   int64_t spare_bytes = 0;
+  /// See `exec::Plan::arena_cuts`.
+  std::vector<int64_t> cuts;
 };
 
-/// `is_spare` marks the storages that some runs do without, or is empty.
-ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare = {});
+/// `is_spare` marks the storages that some runs do without, or is empty. Cuts are at most
+/// `piece_bytes` apart, which every storage must fit in.
+ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare,
+                        int64_t piece_bytes);
 
 }  // namespace adjoin::compiler

@@ -133,26 +133,36 @@ bool has_choice(const exec::Plan& plan) {
   });
 }
 
-/// Also sets `needs`, if any step is routed.
-std::vector<Alternatives> find_alternatives(const StepList& list, std::vector<Need>& needs) {
-  std::vector<Alternatives> all(list.steps.size());
+}  // namespace
+
+bool is_any_wide(const WeightNumbers& weights, const Verdicts& verdicts) {
+  return std::ranges::any_of(weights, [&](int64_t weight) { return verdicts[weight].is_wide; });
+}
+
+bool is_kept_wide(const Fusion& fusion) {
+  return fusion.anchor == &ops::kDot && !fusion.attributes.entries().empty();
+}
+
+Choices choices_of(const StepList& list) {
+  Choices choices{std::vector<Alternatives>(list.steps.size())};
   const auto is_routed = [](const Step& step) {
     const Fusion* const fusion = std::get_if<Fusion>(&step.work);
     return fusion != nullptr && fusion->anchor == &kRoutedDot;
   };
-  if (std::ranges::none_of(list.steps, is_routed)) return all;
+  if (std::ranges::none_of(list.steps, is_routed)) return choices;
 
+  std::vector<Need> needs;
   for (const Storage& storage : list.storages) {
     needs.push_back({storage.kind != Storage::Kind::Temporary, {}});
   }
-  for (std::size_t i = all.size(); i-- > 0;) {
+  for (std::size_t i = list.steps.size(); i-- > 0;) {
     const Step& step = list.steps[i];
     const Fusion* const fusion = std::get_if<Fusion>(&step.work);
     if (fusion == nullptr) {
       for (const int storage : step.storages) needs[storage].is_constant = true;
       continue;
     }
-    Alternatives& alternatives = all[i];
+    Alternatives& alternatives = choices.steps[i];
     Alternatives::Alternative full = usual_route(*fusion, alternatives);
     Fusion lean = full.fusion.value();
     std::erase_if(lean.region.stores, [&](const Store& store) {
@@ -169,30 +179,10 @@ std::vector<Alternatives> find_alternatives(const StepList& list, std::vector<Ne
     for (const auto& alternative : alternatives.list) note_reads(alternative, step, needs);
     if (alternatives.list.size() == 1 && !is_routed(step)) alternatives = {};
   }
-  return all;
-}
-
-}  // namespace
-
-bool is_any_wide(const WeightNumbers& weights, const Verdicts& verdicts) {
-  return std::ranges::any_of(weights, [&](int64_t weight) { return verdicts[weight].is_wide; });
-}
-
-bool is_kept_wide(const Fusion& fusion) {
-  return fusion.anchor == &ops::kDot && !fusion.attributes.entries().empty();
-}
-
-std::vector<Alternatives> alternatives_of(const StepList& list) {
-  std::vector<Need> needs;
-  return find_alternatives(list, needs);
-}
-
-std::vector<bool> read_only_when_wide(const StepList& list) {
-  std::vector<Need> needs;
-  find_alternatives(list, needs);
-  std::vector<bool> is_spare;
-  for (const Need& need : needs) is_spare.push_back(!need.is_constant && !need.weights.empty());
-  return is_spare;
+  for (const Need& need : needs) {
+    choices.is_spare.push_back(!need.is_constant && !need.weights.empty());
+  }
+  return choices;
 }
 
 std::shared_ptr<const exec::Executable> make_choice(const Alternatives& alternatives,

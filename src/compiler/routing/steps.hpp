@@ -32,12 +32,15 @@ struct Alternatives {
   WeightNumbers judged;
 };
 
-/// For each step; empty for one that is plain. A routed product has an alternative for each route.
-/// A step that stores what only wide products read has one without those stores.
-std::vector<Alternatives> alternatives_of(const StepList& list);
+struct Choices {
+  /// For each step; empty for one that is plain. A routed product has an alternative for each
+  /// route. A step that stores what only wide products read has one without those stores.
+  std::vector<Alternatives> steps;
+  /// For each storage, whether only wide routes use it. Empty if no step is routed.
+  std::vector<bool> is_spare = {};
+};
 
-/// For each storage, whether only wide routes use it. Empty if no step is routed.
-std::vector<bool> read_only_when_wide(const StepList& list);
+Choices choices_of(const StepList& list);
 
 using ExecutableOf = std::function<std::shared_ptr<const exec::Executable>(const Fusion&)>;
 
