@@ -48,6 +48,7 @@ PUBLIC_HEADERS = {
     "ops": "ops",
     "arrays": "ops",
     "elementwise": "ops",
+    "quantize": "ops",
     "transforms": "transforms",
     "control": "transforms",
     "functions": "transforms",

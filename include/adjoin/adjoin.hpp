@@ -26,6 +26,7 @@
 #include "adjoin/optim.hpp"
 #include "adjoin/precision.hpp"
 #include "adjoin/profile.hpp"
+#include "adjoin/quantize.hpp"
 #include "adjoin/random.hpp"
 #include "adjoin/routing.hpp"
 #include "adjoin/scalar.hpp"

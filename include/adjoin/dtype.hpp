@@ -26,6 +26,21 @@ enum class DType : std::uint8_t {
   F64,
   C64,   ///< A complex number: two f32, the real part first.
   C128,  ///< Two f64.
+
+  // Quantised: blocks of 32 or (with K) 256 elements along the last axis, laid out as in a GGUF
+  // file. See adjoin/quantize.hpp.
+  // NOLINTBEGIN(readability-identifier-naming): the formats are known by these names.
+  Q8_0,
+  Q4_0,
+  Q4_1,
+  Q5_0,
+  Q5_1,
+  Q2_K,
+  Q3_K,
+  Q4_K,
+  Q5_K,
+  Q6_K,
+  // NOLINTEND(readability-identifier-naming)
 };
 
 /// How a graph's f32 values are stored and multiplied.
@@ -49,12 +64,15 @@ struct ADJOIN_API BFloat16 {
   explicit operator float() const;
 };
 
-/// "bool", "i8", ..., "bf16", "f32", "f64", "c64", "c128".
+/// "bool", "i8", ..., "bf16", "f32", "f64", "c64", "c128", "q8_0", ..., "q6_k".
 ADJOIN_API std::string_view to_string(DType dtype);
 ADJOIN_API std::string_view to_string(Precision precision);
 ADJOIN_API DType parse_dtype(std::string_view name);
 ADJOIN_API Precision parse_precision(std::string_view name);
 
+/// How many elements are stored together: 1, unless the dtype is quantised.
+ADJOIN_API std::int64_t block_size(DType dtype);
+/// Of one element, or of one block of a quantised dtype.
 ADJOIN_API std::int64_t size_bytes(DType dtype);
 ADJOIN_API std::int64_t size_bytes(Precision precision);
 
@@ -66,8 +84,10 @@ ADJOIN_API bool is_inexact(DType dtype);
 /// Signed or unsigned, but not bool.
 ADJOIN_API bool is_integer(DType dtype);
 ADJOIN_API bool is_signed_integer(DType dtype);
+ADJOIN_API bool is_quantized(DType dtype);
 
-/// The type that two arrays meet in, by JAX's lattice with 64-bit types on.
+/// The type that two arrays meet in, by JAX's lattice with 64-bit types on. Throws
+/// DTypeError if a quantised dtype meets another.
 ADJOIN_API DType promote(DType a, DType b);
 
 /// `std::complex` of float or double, described so that this header need not include it.

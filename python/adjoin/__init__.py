@@ -152,6 +152,7 @@ from adjoin._manipulation import (
 )
 from adjoin._onnx import Model, ModelPort, load_onnx
 from adjoin._precision import PrecisionPolicy, pin_f32
+from adjoin._quantized import dequantize, from_blocks, to_blocks
 from adjoin._reductions import matmul, max, mean, min, sum
 from adjoin._routing import oscillation_score
 from adjoin._session import Port, Profile, Program, ProgramStatistics, Session, StepProfile
@@ -206,6 +207,16 @@ float32 = DType.float32
 float64 = DType.float64
 complex64 = DType.complex64
 complex128 = DType.complex128
+q8_0 = DType.q8_0
+q4_0 = DType.q4_0
+q4_1 = DType.q4_1
+q5_0 = DType.q5_0
+q5_1 = DType.q5_1
+q2_k = DType.q2_k
+q3_k = DType.q3_k
+q4_k = DType.q4_k
+q5_k = DType.q5_k
+q6_k = DType.q6_k
 
 __all__ = [
     "ArgumentError",
@@ -294,6 +305,7 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "debug",
+    "dequantize",
     "device_put",
     "devices",
     "diff",
@@ -319,6 +331,7 @@ __all__ = [
     "floor",
     "floor_divide",
     "fori_loop",
+    "from_blocks",
     "from_dlpack",
     "full",
     "full_like",
@@ -390,6 +403,16 @@ __all__ = [
     "pow",
     "prod",
     "pure_callback",
+    "q2_k",
+    "q3_k",
+    "q4_0",
+    "q4_1",
+    "q4_k",
+    "q5_0",
+    "q5_1",
+    "q5_k",
+    "q6_k",
+    "q8_0",
     "random",
     "real",
     "reciprocal",
@@ -423,6 +446,7 @@ __all__ = [
     "tanh",
     "tensordot",
     "tile",
+    "to_blocks",
     "top_k",
     "trace",
     "tril",

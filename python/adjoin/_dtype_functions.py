@@ -124,4 +124,5 @@ class NamespaceInfo:
     def dtypes(
         self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
-        return {str(dtype): dtype for dtype in DType if kind is None or isdtype(dtype, kind)}
+        plain = [dtype for dtype in DType if not dtype.is_quantized]
+        return {str(dtype): dtype for dtype in plain if kind is None or isdtype(dtype, kind)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from adjoin import _core
 from adjoin._errors import ArgumentError, DTypeError
 
 if TYPE_CHECKING:
@@ -31,17 +32,39 @@ class DType(enum.Enum):
     float64 = "f64"
     complex64 = "c64"
     complex128 = "c128"
+    q8_0 = "q8_0"
+    q4_0 = "q4_0"
+    q4_1 = "q4_1"
+    q5_0 = "q5_0"
+    q5_1 = "q5_1"
+    q2_k = "q2_k"
+    q3_k = "q3_k"
+    q4_k = "q4_k"
+    q5_k = "q5_k"
+    q6_k = "q6_k"
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether elements are stored in blocks along the last axis, which `dequantize` reads."""
+        return self.value[0] == "q"
+
+    @property
+    def block_size(self) -> int:
+        """How many elements are stored together: 1, unless the dtype is quantised."""
+        return _core.block_of(self.value)[0]
 
     @property
     def size_bytes(self) -> int:
-        """The size of one element."""
-        return 1 if self is DType.bool_ else int(self.value.lstrip("biufc")) // 8
+        """The size of one element, or of one block of a quantised dtype."""
+        return _core.block_of(self.value)[1]
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """NumPy's dtype, which is what `numpy.dtype(self)` reads. bfloat16 needs `ml_dtypes`."""
         import numpy as np
 
+        if self.is_quantized:
+            raise DTypeError(f"NumPy has no {self}: apply dequantize or to_blocks first")
         if self is DType.bfloat16:
             try:
                 import ml_dtypes  # noqa: F401 (it registers the name with NumPy)
@@ -86,6 +109,7 @@ class Precision(enum.Enum):
 class Kind(enum.IntEnum):
     """A weak scalar takes the dtype of an array of its own kind or a higher one."""
 
+    QUANTIZED = -1
     BOOL = 0
     INTEGER = 1
     FLOAT = 2
@@ -95,6 +119,8 @@ class Kind(enum.IntEnum):
 def kind_of(dtype: DType) -> Kind:
     if dtype is DType.bool_:
         return Kind.BOOL
+    if dtype.is_quantized:
+        return Kind.QUANTIZED
     if dtype.value[0] == "c":
         return Kind.COMPLEX
     return Kind.INTEGER if dtype.value[0] in "iu" else Kind.FLOAT

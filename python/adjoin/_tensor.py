@@ -380,11 +380,13 @@ class Array(_core.Storage, Tensor):
         return widened.view("float32")
 
     def _bits(self) -> NDArray[Any]:
-        """The elements on the host, as unsigned integers of their width unless complex."""
+        """The elements on the host, as unsigned integers unless complex. Blocks give bytes."""
         import numpy as np
 
         bits = self.to_device("cpu")
-        if kind_of(self.dtype) is not Kind.COMPLEX:
+        if self.dtype.is_quantized:
+            bits = _core.with_rows_as(bits, DType.uint8.value)
+        elif kind_of(self.dtype) is not Kind.COMPLEX:
             bits = _core.bitcast(bits, f"u{8 * self.dtype.size_bytes}")
         return np.asarray(memoryview(bits))
 
@@ -442,17 +444,20 @@ class Array(_core.Storage, Tensor):
         return _unpickle, (self._bits(), self.dtype.value, str(self.device), self._weak)
 
     def __format__(self, specification: str) -> str:
-        return format(self._readable(), specification)
+        return format(str(self) if self.dtype.is_quantized else self._readable(), specification)
 
     def __str__(self) -> str:
-        return str(self._readable())
+        return repr(self) if self.dtype.is_quantized else str(self._readable())
 
     def __repr__(self) -> str:
         import numpy as np
 
         if _core.is_donated(self):
             return f"Array(donated, shape={self.shape}, dtype={self.dtype})"
-        elements = np.array2string(self._readable(), separator=", ", prefix="Array(")
+        if self.dtype.is_quantized:
+            elements = f"shape={self.shape}"
+        else:
+            elements = np.array2string(self._readable(), separator=", ", prefix="Array(")
         device = "" if self.device == "cpu" else f", device={self.device}"
         return f"Array({elements}, dtype={self.dtype}{device})"
 
@@ -539,7 +544,8 @@ def _is_numeric(operand: object) -> bool:
 
 
 def _unpickle(bits: NDArray[Any], dtype: str, device: str, weak: bool) -> Array:
-    array = _core.bitcast(_core.host_copy(_core.view(bits)), dtype)
+    retype = _core.with_rows_as if DType(dtype).is_quantized else _core.bitcast
+    array = retype(_core.host_copy(_core.view(bits)), dtype)
     return _core.with_weak(array, weak).to_device(device)
 
 

@@ -163,6 +163,10 @@ nb::object to_capsule(const Array& array, bool copied) {
   if (array.device().kind != DeviceKind::Cpu && array.device().kind != DeviceKind::Cuda) {
     throw nb::buffer_error("only arrays on the host or on CUDA can be shared through DLPack");
   }
+  if (is_quantized(array.dtype())) {
+    throw DTypeError("DLPack has no type for " + to_string(array.type()) +
+                     "; apply dequantize or to_blocks first");
+  }
   auto exported = std::make_unique<Export>(Export{.array = array, .strides = array.shape()});
   std::int64_t stride = 1;
   for (std::size_t axis = exported->strides.size(); axis-- > 0;) {

@@ -223,6 +223,7 @@ void bind(nb::module_& module) {
   bind_transforms(module);
   bind_control(module);
   bind_fft(module);
+  bind_quantized(module);
   bind_linalg(module);
   bind_solvers(module);
   bind_session(module);

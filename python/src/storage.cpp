@@ -173,7 +173,8 @@ int export_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
     const Array& array = reinterpret_cast<Storage*>(self)->array;
     const auto* const format = std::ranges::find(kFormats, array.dtype(), &BufferFormat::dtype);
     if (array.device() != Device::cpu()) throw nb::buffer_error("the array is not on the host");
-    if (format == kFormats.end()) throw nb::buffer_error("a buffer cannot hold bfloat16");
+    if (format == kFormats.end())
+      throw nb::buffer_error("a buffer cannot hold bfloat16 or quantised blocks");
     if ((flags & PyBUF_WRITABLE) != 0) throw nb::buffer_error("the array is read-only");
 
     auto exported =

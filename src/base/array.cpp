@@ -51,7 +51,7 @@ void require_address(std::string_view operation, const TensorType& type, const v
   if (data == nullptr) {
     fail<ArgumentError>("{}: expected the elements of {}, got null", operation, to_string(type));
   }
-  const int64_t alignment = size_bytes(part_dtype(type.dtype));
+  const int64_t alignment = is_quantized(type.dtype) ? 1 : size_bytes(part_dtype(type.dtype));
   if (reinterpret_cast<std::uintptr_t>(data) % alignment != 0) {
     fail<ArgumentError>("{}: {} elements must start at a multiple of {} bytes, got address {}",
                         operation, to_string(type.dtype), alignment, data);

@@ -28,7 +28,18 @@ constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {DType::F64, "f64", DTypeKind::Float, 8},
     {DType::C64, "c64", DTypeKind::Complex, 8},
     {DType::C128, "c128", DTypeKind::Complex, 16},
+    {DType::Q8_0, "q8_0", DTypeKind::Quantized, 34, 32},
+    {DType::Q4_0, "q4_0", DTypeKind::Quantized, 18, 32},
+    {DType::Q4_1, "q4_1", DTypeKind::Quantized, 20, 32},
+    {DType::Q5_0, "q5_0", DTypeKind::Quantized, 22, 32},
+    {DType::Q5_1, "q5_1", DTypeKind::Quantized, 24, 32},
+    {DType::Q2_K, "q2_k", DTypeKind::Quantized, 84, 256},
+    {DType::Q3_K, "q3_k", DTypeKind::Quantized, 110, 256},
+    {DType::Q4_K, "q4_k", DTypeKind::Quantized, 144, 256},
+    {DType::Q5_K, "q5_k", DTypeKind::Quantized, 176, 256},
+    {DType::Q6_K, "q6_k", DTypeKind::Quantized, 210, 256},
 });
+constexpr auto kPlainCount = static_cast<std::size_t>(DType::Q8_0);
 
 DType storage_of(Precision precision) {
   switch (precision) {
@@ -67,7 +78,9 @@ std::uint16_t round_to_half(double value, int fraction_bits) {
 
 }  // namespace
 
-std::span<const DTypeInfo> all_dtypes() { return kDTypes; }
+std::span<const DTypeInfo> all_dtypes() { return std::span(kDTypes).first(kPlainCount); }
+
+std::span<const DTypeInfo> quantized_dtypes() { return std::span(kDTypes).subspan(kPlainCount); }
 
 const DTypeInfo& info_of(DType dtype) {
   const auto row = static_cast<std::size_t>(dtype);
@@ -112,6 +125,8 @@ Precision parse_precision(std::string_view name) {
   fail<ArgumentError>("expected a precision (f32, f16, bf16), got \"{}\"", name);
 }
 
+std::int64_t block_size(DType dtype) { return info_of(dtype).block_elements; }
+
 std::int64_t size_bytes(DType dtype) { return info_of(dtype).block_bytes; }
 
 std::int64_t size_bytes(Precision precision) { return size_bytes(storage_of(precision)); }
@@ -128,8 +143,14 @@ bool is_integer(DType dtype) {
 
 bool is_signed_integer(DType dtype) { return info_of(dtype).kind == DTypeKind::Signed; }
 
+bool is_quantized(DType dtype) { return info_of(dtype).kind == DTypeKind::Quantized; }
+
 DType promote(DType a, DType b) {
   if (a == b) return a;
+  if (is_quantized(a) || is_quantized(b)) {
+    fail<DTypeError>("{} and {} have no common dtype; apply dequantize first", to_string(a),
+                     to_string(b));
+  }
   const bool is_ordered = info_of(a).kind <= info_of(b).kind;
   const DTypeInfo& low = info_of(is_ordered ? a : b);
   const DTypeInfo& high = info_of(is_ordered ? b : a);

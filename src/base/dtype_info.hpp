@@ -10,7 +10,7 @@
 namespace adjoin {
 
 /// In promotion's order. Operations accept kinds, so they refuse a new one until taught it.
-enum class DTypeKind : std::uint8_t { Bool, Unsigned, Signed, Float, Complex };
+enum class DTypeKind : std::uint8_t { Bool, Unsigned, Signed, Float, Complex, Quantized };
 
 struct DTypeInfo {
   DType dtype = DType::F32;
@@ -21,8 +21,9 @@ struct DTypeInfo {
   std::int64_t block_elements = 1;
 };
 
-/// Every dtype, in the order of the enumeration.
+/// Every dtype of plain numbers, and every quantised one, in the order of the enumeration.
 std::span<const DTypeInfo> all_dtypes();
+std::span<const DTypeInfo> quantized_dtypes();
 
 /// Throws DTypeError for a number that names no dtype.
 const DTypeInfo& info_of(DType dtype);

@@ -31,8 +31,7 @@ decltype(auto) dispatch(DType dtype, const Visitor& visitor) {
     case DType::BF16: return visitor(BFloat16{});
     case DType::F32: return visitor(float{});
     case DType::F64: return visitor(double{});
-    case DType::C64:
-    case DType::C128: break;
+    default: break;
   }
   fail<DTypeError>("expected a dtype of real numbers, got {}", to_string(dtype));
 }

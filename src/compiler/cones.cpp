@@ -4,6 +4,7 @@
 
 #include "compiler/halves.hpp"
 #include "compiler/reads.hpp"
+#include "ops/blocks.hpp"
 #include "ops/complex.hpp"
 #include "ops/primitives.hpp"
 
@@ -18,7 +19,8 @@ Cone cone_of(const Graph& graph, const ir::Node& node, const std::vector<Cone>& 
     const bool is_tensor = is_given(node) && element_count(node.results.front().shape) > 1;
     return {.is_shallow = true, .tensors = is_tensor ? 1 : 0};
   }
-  if (node.op == &ops::kAsPairs) return {.is_shallow = true, .tensors = 1};
+  if (node.op == &ops::kAsPairs || node.op == &ops::kAsBytes)
+    return {.is_shallow = true, .tensors = 1};
   if (family == ir::Family::Reduction) {
     const bool is_empty = element_count(node.results.front().shape) == 0;
     return {.row_length = is_empty ? 0 : reduced_count(graph, node)};

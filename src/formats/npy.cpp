@@ -35,6 +35,7 @@ std::optional<std::string> type_code(const DTypeInfo& info) {
     case DTypeKind::Signed: return fmt::format("i{}", info.block_bytes);
     case DTypeKind::Float: return fmt::format("f{}", info.block_bytes);
     case DTypeKind::Complex: return fmt::format("c{}", info.block_bytes);
+    case DTypeKind::Quantized: break;
   }
   return std::nullopt;
 }

@@ -34,13 +34,29 @@ std::string note_of(const Tags& tags) {
   return tags.source ? fmt::format(" (at {})", quote(*tags.source)) : "";
 }
 
+/// Refuses quantised types among the operands or results of a node that cannot have them.
+void refuse_quantized(const Node& node, std::span<const TensorType> types) {
+  for (const TensorType& type : types) {
+    if (!is_quantized(type.dtype) || node.op->takes_quantized) continue;
+    for (const auto& [name, attribute] : node.attributes.entries()) {
+      if (std::holds_alternative<Graph>(attribute)) return;
+    }
+    fail<DTypeError>(
+        "{}: expected plain numbers, got {}; only dequantize takes a quantised dtype, and no "
+        "operation gives one",
+        node.op->name, to_string(type));
+  }
+}
+
 /// The result types of `node`. A refusal gets the label in force.
 std::vector<TensorType> infer_results(const GraphState& graph, const Node& node) {
   std::vector<TensorType> operands;
   operands.reserve(node.operands.size());
   for (const Ref ref : node.operands) operands.push_back(graph.nodes[ref.node].results[ref.result]);
   try {
+    refuse_quantized(node, operands);
     std::vector<TensorType> results = node.op->infer(*node.op, operands, node.attributes);
+    refuse_quantized(node, results);
     for (const TensorType& type : results) size_bytes(type);  // Refuses what cannot exist.
     return results;
   } catch (const ShapeError& error) {
@@ -123,13 +139,17 @@ Ref capture(GraphState& graph, Ref origin) {
 
 }  // namespace
 
-constexpr OpDef kInput{.name = "input", .family = Family::Source, .infer = infer_leaf};
-constexpr OpDef kParam{.name = "param", .family = Family::Source, .infer = infer_leaf};
-constexpr OpDef kCapture{.name = "capture", .family = Family::Source, .infer = infer_leaf};
+constexpr OpDef kInput{
+    .name = "input", .family = Family::Source, .infer = infer_leaf, .takes_quantized = true};
+constexpr OpDef kParam{
+    .name = "param", .family = Family::Source, .infer = infer_leaf, .takes_quantized = true};
+constexpr OpDef kCapture{
+    .name = "capture", .family = Family::Source, .infer = infer_leaf, .takes_quantized = true};
 constexpr OpDef kConstant{.name = "constant",
                           .family = Family::Source,
                           .infer = infer_constant,
-                          .evaluate = evaluate_constant};
+                          .evaluate = evaluate_constant,
+                          .takes_quantized = true};
 
 const std::shared_ptr<GraphState>& Access::handle(const Graph& graph) {
   if (!graph.state_) fail<GraphError>("expected a graph, got one that was moved from");

@@ -100,6 +100,10 @@ struct OpDef {
   /// For an external operation: whether it may run ahead of a loop or a branch that might not have
   /// run it, because it fails only on operands that no program has a use for.
   bool may_run_early = false;
+
+  /// Whether an operand may have a quantised dtype. A node that holds a graph may pass one on to
+  /// it in any case.
+  bool takes_quantized = false;
 };
 
 }  // namespace adjoin::ir

@@ -60,6 +60,12 @@ enum class Opcode : std::uint8_t {
   /// (2 bf16, 2n bf16, n f32): lane i is c[i] + a[1] * b[2i + 1] + a[0] * b[2i], rounded after each
   /// sum, with subnormal numbers taken for 0. Only for a CPU that has the instruction.
   PairFma,
+  /// (n u32, n u32, sums): multiplies the bytes of the first by those of the second, which are from
+  /// -127 to 127, and adds neighbouring products to the sums: four to each of n i32, or two to each
+  /// of 2n i16. The first's bytes are any i8 if `immediate` is 1, and otherwise from 0 to 127.
+  /// Only for the CPU, as is the next.
+  ByteDot,
+  AddPairs,  ///< (2n i16, n i32): lane i is b[i] + a[2i] + a[2i + 1].
   Add,
   Subtract,
   Multiply,

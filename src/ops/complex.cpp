@@ -6,6 +6,7 @@
 
 #include "adjoin/elementwise.hpp"
 #include "base/dtype_info.hpp"
+#include "ops/blocks.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
@@ -179,10 +180,11 @@ constexpr ir::OpDef kFromPairs{
 OpList complex_primitives() { return {&kComplex, &kReal, &kImag}; }
 
 bool is_alias(const ir::OpDef& op) {
-  return &op == &kBarrier || &op == &kAsPairs || &op == &kFromPairs;
+  return &op == &kBarrier || &op == &kAsPairs || &op == &kFromPairs || &op == &kAsBytes;
 }
 
 TensorType stored_type(TensorType type) {
+  if (is_quantized(type.dtype)) return type_as_bytes(std::move(type));
   if (is_complex(type.dtype)) type.shape.push_back(2);
   return {std::move(type.shape), part_dtype(type.dtype)};
 }

@@ -18,7 +18,7 @@ extern const ir::OpDef kFromPairs;
 /// Whether result i is the memory of operand i.
 bool is_alias(const ir::OpDef& op);
 
-/// How a tensor is stored: a complex one as pairs.
+/// How a tensor is stored: a complex one as pairs, and a quantised one as bytes.
 TensorType stored_type(TensorType type);
 
 Value as_pairs(const Value& z);

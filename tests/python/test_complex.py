@@ -260,7 +260,7 @@ def test_callbacks_checkpoints_and_donation_see_interleaved_values(device, rng):
 
 
 def test_promotion_is_jaxs():
-    for dtype in aj.DType:
+    for dtype in aj.__array_namespace_info__().dtypes().values():
         for other in (1j, 1.0, np.ones((), np.complex64), np.ones((), np.complex128)):
             x = np.ones((), dtype)
             expected = jnp.result_type(x, other)

@@ -58,7 +58,7 @@ def test_any_strides(view, wrap, device, rng):
     assert_array_equal(aj.jit(aj.negative, device=device)(wrap(x)), -x, strict=True)
 
 
-@pytest.mark.parametrize("dtype", list(aj.DType), ids=str)
+@pytest.mark.parametrize("dtype", [dtype for dtype in aj.DType if not dtype.is_quantized], ids=str)
 @pytest.mark.software_cases(4)
 def test_every_dtype_goes_there_and_back(dtype, device, rng):
     x = rng.uniform(0, 100, (3, 5)).astype(dtype).T

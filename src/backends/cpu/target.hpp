@@ -21,6 +21,8 @@ struct Target {
   bool has_pair_fma = false;
   /// Whether that outruns f32. Sapphire Rapids does half as many multiplications with it.
   bool has_fast_pair_fma = false;
+  /// Whether `Opcode::ByteDot` into i32 is one instruction. Otherwise into i16 is the faster.
+  bool has_byte_dot = false;
   /// Whether halves are widened by other units than those that multiply, and so at no cost.
   bool widens_beside_products = false;
 

@@ -11,6 +11,7 @@
 #include "compiler/cones.hpp"
 #include "compiler/halves.hpp"
 #include "ir/graph.hpp"
+#include "ops/blocks.hpp"
 #include "transforms/control/nodes.hpp"
 
 namespace adjoin::compiler {
@@ -26,7 +27,8 @@ std::vector<Dependence> dependences(const Graph& graph, bool may_not_run) {
   for (NodeId id = 0; id < ir::node_count(graph); ++id) {
     const ir::Node& node = ir::node_at(graph, id);
     Dependence dependence = Dependence::Scalars;
-    if (node.op == &ir::kInput || node.op->has_effect ||
+    // Quantised weights are decoded by each run, so that only their blocks are held.
+    if (node.op == &ir::kInput || node.op->has_effect || node.tags.composite == &ops::kDequantize ||
         (may_not_run && transforms::may_misbehave(node))) {
       dependence = Dependence::Run;
     } else if (node.op == &ir::kParam ||
@@ -53,7 +55,7 @@ std::vector<bool> left_in_run(const Graph& graph) {
     const ir::Node& node = ir::node_at(graph, id);
     int64_t size = 0;
     for (const TensorType& type : node.results) size = std::max(size, element_count(type.shape));
-    const bool is_view = node.op->family == ir::Family::View;
+    const bool is_view = node.op->family == ir::Family::View || node.op == &ops::kAsBytes;
     const bool is_mapped = is_view || node.op->family == ir::Family::Elementwise;
     int64_t source = is_mapped ? 0 : size;
     if (is_mapped) {

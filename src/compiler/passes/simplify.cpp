@@ -49,7 +49,8 @@ Value filled_like(const Value& x, double number) {
 Value constant_of(Graph graph, const Array& array) {
   const auto* bytes = static_cast<const std::byte*>(array.data());
   const std::size_t width = size_bytes(array.dtype());
-  if (array.size() <= 1 || std::memcmp(bytes, bytes + width, array.size_bytes() - width) != 0) {
+  if (array.size() <= 1 || is_quantized(array.dtype()) ||
+      std::memcmp(bytes, bytes + width, array.size_bytes() - width) != 0) {
     return graph.constant(array);
   }
   const TensorType type = {Shape(array.shape().size(), 1), array.dtype()};
