@@ -43,6 +43,7 @@ Json encode(const StepProfile& step) {
 
 Json encode(const ModelPort& port);
 Json encode(const OutputReport& output);
+Json encode(const MetadataReport& value);
 
 template <class Item>
 Json encode(const std::vector<Item>& items) {
@@ -117,6 +118,25 @@ Json encode(const ModelReport& report) {
   if (report.graph) json["graph"] = *report.graph;
   if (report.explanation) json["explanation"] = *report.explanation;
   return json;
+}
+
+Json encode(const MetadataReport& value) {
+  if (const auto* text = std::get_if<std::string>(&value.content)) return *text;
+  const auto* numbers = std::get_if<ArrayReport>(&value.content);
+  const Json items = numbers != nullptr
+                         ? encode(numbers->first_values)
+                         : encode(std::get<std::vector<MetadataReport>>(value.content));
+  if (!value.length) return items.front();
+  return {{"length", *value.length}, {"first_values", items}};
+}
+
+Json encode(const WeightsReport& weights) {
+  Json metadata = Json::object();
+  for (const auto& [key, value] : weights.metadata) metadata[key] = encode(value);
+  return {{"elements", weights.elements},
+          {"bytes", weights.bytes},
+          {"metadata", metadata},
+          {"tensors", encode(weights.tensors)}};
 }
 
 }  // namespace

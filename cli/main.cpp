@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
-#include <complex>
 #include <cstdio>
 #include <cstring>
 #include <set>
@@ -16,6 +15,7 @@
 #include "inputs.hpp"
 #include "options.hpp"
 #include "report.hpp"
+#include "summary.hpp"
 
 namespace adjoin::cli {
 namespace {
@@ -43,44 +43,6 @@ Graph graph_for(const Model& model, const NamedArrays& inputs) {
   NamedShapes shapes;
   for (const auto& [name, array] : inputs) shapes[name] = array.shape();
   return model.graph(shapes, [&](const std::string& name) { return inputs.at(name); });
-}
-
-template <Element T>
-ArrayReport summarize_as(const Array& array) {
-  constexpr std::int64_t kMostValues = 8;
-  ArrayReport report{array.type()};
-  for (const T element : array.span<T>().first(std::min(array.size(), kMostValues))) {
-    if constexpr (ComplexElement<T>) {
-      report.first_values.emplace_back(static_cast<double>(element.real()));
-      report.first_values.emplace_back(static_cast<double>(element.imag()));
-    } else if constexpr (std::is_arithmetic_v<T>) {
-      report.first_values.push_back(Scalar(element).number());
-    } else {
-      report.first_values.emplace_back(static_cast<float>(element));
-    }
-  }
-  return report;
-}
-
-ArrayReport summarize(const Array& array) {
-  switch (array.dtype()) {
-    case DType::Bool: return summarize_as<bool>(array);
-    case DType::I8: return summarize_as<std::int8_t>(array);
-    case DType::I16: return summarize_as<std::int16_t>(array);
-    case DType::I32: return summarize_as<std::int32_t>(array);
-    case DType::I64: return summarize_as<std::int64_t>(array);
-    case DType::U8: return summarize_as<std::uint8_t>(array);
-    case DType::U16: return summarize_as<std::uint16_t>(array);
-    case DType::U32: return summarize_as<std::uint32_t>(array);
-    case DType::U64: return summarize_as<std::uint64_t>(array);
-    case DType::F16: return summarize_as<Float16>(array);
-    case DType::BF16: return summarize_as<BFloat16>(array);
-    case DType::F32: return summarize_as<float>(array);
-    case DType::F64: return summarize_as<double>(array);
-    case DType::C64: return summarize_as<std::complex<float>>(array);
-    case DType::C128: return summarize_as<std::complex<double>>(array);
-    default: return {array.type()};
-  }
 }
 
 void require_distinct(const std::map<std::string, std::string>& files) {
@@ -176,6 +138,7 @@ BenchReport bench(const Options& options) {
 
 Report inspect(const Options& options) {
   if (options.file.ends_with(".npy")) return summarize(load_npy(options.file));
+  if (holds_weights(options.file)) return summarize_weights(options.file);
 
   ModelReport report{load_onnx(options.file)};
   for (const auto& [name, array] : report.model.params()) {

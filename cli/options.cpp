@@ -72,8 +72,10 @@ std::variant<Options, ExitStatus> parse_options(int count, const char* const* ar
   bench.add_option("--trace", options.trace_file, "Write the steps' times as a Chrome trace")
       ->type_name("FILE.json");
 
-  CLI::App& inspect = add_command(Command::Inspect, "inspect", "Describe a model or an array");
-  inspect.add_option("FILE", options.file, "An ONNX or .npy file")->required();
+  CLI::App& inspect =
+      add_command(Command::Inspect, "inspect", "Describe a model, weights or an array");
+  inspect.add_option("FILE", options.file, "An ONNX, GGUF, safetensors, .npz or .npy file")
+      ->required();
   inspect.add_flag("--graph", options.shows_graph, "Also print the imported graph");
   inspect.add_flag("--explain", options.explains, "Also compile the model and print its steps");
   add_model_options(inspect, options);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -70,8 +71,21 @@ struct ModelReport {
   std::optional<std::string> explanation;
 };
 
-using Report =
-    std::variant<RunReport, BenchReport, ModelReport, ArrayReport, std::vector<DeviceInfo>>;
+/// A value of a file's metadata. A list has a `length`, and only its first few items.
+struct MetadataReport {
+  std::optional<std::int64_t> length;
+  std::variant<ArrayReport, std::string, std::vector<MetadataReport>> content;
+};
+
+struct WeightsReport {
+  std::map<std::string, MetadataReport> metadata;
+  std::vector<Port> tensors;
+  std::int64_t elements = 0;
+  std::int64_t bytes = 0;
+};
+
+using Report = std::variant<RunReport, BenchReport, ModelReport, WeightsReport, ArrayReport,
+                            std::vector<DeviceInfo>>;
 
 std::string to_text(const Report& report);
 std::string to_json(const Report& report);

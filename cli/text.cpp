@@ -97,6 +97,42 @@ std::string render(const ModelReport& report) {
   return text.ends_with('\n') ? text : text + '\n';
 }
 
+std::string render(const MetadataReport& value) {
+  if (const auto* text = std::get_if<std::string>(&value.content)) {
+    constexpr std::size_t kMostBytes = 80;
+    return fmt::format("{:?}{}", text->substr(0, kMostBytes),
+                       text->size() > kMostBytes ? "..." : "");
+  }
+  std::vector<std::string> items;
+  if (const auto* numbers = std::get_if<ArrayReport>(&value.content)) {
+    for (const Scalar::Number& number : numbers->first_values) {
+      items.push_back(format_number(number, numbers->type.dtype));
+    }
+  } else {
+    for (const MetadataReport& item : std::get<std::vector<MetadataReport>>(value.content)) {
+      items.push_back(render(item));
+    }
+  }
+  if (!value.length) return items.front();
+  if (*value.length > std::ssize(items))
+    items.push_back(fmt::format("... {} in all", *value.length));
+  std::string text;
+  for (const std::string& item : items) text += (text.empty() ? "" : ", ") + item;
+  return '[' + text + ']';
+}
+
+std::string render(const WeightsReport& weights) {
+  std::string text =
+      row("weights", fmt::format("{} tensors, {} elements, {}", weights.tensors.size(),
+                                 weights.elements, mebibytes(weights.bytes)));
+  for (const auto& [key, value] : weights.metadata)
+    text += row("metadata", key + ": " + render(value));
+  for (const Port& tensor : weights.tensors) {
+    text += row("tensor", tensor.name + ": " + to_string(tensor.type));
+  }
+  return text;
+}
+
 std::string render(const std::vector<DeviceInfo>& devices) {
   std::string text;
   for (const DeviceInfo& info : devices) {

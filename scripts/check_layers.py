@@ -72,6 +72,8 @@ PUBLIC_HEADERS = {
     "solvers": "sparse",
     "matrix_market": "formats",
     "linalg": "linalg",
+    "gguf": "formats",
+    "metadata": "formats",
     "npy": "formats",
     "onnx": "formats",
     "weights": "formats",

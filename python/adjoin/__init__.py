@@ -184,7 +184,7 @@ from adjoin._statistics import (
     vecdot,
 )
 from adjoin._tensor import Array, Tensor, Value
-from adjoin._weights import load_weights, save_weights
+from adjoin._weights import load_metadata, load_weights, save_weights
 
 __version__ = _core.version
 __array_api_version__ = "2024.12"
@@ -362,6 +362,7 @@ __all__ = [
     "linalg",
     "linearize",
     "linspace",
+    "load_metadata",
     "load_onnx",
     "load_weights",
     "log",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 from adjoin import _core
 from adjoin._apply import as_tensor
@@ -14,7 +15,7 @@ from adjoin._tensor import Array, ArrayLike, Value
 def load_weights(
     source: str | os.PathLike[str] | bytes | bytearray | memoryview, /
 ) -> dict[str, Array]:
-    """Reads an .npz or safetensors file or its bytes, an index of shards, or a model's folder.
+    """Reads a safetensors, GGUF or .npz file or its bytes, an index of shards, or a folder.
 
     The arrays may map the file, so while they live it may be replaced or removed, but not changed
     in place. Raises FileError, FormatError, or UnsupportedError for a dtype that Adjoin lacks.
@@ -22,6 +23,27 @@ def load_weights(
     if isinstance(source, bytes | bytearray | memoryview):
         return _core.load_weights_bytes(bytes(source))
     return _core.load_weights_file(os.fsencode(source))
+
+
+def load_metadata(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview, /
+) -> dict[str, Any]:
+    """What a source of `load_weights` says about its arrays, which are not read.
+
+    Values are numbers, bools, strings and lists. Bytes of a string that are not UTF-8 become
+    surrogates, as in `os.fsdecode`.
+    """
+    if isinstance(source, bytes | bytearray | memoryview):
+        metadata = _core.load_metadata_bytes(bytes(source))
+    else:
+        metadata = _core.load_metadata_file(os.fsencode(source))
+    return {key: _plain(value) for key, value in metadata.values().items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, Array) else value
 
 
 def save_weights(

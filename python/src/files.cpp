@@ -27,6 +27,25 @@ nb::list describe(const std::vector<ModelPort>& ports) {
   return described;
 }
 
+nb::object as_text(const std::string& text) {
+  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+}
+
+/// Numbers stay arrays, which the package turns into Python's.
+nb::object describe(const MetadataValue& value) {
+  if (const auto* numbers = std::get_if<Array>(&value.content)) return wrap(*numbers);
+  if (const auto* text = std::get_if<std::string>(&value.content)) return as_text(*text);
+  nb::list items;
+  if (const auto* texts = std::get_if<std::vector<std::string>>(&value.content)) {
+    for (const std::string& text : *texts) items.append(as_text(text));
+  } else {
+    for (const auto& list : std::get<std::vector<MetadataValue>>(value.content)) {
+      items.append(describe(list));
+    }
+  }
+  return std::move(items);
+}
+
 std::string as_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 
 /// Binds `name`_file and `name`_bytes to the two forms of a reader.
@@ -63,6 +82,12 @@ void bind_files(nb::module_& module) {
       });
   bind_reader<Model>(module, "load_onnx", load_onnx, load_onnx);
   bind_reader<NamedArrays>(module, "load_weights", load_weights, load_weights);
+  nb::class_<Metadata>(module, "Metadata").def("values", [](const Metadata& self) {
+    nb::dict values;
+    for (const auto& [key, value] : self.values()) values[as_text(key)] = describe(value);
+    return values;
+  });
+  bind_reader<Metadata>(module, "load_metadata", load_metadata, load_metadata);
   module.def("save_weights", [](const nb::bytes& path, const NamedArrays& weights,
                                 const std::map<std::string, std::string>& metadata) {
     const std::string text = as_path(path);

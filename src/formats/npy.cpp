@@ -67,7 +67,7 @@ class HeaderParser {
       } else if (key == "shape") {
         shape = tuple();
       } else {
-        fail_here(fmt::format("the header has an unknown key '{}'", key));
+        fail_here(fmt::format("the header has an unknown key {:?}", key));
       }
       separate("}");
     }
@@ -186,6 +186,7 @@ Array from_fortran_order(const Array& stored) {
 }
 
 Array read_npy(Source& source) {
+  refuse_placeholder(source);
   const Extent header_extent = find_header(source);
   const Header header = HeaderParser(source, header_extent).parse();
   const Extent elements{header_extent.end(),

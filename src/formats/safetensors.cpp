@@ -22,7 +22,11 @@ constexpr Extent kLength{0, 8};
 constexpr int64_t kMostJsonBytes = 100'000'000;
 /// A header nests three deep. Without a limit, each byte of one could cost an allocation.
 constexpr int kMostNesting = 16;
-constexpr std::string_view kMetadata = "__metadata__";
+/// Enough for a million tensors. A parsed value takes many times the bytes of its text.
+constexpr int64_t kMostJsonValues = 1 << 23;
+/// As in NumPy.
+constexpr std::size_t kMostAxes = 64;
+constexpr const char* kMetadata = "__metadata__";
 
 struct Code {
   DType dtype;
@@ -44,8 +48,9 @@ constexpr auto kCodes = std::to_array<Code>({{DType::Bool, "BOOL"},
                                              {DType::F64, "F64"},
                                              {DType::C64, "C64"}});
 
-void limit_nesting(const Source& source, int64_t offset, std::string_view text) {
+void limit_structure(const Source& source, int64_t offset, std::string_view text) {
   int64_t depth = 0;
+  int64_t values = 1;
   bool is_quoted = false;
   for (int64_t at = 0; at < std::ssize(text); ++at) {
     const char byte = text[at];
@@ -56,6 +61,8 @@ void limit_nesting(const Source& source, int64_t offset, std::string_view text) 
       --depth;
     } else if ((byte == '[' || byte == '{') && ++depth > kMostNesting) {
       source.fail_at(offset + at, fmt::format("JSON nests more than {} deep", kMostNesting));
+    } else if ((byte == ',' || byte == '[' || byte == '{') && ++values > kMostJsonValues) {
+      source.fail_at(offset + at, fmt::format("JSON has more than {} values", kMostJsonValues));
     }
   }
 }
@@ -67,7 +74,7 @@ Json read_object(Source& source, Extent extent) {
   }
   source.require(extent, "header");
   const std::string_view text = source.view(extent);
-  limit_nesting(source, extent.offset, text);
+  limit_structure(source, extent.offset, text);
   Json object;
   try {
     object = Json::parse(text);
@@ -105,6 +112,10 @@ Entry entry_of(const Source& source, const std::string& name, const Json& descri
     if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_size)) {
       refuse(fmt::format("needs '{}', a list of integers that are not negative", key));
     }
+    if (list.size() > kMostAxes) {
+      refuse(
+          fmt::format("has {} numbers in '{}', and the limit is {}", list.size(), key, kMostAxes));
+    }
     return list.get<std::vector<int64_t>>();
   };
 
@@ -116,7 +127,7 @@ Entry entry_of(const Source& source, const std::string& name, const Json& descri
                            source.name(), name, dtype.get<std::string>());
   }
   const TensorType type{sizes("shape"), code->dtype};
-  const int64_t bytes = stored_bytes(source, kLength.end(), type);
+  const int64_t bytes = stored_bytes(source, kLength.end(), type, fmt::format("tensor {:?}", name));
   const std::vector<int64_t> range = sizes("data_offsets");
   if (range.size() != 2 || range[1] - range[0] != bytes) {
     refuse(fmt::format("is {}, and so needs two 'data_offsets' that are {} apart, got {}",
@@ -144,6 +155,13 @@ void require_tiling(const Source& source, int64_t start, std::vector<Entry>& ent
   if (start + covered < source.size()) source.fail_at(start + covered, "expected the file's end");
 }
 
+Extent find_header(Source& source) {
+  source.require(kLength, "header length");
+  Extent header{kLength.end(), 0};
+  source.copy(kLength, &header.bytes);
+  return header;
+}
+
 const std::string& checked_text(const std::string& path, const std::string& text) {
   if (as_utf8(text) != text) {
     fail<ArgumentError>("cannot write '{}': expected UTF-8 text, got {:?}", path, text);
@@ -153,10 +171,15 @@ const std::string& checked_text(const std::string& path, const std::string& text
 
 }  // namespace
 
+bool may_be_safetensors(Source& source) {
+  if (source.size() <= kLength.end()) return true;
+  const int64_t header_bytes = find_header(source).bytes;
+  return (header_bytes >= 0 && header_bytes <= kMostJsonBytes) ||
+         source.view({kLength.end(), 1}) == "{";
+}
+
 NamedArrays read_safetensors(Source& source) {
-  source.require(kLength, "header length");
-  Extent header{kLength.end(), 0};
-  source.copy(kLength, &header.bytes);
+  const Extent header = find_header(source);
   const Json descriptions = read_object(source, header);
 
   std::vector<Entry> entries;
@@ -172,7 +195,21 @@ NamedArrays read_safetensors(Source& source) {
   return arrays;
 }
 
+Metadata read_safetensors_metadata(Source& source) {
+  const Json descriptions = read_object(source, find_header(source));
+  const Json& texts = member(descriptions, kMetadata);
+  const auto is_text = [](const Json& item) { return item.is_string(); };
+  if (!texts.is_null() &&
+      !(texts.is_object() && std::all_of(texts.begin(), texts.end(), is_text))) {
+    source.fail_at(kLength.end(), fmt::format("expected an object of strings as {}", kMetadata));
+  }
+  Metadata::Values values;
+  for (const auto& item : texts.items()) values[item.key()] = {item.value().get<std::string>()};
+  return {std::move(values), source.name()};
+}
+
 std::map<std::string, std::string> read_shard_index(Source& source) {
+  refuse_placeholder(source);
   const Json index = read_object(source, {0, source.size()});
   const Json& files = member(index, "weight_map");
   if (!files.is_object()) source.fail_at(0, "expected the object 'weight_map'");

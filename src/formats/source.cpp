@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/dtype_info.hpp"
 #include "base/fail.hpp"
 #include "base/integers.hpp"
 
@@ -18,7 +19,10 @@ constexpr int64_t kWindowBytes = 8 << 10;
 }  // namespace
 
 Source::Source(const std::string& path)
-    : name_(fmt::format("'{}'", path)), file_(std::in_place, path), size_(file_->size()) {}
+    : name_(fmt::format("'{}'", path)),
+      path_(path),
+      file_(std::in_place, path),
+      size_(file_->size()) {}
 
 Source::Source(std::span<const std::byte> bytes, std::string name)
     : name_(std::move(name)),
@@ -55,7 +59,10 @@ void Source::copy(Extent extent, void* destination) {
 Array Source::map(int64_t offset, const TensorType& type) {
   const Extent extent{offset, stored_bytes(*this, offset, type)};
   require(extent, to_string(type));
-  const bool is_usable = offset % size_bytes(type.dtype) == 0 && type.dtype != DType::Bool;
+  // Quantised blocks are read from any address.
+  const bool is_aligned =
+      info_of(type.dtype).block_elements > 1 || offset % size_bytes(type.dtype) == 0;
+  const bool is_usable = is_aligned && type.dtype != DType::Bool;
   if (file_ && is_usable && extent.bytes > 0) {
     if (!mapping_) mapping_ = file_->map();
     return Array::adopt(type, {mapping_, static_cast<std::byte*>(mapping_.get()) + offset});
@@ -89,11 +96,12 @@ void refuse_placeholder(Source& source) {
   }
 }
 
-int64_t stored_bytes(const Source& source, int64_t offset, const TensorType& type) {
+int64_t stored_bytes(const Source& source, int64_t offset, const TensorType& type,
+                     std::string_view tensor) {
   try {
     return size_bytes(type);
   } catch (const ShapeError& error) {
-    source.fail_at(offset, error.what());
+    source.fail_at(offset, fmt::format("{} has an impossible shape: {}", tensor, error.what()));
   }
 }
 

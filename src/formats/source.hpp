@@ -43,6 +43,8 @@ class Source {
 
   /// For errors: "'model.onnx'", or "the buffer".
   const std::string& name() const { return name_; }
+  /// Empty for bytes in memory.
+  const std::string& path() const { return path_; }
   /// Throws FormatError.
   [[noreturn]] void fail_at(std::int64_t offset, std::string_view problem) const;
 
@@ -50,6 +52,7 @@ class Source {
   bool window_holds(Extent extent) const;
 
   std::string name_;
+  std::string path_;
   std::optional<InputFile> file_;
   std::shared_ptr<void> mapping_;
   std::int64_t size_ = 0;
@@ -64,7 +67,8 @@ class Source {
 void refuse_placeholder(Source& source);
 
 /// The bytes of a tensor that `source` describes at `offset`. An impossible shape is a FormatError.
-std::int64_t stored_bytes(const Source& source, std::int64_t offset, const TensorType& type);
+std::int64_t stored_bytes(const Source& source, std::int64_t offset, const TensorType& type,
+                          std::string_view tensor = "a tensor");
 
 /// Files may hold any byte for true, but kernels rely on 0 and 1. Leaves other dtypes alone.
 void normalize_bools(const Array& array);

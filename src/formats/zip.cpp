@@ -53,7 +53,12 @@ void expect(Source& source, int64_t offset, const RecordKind& kind) {
     source.fail_at(offset, fmt::format("expected a {}", kind.name));
 }
 
-Extent find_directory(Source& source) {
+struct Directory {
+  Extent extent;
+  int64_t entries = 0;
+};
+
+Directory find_directory(Source& source) {
   const int64_t first = std::max<int64_t>(0, source.size() - kEnd.bytes - kMostCommentBytes);
   const std::size_t found = source.view({first, source.size() - first}).rfind(kEnd.signature);
   const int64_t end = first + static_cast<int64_t>(found);
@@ -62,11 +67,13 @@ Extent find_directory(Source& source) {
                       source.size());
   }
   if (!starts_at(source, end - kLocator.bytes, kLocator)) {
-    return {number_at(source, end + 16, 4), number_at(source, end + 12, 4)};
+    return {{number_at(source, end + 16, 4), number_at(source, end + 12, 4)},
+            number_at(source, end + 10, 2)};
   }
   const int64_t wide_end = number_at(source, end - kLocator.bytes + 8, 8);
   expect(source, wide_end, kWideEnd);
-  return {number_at(source, wide_end + 48, 8), number_at(source, wide_end + 40, 8)};
+  return {{number_at(source, wide_end + 48, 8), number_at(source, wide_end + 40, 8)},
+          number_at(source, wide_end + 32, 8)};
 }
 
 /// Replaces each of `fields` that is all ones by the next of the wide ones among `extras`.
@@ -147,11 +154,15 @@ bool inflate_into(Source& source, const ZipMember& member, Bytef* target) {
 bool is_zip(Source& source) { return starts_at(source, 0, kHeader) || starts_at(source, 0, kEnd); }
 
 std::vector<ZipMember> list_members(Source& source) {
-  const Extent directory = find_directory(source);
+  const auto [directory, entries] = find_directory(source);
   source.require(directory, "directory");
   std::vector<ZipMember> members;
   for (int64_t at = directory.offset; at < directory.end();) {
     members.push_back(read_entry(source, at));
+  }
+  if (std::ssize(members) != entries) {
+    source.fail_at(directory.offset, fmt::format("expected a directory of {} members, got {}",
+                                                 entries, members.size()));
   }
   std::ranges::sort(members, {}, [](const ZipMember& member) { return member.stored.offset; });
   for (std::size_t i = 1; i < members.size(); ++i) {

@@ -40,7 +40,8 @@ def test_reads_what_the_package_writes(weights, tmp_path):
     save_file(weights, tmp_path / "model.safetensors", metadata={"format": "pt"})
     for source in (tmp_path, tmp_path / "model.safetensors", save(weights)):
         assert_same(aj.load_weights(source), weights)
-    assert aj.load_weights(save({})) == {}
+    assert aj.load_metadata(tmp_path) == {"format": "pt"}
+    assert aj.load_weights(save({})) == aj.load_metadata(save(weights)) == {}
 
 
 def test_the_package_reads_what_is_written(weights, tmp_path, device):
@@ -101,7 +102,10 @@ def test_shards(weights, tmp_path):
 
 BAD_FILES = {
     "is truncated": packed({"x": VECTOR}, bytes(7)),
-    "at most 100000000 bytes": b"\xff" * 16,
+    "at most 100000000 bytes": b"\xff" * 8 + b"{}",
+    'expected a safetensors, GGUF or .npz file, got "Entry not found"': b"Entry not found",
+    "more than 8388608 values": packed(b"[" + b"0," * 2**23),
+    "65 numbers in 'shape'": packed({"x": {**VECTOR, "shape": [2] + [1] * 64}}),
     "expected JSON": packed(b'{"x": }'),
     "expected a JSON object": packed([1]),
     "out of range": packed(b'{"x": 1e999}'),
@@ -178,6 +182,13 @@ def test_a_damaged_npz_never_gives_other_numbers(save):
         except (aj.FormatError, aj.UnsupportedError):
             continue
         assert [array.tolist() for array in loaded.values()] == [list(range(9))]
+
+
+def test_an_archive_whose_directory_is_cut_short_is_refused():
+    whole = archived(np.savez, x=np.ones(2), y=np.ones(2))
+    first_entry = whole.rindex(b"PK\1\2") - whole.index(b"PK\1\2")
+    with pytest.raises(aj.FormatError, match="a directory of 2 members, got 1"):
+        aj.load_weights(whole[:-10] + struct.pack("<I", first_entry) + whole[-6:])
 
 
 def test_archives_of_other_things_are_refused():
