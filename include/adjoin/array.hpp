@@ -83,7 +83,7 @@ class ADJOIN_API Array {
   /// For filling a new array. Do not write to one that a graph or a program already holds.
   template <Element T>
   std::span<T> mutable_span() {
-    return {static_cast<T*>(host_data(dtype_of<T>())), static_cast<std::size_t>(size())};
+    return {static_cast<T*>(writable_data(dtype_of<T>())), static_cast<std::size_t>(size())};
   }
 
   template <Element T>
@@ -106,6 +106,7 @@ class ADJOIN_API Array {
   explicit Array(std::shared_ptr<const State> state);
   static void require_size(const TensorType& type, std::size_t bytes);
   void* host_data(DType expected) const;
+  void* writable_data(DType expected) const;
 
   std::shared_ptr<const State> state_;
 };

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,6 +36,9 @@ enum class MatmulRouting : std::uint8_t {
   Cooperative,
 };
 
+/// For some inputs, by name, some of their axes. A negative one counts from the end.
+using DynamicAxes = std::map<std::string, std::vector<std::int64_t>, std::less<>>;
+
 struct CompileOptions {
   /// False keeps the graph as written, one kernel to an operation: slow, but useful when hunting
   /// a wrong result.
@@ -60,6 +65,10 @@ struct CompileOptions {
   bool allow_large_n = false;
   /// False makes every product cooperative, even under `MatmulRouting::Wide`.
   bool auto_widen = true;
+
+  /// Axes whose extents will differ between graphs that are otherwise alike. The program still
+  /// takes the shapes of its own graph alone, but its CPU kernels serve the others' programs too.
+  DynamicAxes dynamic_axes = {};
 };
 
 }  // namespace adjoin

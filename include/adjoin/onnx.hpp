@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "adjoin/array.hpp"
+#include "adjoin/compile_options.hpp"
 #include "adjoin/export.hpp"
 #include "adjoin/graph.hpp"
 
@@ -46,6 +47,8 @@ class ADJOIN_API Model {
   const std::vector<ModelPort>& outputs() const;
   /// The floating-point initialisers, other than those of rank 0, ready for `Program::set_params`.
   const NamedArrays& params() const;
+  /// The axes of the inputs that the file declares without an extent, for `CompileOptions`.
+  DynamicAxes dynamic_axes() const;
   /// The version of ONNX's default operator set that the file uses.
   std::int64_t opset() const;
   /// How often the file uses each operator.

@@ -41,6 +41,8 @@ struct ProgramStatistics {
   std::int64_t workspace_bytes = 0;
   /// What the program holds between runs: parameters, or the forms that `set_param` gives them.
   std::int64_t parameter_bytes = 0;
+  /// How many of those it did not make, because another program had made them from the same arrays.
+  std::int64_t reused_bytes = 0;
 };
 
 /// A compiled graph. Copies are handles to the same program. Any number of threads may run it and

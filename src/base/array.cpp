@@ -42,6 +42,8 @@ struct Array::State {
   Device device;
   /// What the elements stand for: see exec/opaque.hpp.
   mutable std::shared_ptr<const void> kept;
+  /// 0 until it is asked for.
+  mutable std::atomic<std::uint64_t> stamp = 0;
 };
 
 namespace {
@@ -179,6 +181,11 @@ void* Array::host_data(DType expected) const {
   return data();
 }
 
+void* Array::writable_data(DType expected) const {
+  ArrayAccess::restamp(*this);
+  return host_data(expected);
+}
+
 Array ArrayAccess::own(TensorType type, std::shared_ptr<void> memory, Device device) {
   void* const data = memory.get();
   return Array(std::make_shared<Array::State>(std::move(type), data, std::move(memory), device,
@@ -196,6 +203,25 @@ std::optional<Array> ArrayAccess::heir_of(const Array& array) {
 void ArrayAccess::expire(const Array& array) {
   array.state_->tenure = Tenure::Donated;
   array.state_->owner.reset();
+}
+
+std::uint64_t ArrayAccess::stamp_of(const Array& array) {
+  static std::atomic<std::uint64_t> last = 0;
+  if (array.is_borrowed()) return 0;
+  std::uint64_t none = 0;
+  if (array.state_->stamp == none) array.state_->stamp.compare_exchange_strong(none, ++last);
+  return array.state_->stamp;
+}
+
+void ArrayAccess::restamp(const Array& array) {
+  array.state_->stamp.store(0, std::memory_order_relaxed);
+}
+
+std::weak_ptr<const void> ArrayAccess::watch(const Array& array) { return array.state_; }
+
+std::optional<Array> ArrayAccess::watched(const std::weak_ptr<const void>& handle) {
+  auto state = std::static_pointer_cast<const Array::State>(handle.lock());
+  return state ? std::optional(Array(std::move(state))) : std::nullopt;
 }
 
 void ArrayAccess::keep_alive(const Array& array, std::shared_ptr<const void> object) {

@@ -62,6 +62,9 @@ struct Region {
   bool has_row = false;
   std::vector<Term> terms;
   std::vector<Store> stores;
+  /// Empty unless the kernel is to serve other extents: see compiler/dynamic_indices.hpp. Then, for
+  /// each axis, 0 if its extent is fixed, and otherwise a fixed factor of it, often 1.
+  std::vector<int64_t> fixed_spans = {};
 
   int row_axis() const { return static_cast<int>(extents.size()) - 1; }
   bool accumulates() const;

@@ -25,7 +25,8 @@ void StepList::append(Fusion fusion, std::string description) {
     if (buffer == used.size()) {
       const TensorType type = ops::stored_type(storages[storage].type);
       used.push_back(storage);
-      fusion.buffers.push_back({space, type.dtype, element_count(type.shape)});
+      fusion.buffers.push_back(
+          {space, type.dtype, element_count(type.shape), storages[storage].fixed_span});
     }
     return static_cast<int>(buffer);
   };

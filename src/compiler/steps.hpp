@@ -19,6 +19,8 @@ struct Storage {
   /// Which one of its kind, unless it is temporary.
   std::size_t position = 0;
   TensorType type;
+  /// See `kernel::Buffer::fixed_span`.
+  int64_t fixed_span = 0;
 };
 
 struct Step {

@@ -88,6 +88,8 @@ struct Plan {
   std::int64_t spare_bytes = 0;
   /// Rising offsets at which the arena may be cut into allocations: no buffer lies across one.
   std::vector<std::int64_t> arena_cuts = {};
+  /// Whether it is one of many plans for different extents, which had better share their arenas.
+  bool is_dynamic = false;
 
   std::size_t first_param() const { return inputs.size(); }
   std::size_t first_constant() const { return first_param() + params.size(); }

@@ -85,36 +85,58 @@ std::string text_of(const Array& array) {
 
 }  // namespace
 
-int64_t Attributes::integer(std::string_view name) const { return find<int64_t>(entries_, name); }
+// The order of entries matters to neither equality nor the hash.
+struct Attributes::Contents {
+  explicit Contents(std::vector<Entry> given) : entries(std::move(given)) {
+    for (const auto& [name, attribute] : entries) {
+      hash += mix_hash(std::hash<std::string_view>()(name),
+                       std::visit([](const auto& value) { return hash_of(value); }, attribute));
+    }
+  }
 
-double Attributes::real(std::string_view name) const { return find<double>(entries_, name); }
+  std::vector<Entry> entries;
+  std::size_t hash = 0;
+};
 
-const std::vector<int64_t>& Attributes::integers(std::string_view name) const {
-  return find<std::vector<int64_t>>(entries_, name);
+Attributes::Attributes(std::initializer_list<Entry> entries)
+    : contents_(std::make_shared<const Contents>(entries)) {}
+
+const std::vector<Attributes::Entry>& Attributes::entries() const {
+  static const std::vector<Entry> none;
+  return contents_ ? contents_->entries : none;
 }
 
-DType Attributes::dtype(std::string_view name) const { return find<DType>(entries_, name); }
+int64_t Attributes::integer(std::string_view name) const { return find<int64_t>(entries(), name); }
 
-const Array& Attributes::array(std::string_view name) const { return find<Array>(entries_, name); }
+double Attributes::real(std::string_view name) const { return find<double>(entries(), name); }
 
-const Graph& Attributes::graph(std::string_view name) const { return find<Graph>(entries_, name); }
+const std::vector<int64_t>& Attributes::integers(std::string_view name) const {
+  return find<std::vector<int64_t>>(entries(), name);
+}
+
+DType Attributes::dtype(std::string_view name) const { return find<DType>(entries(), name); }
+
+const Array& Attributes::array(std::string_view name) const { return find<Array>(entries(), name); }
+
+const Graph& Attributes::graph(std::string_view name) const { return find<Graph>(entries(), name); }
 
 const HostFunction& Attributes::function(std::string_view name) const {
-  return find<HostFunction>(entries_, name);
+  return find<HostFunction>(entries(), name);
 }
 
 Attributes Attributes::with(std::string_view name, Attribute value) const {
-  Attributes changed = *this;
-  std::erase_if(changed.entries_, [&](const Entry& entry) { return entry.first == name; });
-  changed.entries_.emplace_back(name, std::move(value));
-  return changed;
+  std::vector<Entry> changed = entries();
+  std::erase_if(changed, [&](const Entry& entry) { return entry.first == name; });
+  changed.emplace_back(name, std::move(value));
+  Attributes result;
+  result.contents_ = std::make_shared<const Contents>(std::move(changed));
+  return result;
 }
 
-// The order of entries matters to neither equality nor the hash.
-
 bool Attributes::operator==(const Attributes& other) const {
+  if (contents_ == other.contents_) return true;
   const auto is_in_other = [&](const Entry& entry) {
-    return std::any_of(other.entries_.begin(), other.entries_.end(), [&](const Entry& candidate) {
+    return std::ranges::any_of(other.entries(), [&](const Entry& candidate) {
       const auto matches = [&]<class T>(const T& value) {
         const T* other_value = std::get_if<T>(&candidate.second);
         return other_value != nullptr && same(value, *other_value);
@@ -122,18 +144,10 @@ bool Attributes::operator==(const Attributes& other) const {
       return entry.first == candidate.first && std::visit(matches, entry.second);
     });
   };
-  return entries_.size() == other.entries_.size() &&
-         std::all_of(entries_.begin(), entries_.end(), is_in_other);
+  return entries().size() == other.entries().size() && std::ranges::all_of(entries(), is_in_other);
 }
 
-std::size_t Attributes::hash() const {
-  std::size_t hash = 0;
-  for (const auto& [name, attribute] : entries_) {
-    hash += mix_hash(std::hash<std::string_view>()(name),
-                     std::visit([](const auto& value) { return hash_of(value); }, attribute));
-  }
-  return hash;
-}
+std::size_t Attributes::hash() const { return contents_ ? contents_->hash : 0; }
 
 std::string to_string(const Attributes& attributes) {
   std::string text;

@@ -29,7 +29,7 @@ class Attributes {
   using Entry = std::pair<std::string_view, Attribute>;
 
   Attributes() = default;
-  Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
+  Attributes(std::initializer_list<Entry> entries);
 
   std::int64_t integer(std::string_view name) const;
   double real(std::string_view name) const;
@@ -42,12 +42,15 @@ class Attributes {
   /// A copy in which `name` has `value`, whether or not it had one before.
   Attributes with(std::string_view name, Attribute value) const;
 
-  const std::vector<Entry>& entries() const { return entries_; }
+  const std::vector<Entry>& entries() const;
   bool operator==(const Attributes& other) const;
   std::size_t hash() const;
 
  private:
-  std::vector<Entry> entries_;
+  struct Contents;
+
+  /// Null if there are none. Copies share them, since every pass copies nearly every node.
+  std::shared_ptr<const Contents> contents_;
 };
 
 /// "axis=1, shape=[2, 3]". Doubles are printed so that they read back exactly.

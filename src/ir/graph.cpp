@@ -49,10 +49,13 @@ void refuse_quantized(const Node& node, std::span<const TensorType> types) {
 }
 
 /// The result types of `node`. A refusal gets the label in force.
-std::vector<TensorType> infer_results(const GraphState& graph, const Node& node) {
-  std::vector<TensorType> operands;
-  operands.reserve(node.operands.size());
-  for (const Ref ref : node.operands) operands.push_back(graph.nodes[ref.node].results[ref.result]);
+std::vector<TensorType> infer_results(GraphState& graph, const Node& node) {
+  const std::size_t count = node.operands.size();
+  if (graph.operand_types.size() < count) graph.operand_types.resize(count);
+  const std::span operands(graph.operand_types.data(), count);
+  for (std::size_t i = 0; i < count; ++i) {
+    operands[i] = graph.nodes[node.operands[i].node].results[node.operands[i].result];
+  }
   try {
     refuse_quantized(node, operands);
     std::vector<TensorType> results = node.op->infer(*node.op, operands, node.attributes);
@@ -79,11 +82,12 @@ bool is_pinned(const GraphState& graph, const Node& node) {
   return graph.tags.is_pinned && !node.operands.empty();
 }
 
+/// Infers the results, unless the node has them.
 NodeId append(GraphState& graph, Node node) {
   if (graph.nodes.size() == std::numeric_limits<NodeId>::max()) {
     fail<GraphError>("{}: graph {} has too many nodes", node.op->name, quote(graph.name));
   }
-  node.results = infer_results(graph, node);
+  if (node.results.empty()) node.results = infer_results(graph, node);
   node.tags = graph.tags;
   node.tags.is_pinned = is_pinned(graph, node);
   if (node.tags.precision_class == PrecisionClass::General) {
@@ -96,15 +100,14 @@ NodeId append(GraphState& graph, Node node) {
 NodeId intern(GraphState& graph, Node node) {
   if (node.op->has_effect || !node.op->is_interned) return append(graph, std::move(node));
   const std::size_t hash = hash_of(node);
-  for (auto [entry, end] = graph.nodes_by_hash.equal_range(hash); entry != end; ++entry) {
-    const Node& other = graph.nodes[entry->second];
-    if (other.op == node.op && other.operands == node.operands &&
-        other.attributes == node.attributes && other.tags.is_pinned == is_pinned(graph, node)) {
-      return entry->second;
-    }
-  }
+  const std::optional<NodeId> known = graph.interned.find(hash, [&](NodeId id) {
+    const Node& other = graph.nodes[id];
+    return other.op == node.op && other.operands == node.operands &&
+           other.attributes == node.attributes && other.tags.is_pinned == is_pinned(graph, node);
+  });
+  if (known) return *known;
   const NodeId id = append(graph, std::move(node));
-  graph.nodes_by_hash.emplace(hash, id);
+  graph.interned.insert(hash, id);
   return id;
 }
 
@@ -113,17 +116,6 @@ NodeId append_leaf(GraphState& graph, const OpDef& op, std::vector<NodeId>& kind
                         {"shape", std::move(type.shape)},
                         {"dtype", type.dtype}};
   return kind.emplace_back(append(graph, {.op = &op, .attributes = std::move(attributes)}));
-}
-
-/// A result is weak if it has its dtype from weak operands alone.
-bool inherits_weakness(DType dtype, std::span<const Value> operands) {
-  bool is_weak = false;
-  for (const Value& operand : operands) {
-    if (operand.dtype() != dtype) continue;
-    if (!operand.is_weak()) return false;
-    is_weak = true;
-  }
-  return is_weak;
 }
 
 /// The capture, in `graph`, of a value of its parent.
@@ -182,6 +174,29 @@ Ref bring_into(GraphState& graph, const Value& value, std::string_view operation
   return ref;
 }
 
+NodeId add_copy(GraphState& graph, const Node& original, std::span<const Value> operands) {
+  Node node{.op = original.op, .attributes = original.attributes, .results = original.results};
+  node.operands.reserve(operands.size());
+  for (const Value& operand : operands) node.operands.push_back(Access::ref(operand));
+  return is_leaf(node) ? append(graph, std::move(node)) : intern(graph, std::move(node));
+}
+
+bool inherits_weakness(DType dtype, std::span<const Value> operands) {
+  bool is_weak = false;
+  for (const Value& operand : operands) {
+    if (operand.dtype() != dtype) continue;
+    if (!operand.is_weak()) return false;
+    is_weak = true;
+  }
+  return is_weak;
+}
+
+std::string_view name_of(const GraphState& graph, const Node& node) {
+  if (node.op != &kInput && node.op != &kParam) return {};
+  const auto& names = node.op == &kInput ? graph.names->inputs : graph.names->params;
+  return *names[node.attributes.integer("position")];
+}
+
 Value add_named_leaf(const Graph& graph, const OpDef& op, std::string name, TensorType type) {
   GraphState& state = Access::state(graph);
   if (name.empty()) fail<ArgumentError>("{}: expected a name, got an empty one", op.name);
@@ -196,7 +211,9 @@ Value add_named_leaf(const Graph& graph, const OpDef& op, std::string name, Tens
   }
   std::vector<NodeId>& kind = &op == &kInput ? state.inputs : state.params;
   const NodeId id = append_leaf(state, op, kind, std::move(type));
-  state.taken_names.insert(state.names[id] = std::move(name));
+  if (state.names.use_count() > 1) state.names = std::make_shared<LeafNames>(*state.names);
+  auto& names = &op == &kInput ? state.names->inputs : state.names->params;
+  state.names->taken.insert(*names.emplace_back(std::make_shared<std::string>(std::move(name))));
   return value_at(graph, {id});
 }
 
@@ -253,7 +270,7 @@ bool is_leaf(const Node& node) {
 }
 
 bool has_name(const Graph& graph, std::string_view name) {
-  return Access::state(graph).taken_names.contains(name);
+  return Access::state(graph).names->taken.contains(name);
 }
 
 std::string source_note(const Graph& graph) { return note_of(Access::state(graph).tags); }

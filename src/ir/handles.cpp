@@ -64,9 +64,7 @@ Graph Value::graph() const {
 }
 
 std::string_view Value::name() const {
-  const auto& names = Access::handle(*this)->names;
-  const auto entry = names.find(node_);
-  return entry == names.end() ? std::string_view() : entry->second;
+  return ir::name_of(*Access::handle(*this), ir::node_of(*this));
 }
 
 bool Value::is(const Value& other) const {

@@ -42,7 +42,7 @@ std::string arguments_of(const ir::GraphState& graph, ir::NodeId id) {
   if (node.op == &ir::kCapture) {
     return "outer " + label_of(*graph.parent, graph.captured[node.attributes.integer("position")]);
   }
-  if (ir::is_leaf(node)) return ir::quote(graph.names.at(id));
+  if (ir::is_leaf(node)) return ir::quote(ir::name_of(graph, node));
   const std::string operands = labels_of(graph, node.operands);
   const std::string attributes = to_string(node.attributes);
   return operands + (operands.empty() || attributes.empty() ? "" : ", ") + attributes;

@@ -1,5 +1,6 @@
 #include "ir/rewrite.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -24,13 +25,27 @@ void settle(const Graph& target, const Node& node, std::vector<Value>& results) 
   }
 }
 
+/// Whether `operands` are values of `target`, with the types of those that `node` has in `source`.
+bool are_alike(const Graph& target, std::span<const Value> operands, const Graph& source,
+               const Node& node) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (!operands[i] || Access::handle(operands[i]) != Access::handle(target) ||
+        operands[i].type() != type_of(source, node.operands[i])) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 Graph with_leaves_of(const Graph& source, std::span<const TensorType> types) {
   const GraphState& state = Access::state(source);
   Graph target(state.name);
-  Access::state(target).parent = state.parent;
-  Access::state(target).depth = state.depth;
+  GraphState& copy = Access::state(target);
+  copy.parent = state.parent;
+  copy.depth = state.depth;
+  if (types.empty()) copy.names = state.names;
 
   const std::vector<Value> leaves = leaves_of(source);
   for (std::size_t i = 0; i < leaves.size(); ++i) {
@@ -39,10 +54,11 @@ Graph with_leaves_of(const Graph& source, std::span<const TensorType> types) {
     const TagScope tags(target, node.tags);
     if (node.op == &kCapture) {
       const Ref origin = state.captured[node.attributes.integer("position")];
-      bring_into(Access::state(target), Access::value(state.parent, origin), node.op->name);
+      bring_into(copy, Access::value(state.parent, origin), node.op->name);
+    } else if (types.empty()) {
+      (node.op == &kInput ? copy.inputs : copy.params).push_back(add_copy(copy, node, {}));
     } else {
-      add_named_leaf(target, *node.op, std::string(leaf.name()),
-                     types.empty() ? leaf.type() : types[i]);
+      add_named_leaf(target, *node.op, std::string(leaf.name()), types[i]);
     }
   }
   return target;
@@ -51,35 +67,47 @@ Graph with_leaves_of(const Graph& source, std::span<const TensorType> types) {
 std::vector<Value> replay(const Graph& target, const Graph& source, std::span<const Value> leaves,
                           const Rule& rule) {
   const std::vector<bool> is_live = live_nodes(source);
-  std::vector<std::vector<Value>> results(is_live.size());
+  // What stands for each result of each node, end to end, and where each node's results start.
+  std::vector<std::size_t> starts(is_live.size() + 1);
+  for (NodeId id = 0; id < is_live.size(); ++id) {
+    starts[id + 1] = starts[id] + node_at(source, id).results.size();
+  }
+  std::vector<Value> results(starts.back());
+  std::vector<Value> operands;
   const auto look_up = [&](const std::vector<Ref>& refs) {
-    std::vector<Value> values;
-    values.reserve(refs.size());
-    for (const Ref ref : refs) values.push_back(results[ref.node][ref.result]);
-    return values;
+    operands.clear();
+    for (const Ref ref : refs) operands.push_back(results[starts[ref.node] + ref.result]);
   };
 
   const std::vector<Value> source_leaves = leaves_of(source);
   ensure(leaves.size() == source_leaves.size(), "a replay has a value for each leaf");
   for (std::size_t i = 0; i < leaves.size(); ++i) {
-    results[ref_of(source_leaves[i]).node] = {leaves[i]};
+    results[starts[ref_of(source_leaves[i]).node]] = leaves[i];
   }
 
   for (NodeId id = 0; id < is_live.size(); ++id) {
     const Node& node = node_at(source, id);
     if (!is_live[id] || is_leaf(node)) continue;
     const TagScope tags(target, nested_tags(target, node.tags));
-    const std::vector<Value> operands = look_up(node.operands);
+    look_up(node.operands);
+    const std::span own(results.data() + starts[id], node.results.size());
     Replacement replacement;
     if (rule) replacement = rule(target, id, {*node.op, operands, node.attributes});
     if (replacement) {
       settle(target, node, *replacement);
-      results[id] = std::move(*replacement);
+      std::ranges::move(*replacement, own.begin());
+    } else if (are_alike(target, operands, source, node)) {
+      const NodeId copy = add_copy(Access::state(target), node, operands);
+      for (std::uint32_t i = 0; i < own.size(); ++i) {
+        own[i] = value_at(target, {copy, i})
+                     .with_weakness(inherits_weakness(node.results[i].dtype, operands));
+      }
     } else {
-      results[id] = apply_in(target, *node.op, operands, node.attributes);
+      std::ranges::move(apply_in(target, *node.op, operands, node.attributes), own.begin());
     }
   }
-  return look_up(Access::state(source).outputs);
+  look_up(Access::state(source).outputs);
+  return operands;
 }
 
 Graph rewrite(const Graph& source, const Rule& rule) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -11,8 +12,17 @@
 #include <vector>
 
 #include "ir/graph.hpp"
+#include "ir/node_table.hpp"
 
 namespace adjoin::ir {
+
+/// The names of a graph's inputs and parameters, by position. Its rewritten forms share them.
+struct LeafNames {
+  std::vector<std::shared_ptr<const std::string>> inputs;
+  std::vector<std::shared_ptr<const std::string>> params;
+  /// Views of those strings.
+  std::unordered_set<std::string_view> taken;
+};
 
 class GraphState {
  public:
@@ -25,13 +35,14 @@ class GraphState {
 
   /// A deque, so that growing moves no node.
   std::deque<Node> nodes;
-  std::unordered_multimap<std::size_t, NodeId> nodes_by_hash;
+  NodeTable interned;
+  /// Reused for each new node's shape rule, so that its shapes keep their memory.
+  std::vector<TensorType> operand_types;
 
   std::vector<NodeId> inputs;
   std::vector<NodeId> params;
-  std::unordered_map<NodeId, std::string> names;
-  /// Views of the strings in `names`.
-  std::unordered_set<std::string_view> taken_names;
+  /// Copied before a change if it is shared.
+  std::shared_ptr<LeafNames> names = std::make_shared<LeafNames>();
 
   /// Node `captures[i]` stands for the parent's value `captured[i]`.
   std::vector<NodeId> captures;
@@ -63,6 +74,16 @@ struct Access {
 /// `value` as `graph` sees it: itself, or a capture. Throws GraphError, naming `operation`, if it
 /// belongs neither to `graph` nor to a graph that encloses it.
 Ref bring_into(GraphState& graph, const Value& value, std::string_view operation);
+
+/// Adds the operation of `original`, whose own operands have the types of these, which are values
+/// of `graph`. This spares its shape rule. A leaf is left for the caller to list.
+NodeId add_copy(GraphState& graph, const Node& original, std::span<const Value> operands);
+
+/// A result is weak if it has its dtype from weak operands alone.
+bool inherits_weakness(DType dtype, std::span<const Value> operands);
+
+/// The name of an input or a parameter of `graph`; empty for any other node.
+std::string_view name_of(const GraphState& graph, const Node& node);
 
 /// Adds an input or a parameter.
 Value add_named_leaf(const Graph& graph, const OpDef& op, std::string name, TensorType type);

@@ -19,7 +19,7 @@ bool is_listed(const ir::GraphState& graph, ir::NodeId id) {
     return position < kind.size() && kind[position] == id;
   };
   if (node.op != &ir::kCapture) {
-    return is_in(node.op == &ir::kInput ? graph.inputs : graph.params) && graph.names.contains(id);
+    return is_in(node.op == &ir::kInput ? graph.inputs : graph.params);
   }
   return is_in(graph.captures) && graph.parent &&
          is_defined(*graph.parent, graph.captured[position], graph.parent->nodes.size());

@@ -66,7 +66,7 @@ Kernel Builder::finish() {
     }
   }
 
-  Kernel kernel{kernel_.buffers, {}, kernel_.tasks, kernel_.threads};
+  Kernel kernel{kernel_.buffers, {}, kernel_.tasks, kernel_.threads, kernel_.sizes};
   std::vector<int> positions(kernel_.instructions.size(), -1);
   for (const int id : order) {
     if (!used[id]) continue;
@@ -86,6 +86,19 @@ Expr Builder::constant_bits(Type type, std::uint64_t bits) {
   const int64_t width = 8 * size_bytes(type.element);
   if (width < 64) bits &= (std::uint64_t{1} << width) - 1;
   return emit({.opcode = Opcode::Constant, .type = type, .immediate = static_cast<int64_t>(bits)});
+}
+
+Expr Builder::size(DType dtype, int64_t bits, int meaning) {
+  std::size_t number = meaning < 0 ? meanings_.size() : 0;
+  while (number < meanings_.size() &&
+         (meanings_[number] != meaning || kernel_.sizes[number] != bits)) {
+    ++number;
+  }
+  if (number == meanings_.size()) {
+    meanings_.push_back(meaning);
+    kernel_.sizes.push_back(bits);
+  }
+  return emit({.opcode = Opcode::Size, .type = {dtype}, .immediate = static_cast<int64_t>(number)});
 }
 
 Index Builder::lanes(int lanes) {
@@ -282,10 +295,16 @@ std::size_t Builder::depth_for(const Instruction& instruction) const {
   ensure(depth < blocks_.size(), "a kernel uses no value of a closed block");
 
   const Opcode opcode = instruction.opcode;
-  if (opcode == Constant || opcode == Lanes || opcode == Task || opcode == Thread) return 0;
+  if (opcode == Constant || opcode == Lanes || opcode == Task || opcode == Thread ||
+      opcode == Size) {
+    return 0;
+  }
+  const auto is_positive = [&](const Instruction& divisor) {
+    return (divisor.opcode == Constant && divisor.immediate > 0) ||
+           (divisor.opcode == Size && kernel_.sizes[divisor.immediate] > 0);
+  };
   const bool may_trap = (opcode == Divide || opcode == Remainder) &&
-                        (kernel_.instructions[instruction.operands[1]].opcode != Constant ||
-                         kernel_.instructions[instruction.operands[1]].immediate <= 0);
+                        !is_positive(kernel_.instructions[instruction.operands[1]]);
   const bool is_index_arithmetic = is_integer(instruction.type.element) &&
                                    instruction.type.lanes == 1 && opcode != Load &&
                                    is_pure(instruction) && !may_trap;

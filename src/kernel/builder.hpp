@@ -79,6 +79,11 @@ class Builder {
   Expr constant(Type type, Argument number);
   Expr constant_bits(Type type, std::uint64_t bits);
 
+  /// A scalar with these bits, which are given at launch and so are no part of the code: see
+  /// kernel/extent.hpp. Those with one `meaning` and equal bits are one, unless `meaning` is
+  /// negative.
+  Expr size(DType dtype, int64_t bits, int meaning = -1);
+
   /// 0, 1, ..., lanes - 1: add it to an index to address a vector's worth of elements.
   Index lanes(int lanes);
   /// The value of `index`: a vector if any of its variables is.
@@ -111,6 +116,7 @@ class Builder {
   Expr open_block(const Instruction& opening);
   void close_block(Expr repeats);
   const Instruction& instruction(int id) const { return kernel_.instructions[id]; }
+  const Buffer& buffer(int number) const { return kernel_.buffers[number]; }
 
  private:
   struct InstructionHash {
@@ -125,6 +131,8 @@ class Builder {
 
   Kernel kernel_;
   DType index_type_;
+  /// For each of the kernel's sizes.
+  std::vector<int> meanings_;
   std::unordered_map<Instruction, int, InstructionHash> available_;
   /// The instructions of each open block, outermost first, and each instruction's block.
   std::vector<std::vector<int>> blocks_ = {{}};

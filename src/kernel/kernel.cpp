@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <array>
+#include <charconv>
 #include <string_view>
 
 namespace adjoin::kernel {
@@ -10,6 +12,7 @@ namespace {
 constexpr auto kOpcodeNames = std::to_array<std::string_view>({"constant",
                                                                "task",
                                                                "thread",
+                                                               "size",
                                                                "lanes",
                                                                "splat",
                                                                "extract",
@@ -66,33 +69,49 @@ constexpr auto kSpaceNames =
     std::to_array<std::string_view>({"input", "output", "private", "shared"});
 constexpr auto kRoleNames = std::to_array<std::string_view>({"", "left", "right", "sum"});
 
+/// Every compilation prints each of its kernels, so this avoids the cost of formatting.
+void append(std::string& text, std::string_view prefix, int64_t number) {
+  std::array<char, 20> digits{};
+  const char* const end = std::to_chars(digits.begin(), digits.end(), number).ptr;
+  text.append(prefix).append(digits.data(), end - digits.data());
+}
+
 }  // namespace
 
 std::string to_string(const Kernel& kernel) {
-  std::string text = fmt::format("{} tasks of {} threads\n", kernel.tasks, kernel.threads);
+  const bool is_dynamic = !kernel.sizes.empty();
+  const auto unless = [](bool varies, int64_t count) {
+    return varies ? std::string("?") : std::to_string(count);
+  };
+  std::string text =
+      fmt::format("{} tasks of {} threads\n", unless(is_dynamic, kernel.tasks), kernel.threads);
   for (std::size_t number = 0; number < kernel.buffers.size(); ++number) {
     const Buffer& buffer = kernel.buffers[number];
-    text += fmt::format("b{}: {} {}[{}]\n", number,
-                        kSpaceNames.at(static_cast<std::size_t>(buffer.space)),
-                        to_string(buffer.dtype), buffer.elements);
+    text += fmt::format(
+        "b{}: {} {}[{}]\n", number, kSpaceNames.at(static_cast<std::size_t>(buffer.space)),
+        to_string(buffer.dtype), unless(is_dynamic && buffer.is_argument(), buffer.elements));
   }
   std::size_t indent = 0;
-  for (std::size_t id = 0; id < kernel.instructions.size(); ++id) {
+  for (int64_t id = 0; id < std::ssize(kernel.instructions); ++id) {
     const auto& [opcode, type, operands, immediate, buffer, alignment] = kernel.instructions[id];
     if (opcode == Opcode::End) indent -= 2;
     text.append(indent, ' ');
     if (opcode == Opcode::Loop || opcode == Opcode::If) indent += 2;
-    text += fmt::format("%{} = {} {}x{}", id, kOpcodeNames.at(static_cast<std::size_t>(opcode)),
-                        to_string(type.element), type.lanes);
+    append(text, "%", id);
+    text.append(" = ").append(kOpcodeNames.at(static_cast<std::size_t>(opcode)));
+    append(text.append(" ").append(to_string(type.element)), "x", type.lanes);
     if (type.is_tile()) {
       text += fmt::format(" {} {}x{}", kRoleNames.at(static_cast<std::size_t>(type.tile.role)),
                           type.tile.rows, type.tile.columns);
     }
-    if (buffer >= 0) text += fmt::format(" b{} align {}", buffer, alignment);
-    for (const int operand : operands) {
-      if (operand >= 0) text += fmt::format(" %{}", operand);
+    if (buffer >= 0) {
+      append(text, " b", buffer);
+      append(text, " align ", alignment);
     }
-    if (immediate != 0) text += fmt::format(" #{}", immediate);
+    for (const int operand : operands) {
+      if (operand >= 0) append(text, " %", operand);
+    }
+    if (immediate != 0) append(text, " #", immediate);
     text += '\n';
   }
   return text;

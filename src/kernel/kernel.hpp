@@ -43,6 +43,7 @@ enum class Opcode : std::uint8_t {
   Constant,  ///< Every lane has the bits in `immediate`.
   Task,      ///< Which task (CPU) or workgroup (GPU) this is.
   Thread,    ///< Which thread of its workgroup this is.
+  Size,      ///< Number `immediate` of the kernel's `sizes`. Only for the CPU.
   Lanes,     ///< 0, 1, 2, ...
   Splat,     ///< (scalar)
   Extract,   ///< (vector): lane `immediate`.
@@ -143,6 +144,9 @@ struct Buffer {
   Space space = Space::Input;
   DType dtype = DType::F32;
   int64_t elements = 0;
+  /// If its tensor has dynamic axes, the elements of the axes after the last of them; otherwise 0.
+  /// A stride or an offset up to this is the same for every extent of those axes.
+  int64_t fixed_span = 0;
 
   bool is_argument() const { return space == Space::Input || space == Space::Output; }
 };
@@ -155,9 +159,12 @@ struct Kernel {
   int64_t tasks = 1;
   /// Threads in a workgroup; 1 on the CPU.
   int threads = 1;
+  /// The bits of the numbers that its code is given at each launch. The code of a kernel that has
+  /// any depends neither on them, nor on `tasks`, nor on the sizes of the arguments.
+  std::vector<int64_t> sizes = {};
 };
 
-/// The whole kernel as text. Kernels with equal text are equal, so it serves as a cache key.
+/// All that the kernel's code depends on, as text, so it serves as a cache key.
 std::string to_string(const Kernel& kernel);
 
 }  // namespace adjoin::kernel

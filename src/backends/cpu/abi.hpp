@@ -12,7 +12,8 @@
 namespace adjoin::cpu {
 
 /// Runs the tasks in [begin, end), which is not empty. `scratch` holds the kernel's private buffers
-/// one after another. `fault` is written only if an index is out of range.
+/// one after another. If the kernel has sizes, their address follows those of its arguments.
+/// `fault` is written only if an index is out of range.
 using KernelFunction = void (*)(void* const* arguments, std::byte* scratch, exec::IndexFault* fault,
                                 int64_t begin, int64_t end);
 

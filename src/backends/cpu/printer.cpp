@@ -65,14 +65,15 @@ class Printer {
     set_attributes(target);
     LLVMPositionBuilderAtEnd(builder_, new_block());
     locate_buffers();
-    if (kernel_.tasks > 1) {
+    const bool has_tasks = kernel_.tasks > 1 || !kernel_.sizes.empty();
+    if (has_tasks) {
       open_block({}, builder_.integer(1, DType::Bool));
       task_ = start_loop(DType::I64, parameter(Parameter::Begin), parameter(Parameter::End));
     } else {
       task_ = builder_.integer(0);
     }
     for (int id = 0; id < kernel_.instructions.size(); ++id) values_[id] = translate(id);
-    if (kernel_.tasks > 1) close_block();
+    if (has_tasks) close_block();
     LLVMBuildRetVoid(builder_);
   }
 
@@ -156,6 +157,7 @@ class Printer {
     switch (instruction.opcode) {
       case Opcode::Constant: return builder_.constant(type, instruction.immediate);
       case Opcode::Task: return builder_.convert(task_, DType::I64, type);
+      case Opcode::Size: return size(instruction);
       case Opcode::Lanes: {
         LLVMValueRef lanes = builder_.integers({DType::I32, type.lanes}, [](int i) { return i; });
         return builder_.convert(lanes, DType::I32, type);
@@ -330,6 +332,16 @@ class Printer {
       LLVMMetadataRef type = metadata({metadata_text(std::to_string(number)), root, zero});
       memory.alias_tag = LLVMMetadataAsValue(builder_.context(), metadata({type, type, zero}));
     }
+  }
+
+  /// A narrower dtype has the first bytes of its word, which are the low ones.
+  LLVMValueRef size(const Instruction& instruction) const {
+    const int64_t buffers = std::ranges::count_if(kernel_.buffers, &Buffer::is_argument);
+    LLVMValueRef entry =
+        advance_bytes(parameter(Parameter::Arguments), buffers * int64_t{sizeof(void*)});
+    LLVMValueRef sizes = LLVMBuildLoad2(builder_, builder_.pointer_type(), entry, "");
+    LLVMValueRef word = advance(sizes, DType::I64, builder_.integer(instruction.immediate));
+    return LLVMBuildLoad2(builder_, builder_.type(instruction.type), word, "");
   }
 
   /// Where one lane of a Load, a Store or a Prefetch is.

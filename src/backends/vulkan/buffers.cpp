@@ -284,7 +284,7 @@ Id Buffers::pack(std::span<const Id> lanes, const Unit& unit, DType dtype) {
 // Accesses
 
 Words Buffers::load(int buffer, const Offset& offset, int width) {
-  const auto& [space, dtype, elements] = kernel_.buffers[buffer];
+  const auto& [space, dtype, elements, fixed_span] = kernel_.buffers[buffer];
   Unit unit = bases_[buffer].unit;
   Id pointer = 0;
   if (!kernel_.buffers[buffer].is_argument()) {

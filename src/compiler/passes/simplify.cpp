@@ -301,16 +301,22 @@ Value by_rule(const ir::OpDef& op, const Values& operands, const ir::Attributes&
   return operands.size() == 2 ? simplify_binary(&op, x, operands[1]) : Value();
 }
 
-Value simplified(const ir::OpDef& op, Values operands, const ir::Attributes& attributes) {
+/// Something simpler than the node, or no value. Puts the operands in order.
+Value simpler(const ir::OpDef& op, Values& operands, const ir::Attributes& attributes) {
   order_operands(op, operands);
   if (Value result = by_rule(op, operands, attributes)) return result;
-  if (Value result = folded(op, operands, attributes)) return result;
+  return folded(op, operands, attributes);
+}
+
+Value simplified(const ir::OpDef& op, Values operands, const ir::Attributes& attributes) {
+  if (Value result = simpler(op, operands, attributes)) return result;
   return ir::apply(op, operands, attributes);
 }
 
 }  // namespace
 
 Graph simplify(const Graph& graph) {
+  Values operands;
   return ir::rewrite(
       graph, [&](const Graph& target, ir::NodeId id, const ir::Call& call) -> ir::Replacement {
         const std::vector<TensorType>& results = ir::node_at(graph, id).results;
@@ -322,8 +328,10 @@ Graph simplify(const Graph& graph) {
             element_count(results[0].shape) == 0) {
           return std::nullopt;
         }
-        return Values{
-            simplified(call.op, {call.operands.begin(), call.operands.end()}, call.attributes)};
+        operands.assign(call.operands.begin(), call.operands.end());
+        if (Value result = simpler(call.op, operands, call.attributes)) return Values{result};
+        if (operands.front().is(call.operands.front())) return std::nullopt;
+        return ir::apply_all(call.op, operands, call.attributes);
       });
 }
 

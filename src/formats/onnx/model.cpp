@@ -134,6 +134,17 @@ const std::vector<ModelPort>& Model::outputs() const { return state_->outputs; }
 
 const NamedArrays& Model::params() const { return state_->params; }
 
+DynamicAxes Model::dynamic_axes() const {
+  DynamicAxes axes;
+  for (const ModelPort& input : inputs()) {
+    if (!input.dimensions) continue;
+    for (int64_t axis = 0; axis < std::ssize(*input.dimensions); ++axis) {
+      if (!(*input.dimensions)[axis].extent) axes[input.name].push_back(axis);
+    }
+  }
+  return axes;
+}
+
 int64_t Model::opset() const { return state_->opset; }
 
 std::map<std::string, int64_t> Model::operator_counts() const {
