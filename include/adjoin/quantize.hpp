@@ -15,4 +15,12 @@ ADJOIN_API Value dequantize(const Value& blocks);
 /// The same numbers, bit for bit, from an array on the host.
 ADJOIN_API Array dequantize(const Array& blocks);
 
+/// `x`, as f32, with each element rounded to a whole number of steps from -127 to 127, ties to
+/// even. Each 32 neighbours along the last axis share a step, which is their largest magnitude over
+/// 127. A product of the result with a dequantised weight multiplies integers on the CPU.
+/// Derivatives pass through as if nothing were rounded.
+ADJOIN_API Value round_to_int8(const Value& x);
+/// The same with one step for all elements, which is positive. Larger elements saturate.
+ADJOIN_API Value round_to_int8(const Value& x, double step);
+
 }  // namespace adjoin

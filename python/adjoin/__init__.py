@@ -152,7 +152,7 @@ from adjoin._manipulation import (
 )
 from adjoin._onnx import Model, ModelPort, load_onnx
 from adjoin._precision import PrecisionPolicy, pin_f32
-from adjoin._quantized import dequantize, from_blocks, to_blocks
+from adjoin._quantized import dequantize, from_blocks, round_to_int8, to_blocks
 from adjoin._reductions import matmul, max, mean, min, sum
 from adjoin._routing import oscillation_score
 from adjoin._session import Port, Profile, Program, ProgramStatistics, Session, StepProfile
@@ -423,6 +423,7 @@ __all__ = [
     "result_type",
     "roll",
     "round",
+    "round_to_int8",
     "rsqrt",
     "save_weights",
     "scan",

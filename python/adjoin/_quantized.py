@@ -17,6 +17,16 @@ def dequantize(blocks: ArrayLike, /) -> Tensor:
     return apply(Operation(_core.dequantize), blocks)
 
 
+def round_to_int8(x: ArrayLike, /, step: float | None = None) -> Tensor:
+    """`x`, as float32, with each element rounded to a whole number of steps from -127 to 127.
+
+    Without `step`, each 32 neighbours along the last axis share one: their largest magnitude over
+    127. Under `jit` on the CPU, `round_to_int8(x) @ dequantize(w).T` multiplies integers.
+    Derivatives pass through as if nothing were rounded.
+    """
+    return apply(Operation(_core.round_to_int8, (None if step is None else float(step),)), x)
+
+
 def from_blocks(data: ArrayLike, dtype: DTypeLike, /) -> Array:
     """An array of a quantised dtype, from uint8 whose last axis holds each row's blocks."""
     dtype = as_dtype(dtype)

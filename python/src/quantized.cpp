@@ -1,4 +1,5 @@
 // Quantised dtypes, and the operations of adjoin/quantize.hpp that read them.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 
@@ -28,6 +29,9 @@ void bind_quantized(nb::module_& module) {
   });
   module.def("with_rows_as", with_rows_as);
   module.def("dequantize", nb::overload_cast<const Value&>(dequantize));
+  module.def("round_to_int8", [](const Value& x, std::optional<double> step) {
+    return step ? round_to_int8(x, *step) : round_to_int8(x);
+  });
 }
 
 }  // namespace adjoin::python

@@ -13,6 +13,7 @@
 #include "compiler/passes/fuse_quadratic_forms.hpp"
 #include "compiler/passes/half_weights.hpp"
 #include "compiler/passes/hoist.hpp"
+#include "compiler/passes/keep_blocks.hpp"
 #include "compiler/passes/lower.hpp"
 #include "compiler/passes/merge_products.hpp"
 #include "compiler/passes/merge_scalar_steps.hpp"
@@ -66,7 +67,7 @@ Graph laid_out(Graph graph, const Backend& backend, const CompileOptions& option
   };
   const Precisions precisions(options);
   const bool rounds = !precisions.is_all_f32();
-  graph = expand(graph, backend, rounds);
+  graph = expand(keep_blocks(graph), backend, rounds);
   if (rounds && options.policy) graph = pin_labelled(graph, options.policy->pinned);
   if (options.optimize) graph = merge_products(simplify(prune_bodies(graph)));
   if (rounds) graph = expand(round_to_precision(graph, precisions, part != Part::Program), backend);

@@ -20,6 +20,7 @@ class LlvmBuilder {
 
   /// Passes for LLVM's own builder.
   operator LLVMBuilderRef() const { return builder_.get(); }
+  LLVMModuleRef module() const { return module_; }
   LLVMContextRef context() const { return context_; }
 
   LLVMTypeRef type(kernel::Type type) const;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/abi.hpp"
+#include "backends/cpu/byte_products.hpp"
 #include "backends/cpu/llvm_builder.hpp"
 #include "base/fail.hpp"
 
@@ -53,16 +54,17 @@ Type stored(Type type) { return type.element == DType::Bool ? Type{DType::U8, ty
 
 class Printer {
  public:
-  Printer(const Kernel& kernel, LLVMModuleRef module)
+  Printer(const Kernel& kernel, const Target& target, LLVMModuleRef module)
       : kernel_(kernel),
+        target_(target),
         builder_(module),
         function_(declare_function(module)),
         written_(find_written_variables(kernel)),
         values_(kernel.instructions.size()),
         frozen_(kernel.instructions.size()) {}
 
-  void print(const Target& target) {
-    set_attributes(target);
+  void print() {
+    set_attributes(target_);
     LLVMPositionBuilderAtEnd(builder_, new_block());
     locate_buffers();
     const bool has_tasks = kernel_.tasks > 1 || !kernel_.sizes.empty();
@@ -166,6 +168,8 @@ class Printer {
       case Opcode::Extract: return builder_.extract(a, immediate);
       case Opcode::Exchange:
         return builder_.shuffle(a, type.lanes, [&](int lane) { return lane ^ immediate; });
+      case Opcode::ByteDot: return byte_dot(builder_, target_, type, immediate != 0, a, b, c);
+      case Opcode::AddPairs: return add_pairs(builder_, target_, type, a, b);
       case Opcode::Load: return load(instruction);
       case Opcode::Store: store(instruction); return nullptr;
       case Opcode::Prefetch: prefetch(instruction); return nullptr;
@@ -436,6 +440,7 @@ class Printer {
   }
 
   const Kernel& kernel_;
+  const Target& target_;
   LlvmBuilder builder_;
   LLVMValueRef function_;
   std::vector<std::vector<int>> written_;
@@ -450,7 +455,7 @@ class Printer {
 }  // namespace
 
 void print_kernel(const Kernel& kernel, const Target& target, LLVMModuleRef module) {
-  Printer(kernel, module).print(target);
+  Printer(kernel, target, module).print();
 }
 
 }  // namespace adjoin::cpu

@@ -2,11 +2,14 @@
 
 #include "backends/cpu/schedules/attention.hpp"
 #include "backends/cpu/schedules/product.hpp"
+#include "backends/cpu/schedules/quantized_product.hpp"
 #include "backends/cpu/schedules/regions.hpp"
 #include "backends/cpu/schedules/selective_scan.hpp"
 #include "backends/cpu/schedules/sparse.hpp"
+#include "backends/cpu/schedules/tile.hpp"
 #include "backends/cpu/schedules/vectors.hpp"
 #include "base/dtype_info.hpp"
+#include "compiler/block_panels.hpp"
 #include "compiler/halves.hpp"
 #include "compiler/passes/inspect.hpp"
 #include "compiler/sequences.hpp"
@@ -14,6 +17,7 @@
 #include "compiler/substitution.hpp"
 #include "nn/composites.hpp"
 #include "ops/primitives.hpp"
+#include "ops/quantized_product.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -43,7 +47,7 @@ void schedule_walks(Builder& builder, const compiler::Fusion& fusion, const Targ
 
 bool claims(const ir::Call& call, const Target& /*target*/) {
   if (&call.op == &nn::kAttention || &call.op == &nn::kAttentionGradient) return true;
-  if (compiler::is_selective_scan(call.op)) return true;
+  if (compiler::is_selective_scan(call.op) || ops::is_quantized_product(&call.op)) return true;
   if (&call.op != &ops::kDot || !is_float(call.operands[0].dtype())) return false;
   // Packing pays only for an operand that is used more than once, so not beside a vector.
   const int64_t rows = call.operands[0].extent(-2);
@@ -57,12 +61,18 @@ Graph lay_out(const Graph& graph, const Target& target) {
   const auto cuts = [&](const nn::ScanExtents& extents, DType dtype) {
     return scan_cuts(extents, dtype, target);
   };
-  return pack_products(compiler::with_scan_anchors(graph, cuts), target);
+  const Graph with_panels = compiler::pack_quantized_products(graph, [&](const ir::Call& call) {
+    return tile_lanes(call.operands[1].extent(0), DType::F32, target);
+  });
+  return pack_products(compiler::with_scan_anchors(with_panels, cuts), target);
 }
 
 bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
                     const compiler::StridedView& view) {
   if (compiler::is_sparse(&anchor)) return is_sparse_operand(view);
+  if (&anchor == &compiler::kPanelDot && operand == 0) {
+    return view.type.dtype == DType::F32 && view.strides.back() == 1;
+  }
   if (&anchor != &kPackedDot) return true;
   if (operand == 0 && is_half(view.type.dtype) && view.type.shape.back() > kDeepestWidened) {
     return false;
@@ -81,6 +91,8 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
   Builder builder(fusion.buffers);
   if (fusion.anchor == &kPackedDot) {
     schedule_product(builder, fusion, target);
+  } else if (fusion.anchor == &compiler::kPanelDot) {
+    schedule_quantized_product(builder, fusion, target);
   } else if (fusion.anchor == &nn::kAttention) {
     schedule_attention(builder, fusion, target);
   } else if (fusion.anchor == &nn::kAttentionGradient) {

@@ -23,6 +23,7 @@ Target detect_host() {
   } else if (has("neon")) {
     target.vector_registers = 32;
   }
+  target.has_byte_dot = has("avx512vnni") || has("avxvnni") || has("dotprod");
   const bool is_zen = target.processor.starts_with("znver");
   target.has_fast_pair_fma = target.has_pair_fma && is_zen;
   target.widens_beside_products = is_zen;

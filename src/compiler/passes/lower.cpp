@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/dtype_info.hpp"
+#include "compiler/block_panels.hpp"
 #include "compiler/cones.hpp"
 #include "compiler/external.hpp"
 #include "compiler/reads.hpp"
@@ -78,10 +79,15 @@ std::string outcome_of(const ir::Node& root, std::size_t count) {
   return text;
 }
 
-/// For the description of a step: how it takes the halves that it reads, if there are any.
+/// For the description of a step: how it takes the halves or blocks that it reads, if there are
+/// any.
 std::string halves_in(const Fusion& fusion) {
   const auto holds_halves = [](const StridedView& view) { return is_half(view.type.dtype); };
   if (fusion.anchor == &kRoutedDot) return "";  // That depends on its route.
+  if (fusion.anchor == &kPanelDot) {
+    return fmt::format("; takes {}, {}", fusion.attributes.integer("rounds") != 0 ? "i8" : "f32",
+                       to_string(fusion.attributes.dtype("format")));
+  }
   std::string text;
   if (std::ranges::any_of(fusion.operands, holds_halves)) {
     for (const StridedView& view : fusion.operands) {

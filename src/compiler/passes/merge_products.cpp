@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <unordered_map>
 
 #include "adjoin/ops.hpp"
@@ -10,6 +11,7 @@
 #include "compiler/passes/inspect.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/primitives.hpp"
+#include "ops/quantized_product.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -19,6 +21,7 @@ using ir::NodeId;
 /// A product that is merged with others. Its values are those of the source graph.
 struct Member {
   Value weights;
+  int64_t columns = 0;
   /// One row, or no value.
   Value bias;
   NodeId product = 0;
@@ -48,6 +51,15 @@ Value repeated_row(const Value& addend, int64_t width) {
   return row.rank() > 0 && row.size() == width && row.extent(-1) == width ? row : Value();
 }
 
+/// All of a product but its weights: the operation, its attributes, its matrix and any step.
+using Likeness = std::tuple<std::string_view, std::string, NodeId, std::uint32_t, NodeId>;
+
+Likeness likeness_of(const ir::Node& product) {
+  const ir::Ref matrix = product.operands[0];
+  return {product.op->name, to_string(product.attributes), matrix.node, matrix.result,
+          product.operands.size() > 2 ? product.operands[2].node : 0};
+}
+
 /// The products of matrices with weights, grouped by the matrix. No group has just one.
 std::vector<Group> find_groups(const Graph& graph) {
   const std::vector<bool> fixed = fixed_nodes(graph);
@@ -56,9 +68,12 @@ std::vector<Group> find_groups(const Graph& graph) {
   for (NodeId id = 0; id < uses.size(); ++id) {
     const ir::Node& node = ir::node_at(graph, id);
     if (uses[id] == 0 || fixed[id]) continue;
-    if (node.op == &ops::kDot && node.results[0].shape.size() == 2 && !node.tags.is_pinned &&
-        fixed[node.operands[1].node]) {
-      members[id] = {.weights = ir::value_at(graph, node.operands[1]), .product = id, .result = id};
+    if ((node.op == &ops::kDot || ops::is_quantized_product(node.op)) &&
+        node.results[0].shape.size() == 2 && !node.tags.is_pinned && fixed[node.operands[1].node]) {
+      members[id] = {.weights = ir::value_at(graph, node.operands[1]),
+                     .columns = node.results[0].shape[1],
+                     .product = id,
+                     .result = id};
     }
     if (node.op != &ops::kAdd) continue;
     const bool bias_is_first = fixed[node.operands[0].node];
@@ -68,14 +83,13 @@ std::vector<Group> find_groups(const Graph& graph) {
     if (found == members.end() || !fixed[id_of(addend)]) continue;
     if (uses[id_of(term)] > 1 || uses[found->first] > 1) continue;
     Member& member = found->second;
-    member.bias = repeated_row(addend, member.weights.extent(1));
+    member.bias = repeated_row(addend, member.columns);
     if (member.bias) member.result = id;
   }
 
-  std::map<std::pair<NodeId, std::uint32_t>, Group> by_matrix;
+  std::map<Likeness, Group> by_matrix;
   for (const auto& [id, member] : members) {
-    const ir::Ref matrix = ir::node_at(graph, id).operands[0];
-    by_matrix[{matrix.node, matrix.result}].push_back(member);
+    by_matrix[likeness_of(ir::node_at(graph, id))].push_back(member);
   }
   std::vector<Group> groups;
   for (auto& [matrix, group] : by_matrix) {
@@ -134,17 +148,20 @@ Value side_by_side(const std::vector<Value>& weights) {
   return astype(concat(halves, 1), DType::F32);
 }
 
-/// `matrix` times all the weights of `group`, plus all its biases.
-Value merged_product(const Value& matrix, const Group& group, EarlyCopies& copies) {
+/// The matrix of `first` times all the weights of `group`, plus all its biases.
+Value merged_product(const ir::Call& first, const Group& group, EarlyCopies& copies) {
+  const Value& matrix = first.operands[0];
   std::vector<Value> weights;
   for (const Member& member : group) weights.push_back(copies.of(member.weights));
-  Value product = ir::apply(ops::kDot, {matrix, side_by_side(weights)});
+  std::vector<Value> operands(first.operands.begin(), first.operands.end());
+  operands[1] = &first.op == &ops::kDot ? side_by_side(weights) : concat(weights);
+  Value product = ir::apply(first.op, operands, first.attributes);
   if (std::ranges::none_of(group, [](const Member& member) { return bool(member.bias); })) {
     return product;
   }
   std::vector<Value> biases;
   for (const Member& member : group) {
-    const Shape row = {member.weights.extent(1)};
+    const Shape row = {member.columns};
     // Adding -0 changes no number.
     biases.push_back(member.bias ? reshape(copies.of(member.bias), row)
                                  : full(matrix.graph(), row, -0.0, matrix.dtype()));
@@ -166,10 +183,10 @@ Graph merge_products(const Graph& graph) {
       graph, [&](const Graph& target, NodeId id, const ir::Call& call) -> ir::Replacement {
         if (const auto found = group_starting_at.find(id); found != group_starting_at.end()) {
           if (!copies) copies.emplace(target);
-          const Value merged = merged_product(call.operands[0], *found->second, *copies);
+          const Value merged = merged_product(call, *found->second, *copies);
           int64_t start = 0;
           for (const Member& member : *found->second) {
-            const int64_t stop = start + member.weights.extent(1);
+            const int64_t stop = start + member.columns;
             slices[member.result] = slice(merged, {{}, {start, stop}});
             start = stop;
           }

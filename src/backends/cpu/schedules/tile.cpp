@@ -19,8 +19,10 @@ int tile_lanes(int64_t columns, DType dtype, const Target& target) {
   return columns <= lanes ? lanes : 2 * lanes;
 }
 
-RowTiles::RowTiles(int64_t rows, const Target& target)
-    : count_(divide_up(rows, most_tile_rows(target))),
+RowTiles::RowTiles(int64_t rows, const Target& target) : RowTiles(rows, most_tile_rows(target)) {}
+
+RowTiles::RowTiles(int64_t rows, int most_rows)
+    : count_(divide_up(rows, most_rows)),
       height_(static_cast<int>(divide_up(rows, count_))),
       tall_(rows - (count_ * (height_ - 1))) {}
 

@@ -16,6 +16,7 @@ int tile_lanes(int64_t columns, DType dtype, const Target& target);
 class RowTiles {
  public:
   RowTiles(int64_t rows, const Target& target);
+  RowTiles(int64_t rows, int most_rows);
 
   int64_t count() const { return count_; }
   int most_rows() const { return height_; }

@@ -1,0 +1,14 @@
+// Products with a quantised matrix on the CPU. Each lane is a column of the result, so no sum
+// crosses lanes and a block's scale is a vector.
+#pragma once
+
+#include "backends/cpu/schedules/vectors.hpp"
+#include "compiler/fusion.hpp"
+
+namespace adjoin::cpu {
+
+/// For a fusion whose anchor is a `compiler::kPanelDot`, with f32 rows that are contiguous.
+void schedule_quantized_product(Builder& builder, const compiler::Fusion& fusion,
+                                const Target& target);
+
+}  // namespace adjoin::cpu
