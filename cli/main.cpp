@@ -42,7 +42,9 @@ Session open_session(const Options& options) {
 Graph graph_for(const Model& model, const NamedArrays& inputs) {
   NamedShapes shapes;
   for (const auto& [name, array] : inputs) shapes[name] = array.shape();
-  return model.graph(shapes, [&](const std::string& name) { return inputs.at(name); });
+  return model.graph(shapes, [&](const std::string& name) {
+    return inputs.contains(name) ? inputs.at(name) : model.params().at(name);
+  });
 }
 
 void require_distinct(const std::map<std::string, std::string>& files) {

@@ -36,7 +36,7 @@ ADJOIN_API std::string to_string(const ModelPort& port);
 
 using NamedShapes = std::map<std::string, Shape, std::less<>>;
 
-/// Gives the elements of the input with this name, on any device.
+/// Gives the elements of the input or the parameter with this name, on any device.
 using InputReader = std::function<Array(const std::string& name)>;
 
 /// A loaded model, not yet fixed to input shapes. Copies share it; it never changes.
@@ -45,7 +45,8 @@ class ADJOIN_API Model {
   const std::string& name() const;
   const std::vector<ModelPort>& inputs() const;
   const std::vector<ModelPort>& outputs() const;
-  /// The floating-point initialisers, other than those of rank 0, ready for `Program::set_params`.
+  /// The weights, ready for `Program::set_params`: the floating-point initialisers, other than
+  /// those of rank 0 and those that a shape is computed from.
   const NamedArrays& params() const;
   /// The axes of the inputs that the file declares without an extent, for `CompileOptions`.
   DynamicAxes dynamic_axes() const;
@@ -57,8 +58,8 @@ class ADJOIN_API Model {
   /// The model for these input shapes, with its inputs, outputs and parameters in the order of
   /// `inputs()`, `outputs()` and `params()`. An input whose shape the file fixes may be left out.
   ///
-  /// If an input's elements determine a shape, `read` is asked for them, once, and the graph is
-  /// right only for those elements. Without `read`, such a model is an UnsupportedError.
+  /// If the elements of an input or a parameter determine a shape, `read` is asked for them, once,
+  /// and the graph is right only for those. Without `read`, such a model is an UnsupportedError.
   Graph graph(const NamedShapes& shapes = {}, const InputReader& read = {}) const;
 
  private:

@@ -32,7 +32,7 @@ class ModelPort(NamedTuple):
 
 
 class _Elements:
-    """The inputs whose elements determine a shape. They are part of a call's signature."""
+    """The inputs and parameters whose elements determine a shape, as part of a signature."""
 
     __slots__ = ("_arrays", "_key")
 
@@ -62,7 +62,7 @@ _NO_ELEMENTS = _Elements({})
 
 
 class _ElementsNeededError(Exception):
-    """A shape depends on the elements of the input with this name."""
+    """A shape depends on the elements of the input or the parameter with this name."""
 
     def for_user(self) -> UnsupportedError:
         return UnsupportedError(
@@ -129,7 +129,7 @@ class Model:
     def __init__(self, model: _core.Model, target: Target) -> None:
         compiler = self._compiler = _Compiler(model, target)
         self._inputs = {port.name: port for port in _ports(model.inputs())}
-        # The inputs that have been seen to determine a shape.
+        # The inputs and parameters that have been seen to determine a shape.
         self._shaping: tuple[str, ...] = ()
         self._call = _core.make_function(
             compiler.compile, compiler.stage, ((0,), ()), ((), ()), _CACHE_SIZE
@@ -158,14 +158,14 @@ class Model:
 
     def __call__(self, /, **inputs: ArrayLike) -> dict[str, Any]:
         given = self._in_order(inputs)
-        return self._run(self._call, given, given)
+        return self._run(self._call, given, given, self._compiler.params)
 
     def apply(self, params: Mapping[str, ArrayLike], /, **inputs: ArrayLike) -> dict[str, Any]:
         """The outputs with `params` as the weights. It can be differentiated in them."""
         _check_names("parameter", self._compiler.params, params)
         weights = [params[name] for name in self._compiler.params]
         given = self._in_order(inputs)
-        return self._run(self._apply, [weights, given], given)
+        return self._run(self._apply, [weights, given], given, params)
 
     def graph(
         self,
@@ -174,28 +174,35 @@ class Model:
     ) -> Graph:
         """The graph for these input shapes. One that the file fixes may be left out.
 
-        `values` has the inputs whose elements determine a shape, and the graph is right only for
-        those. Give `params` to the compiled program's `set_params`.
+        `values` has the inputs and parameters whose elements determine a shape, and the graph is
+        right only for those. Give `params` to the compiled program's `set_params`.
         """
         extents = {name: integers(shape) for name, shape in (shapes or {}).items()}
         known = {}
         for name, value in (values or {}).items():
-            if name not in self._inputs:
+            if name in self._compiler.params:
+                known[name] = declared(name, value, self._compiler.params[name].dtype)
+            elif name in self._inputs:
+                known[name] = declared(name, value, self._inputs[name].dtype)
+                extents.setdefault(name, integers(known[name].shape))
+            else:
                 raise BindingError(f"model: unknown input {name!r}")
-            known[name] = declared(name, value, self._inputs[name].dtype)
-            extents.setdefault(name, integers(known[name].shape))
         try:
             return Graph._wrap(self._compiler.model.graph(extents, _Elements(known).read))
         except _ElementsNeededError as error:
             raise error.for_user() from None
 
     def _run(
-        self, function: Callable[..., Any], arguments: list[Any], inputs: list[ArrayLike]
+        self,
+        function: Callable[..., Any],
+        arguments: list[Any],
+        inputs: list[ArrayLike],
+        params: Mapping[str, ArrayLike],
     ) -> dict[str, Any]:
         while True:
             shaping, elements = self._shaping, _NO_ELEMENTS
             if shaping:
-                named = dict(zip(self._inputs, inputs, strict=True))
+                named = dict(zip(self._inputs, inputs, strict=True), **params)
                 elements = _Elements({name: named[name] for name in shaping})
             try:
                 outputs: dict[str, Any] = function(elements, *arguments)

@@ -2,7 +2,10 @@
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
+
+#: The element types of 8 bits or fewer that are not among our dtypes.
+NARROW_TYPES = {code for code in TensorProto.DataType.values() if code > TensorProto.BFLOAT16}
 
 
 def port(name, shape, dtype=np.float32):

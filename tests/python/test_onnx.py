@@ -4,12 +4,13 @@ import re
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 
 import adjoin as aj
-from onnx_models import linear_model, make_model, port, reference_outputs
+from onnx_models import NARROW_TYPES, linear_model, make_model, port, reference_outputs
 
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
@@ -86,6 +87,87 @@ def test_any_nonzero_byte_is_true():
     assert np.asarray(load(returning(tensor, bool))()["t"]).tobytes() == b"\x00\x01\x01"
 
 
+every_narrow_type = pytest.mark.parametrize(
+    "code", sorted(NARROW_TYPES), ids=TensorProto.DataType.Name
+)
+
+
+def all_values(code):
+    """Each bit pattern of a narrow type, and one more so that the last byte is not full."""
+    dtype = helper.tensor_dtype_to_np_dtype(code)
+    info = ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo
+    return np.uint8([*range(2 ** info(dtype).bits), 1]).view(dtype)
+
+
+def as_floats(nodes, tensors, inputs=()):
+    """A model that gives "t" as floats."""
+    cast = make_node("Cast", ["t"], ["y"], to=TensorProto.FLOAT)
+    return make_model([*nodes, cast], inputs, [port("y", None)], tensors, opset=25)
+
+
+@every_narrow_type
+def test_narrow_tensors_in_raw_bytes_typed_fields_and_external_data(code, tmp_path):
+    array = all_values(code)
+    raw = numpy_helper.from_array(array, "t")
+    typed = TensorProto(name="t", data_type=code, dims=array.shape)
+    typed.int32_data.extend(array.view(np.uint8) if "float6" in array.dtype.name else raw.raw_data)
+    path = tmp_path / "model.onnx"
+    onnx.save(as_floats([], [raw]), path, save_as_external_data=True, size_threshold=0)
+    for model in (load(as_floats([], [raw])), load(as_floats([], [typed])), aj.load_onnx(path)):
+        assert not model.params
+        np.testing.assert_array_equal(model()["y"], array.astype(np.float32), strict=True)
+    raw.dims[0] += 8
+    with pytest.raises(aj.FormatError, match="but it has"):
+        load(as_floats([], [raw]))
+
+
+@pytest.mark.parametrize("code", range(TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E5M2FNUZ + 1))
+def test_every_half_rounds_to_an_eight_bit_float(code, device):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    model = as_floats([make_node("Cast", ["x"], ["t"], to=code, saturate=0)], [], [port("x", None)])
+    with np.errstate(all="ignore"):
+        expected = x.astype(helper.tensor_dtype_to_np_dtype(code)).astype(np.float32)
+    actual = aj.load_onnx(model.SerializeToString(), device=device)(x=x)["y"]
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_narrow_type_follows_its_elements_or_is_refused():
+    zero = helper.make_tensor("zero", TensorProto.INT4, [1], [1])
+    one = numpy_helper.from_array(np.float32(1), "one")
+    moved = make_node("Squeeze", ["zero"], ["moved"])
+    nodes = [moved, make_node("QuantizeLinear", ["x", "one", "moved"], ["t"])]
+    model = load(as_floats(nodes, [zero, one], [port("x", [3])]))
+    np.testing.assert_array_equal(model(x=np.float32([-20, 2.5, 20]))["y"], [-8, 3, 7])
+    with pytest.raises(aj.UnsupportedError, match=r"Add.*element type int4"):
+        load(as_floats([make_node("Add", ["zero", "zero"], ["t"])], [zero])).graph()
+    with pytest.raises(aj.UnsupportedError, match="element type int4 in an input or an output"):
+        load(as_floats([], [], [port("t", [1], ml_dtypes.int4)]))
+
+
+def in_segments(*bounds):
+    """The numbers from 0 to 5, as a matrix."""
+    tensors = []
+    for begin, end in bounds:
+        tensors.append(TensorProto(name="t", data_type=TensorProto.FLOAT, dims=[2, 3]))
+        tensors[-1].segment.begin, tensors[-1].segment.end = begin, end
+        tensors[-1].float_data.extend(range(begin, end))
+    return make_model([], [], [port("t", None)], tensors)
+
+
+def test_segments():
+    for bounds in [[(0, 6)], [(4, 6), (0, 1), (1, 1), (1, 4)]]:
+        np.testing.assert_array_equal(load(in_segments(*bounds))()["t"], [[0, 1, 2], [3, 4, 5]])
+    for bounds, message in [
+        ([(0, 2), (3, 6)], "no segment of 't' has element 2"),
+        ([(0, 5)], "no segment of 't' has element 5"),
+        ([(0, 4), (3, 6)], "overlap at element 3"),
+        ([(0, 6), (0, 6)], "overlap at element 0"),
+        ([(0, 7)], "has 6 elements, but a segment from 0 to 7"),
+    ]:
+        with pytest.raises(aj.FormatError, match=rf"at byte \d+: .*{message}"):
+            load(in_segments(*bounds))
+
+
 def sparse_tensor(indices):
     values = numpy_helper.from_array(np.float32([5, 7]), "t")
     return helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64(indices)), [2, 3])
@@ -123,6 +205,23 @@ def test_weights_are_parameters_and_scalars_are_constants(rng):
     np.testing.assert_allclose(model.apply({"bias": np.float32([9])}, x=x)["y"], x / 2 + 9, 1e-6)
 
 
+def test_what_a_shape_is_computed_from_is_not_a_parameter():
+    nodes = [
+        make_node("Mul", ["x", "w"], ["a"]),
+        make_node("Resize", ["a", "", "scales"], ["b"]),
+        make_node("Shape", ["b"], ["shape"]),
+        make_node("CastLike", ["shape", "w"], ["real"]),
+        make_node("Mul", ["real", "factor"], ["scaled"]),
+        make_node("Cast", ["scaled"], ["sizes"], to=TensorProto.INT64),
+        make_node("Resize", ["b", "", "", "sizes"], ["y"]),
+    ]
+    initializers = {name: np.float32([2]) for name in ["w", "scales", "factor"]}
+    model = load(make_model(nodes, [port("x", [1])], [port("y", None)], initializers))
+    assert list(model.params) == ["w"]
+    y = model.apply({"w": np.float32([5])}, x=np.float32([3]))["y"]
+    np.testing.assert_array_equal(y, [15] * 4)
+
+
 def test_node_names_label_the_graph(rng):
     sources = {node.source for node in load(linear_model(rng)).graph({"x": (2, 5)}).nodes()}
     assert {"/layer/MatMul", "/layer/Add", "/layer/Relu", "z"} <= sources
@@ -156,6 +255,17 @@ def test_a_shape_may_come_from_a_large_constant():
     ]
     model = make_model(nodes, [], [port("y", None)], {"zero": 0, "one": 1, "count": 5000})
     assert load(model)()["y"].shape == (4999,)
+
+
+def test_a_shape_may_not_come_from_a_huge_constant():
+    nodes = [
+        make_node("Range", ["zero", "count", "one"], ["numbers"]),
+        make_node("ReduceMin", ["numbers"], ["first"]),
+        make_node("ConstantOfShape", ["first"], ["y"]),
+    ]
+    model = make_model(nodes, [], [port("y", None)], {"zero": 0, "one": 1, "count": 2**31})
+    with pytest.raises(aj.UnsupportedError, match="over 16777216 elements"):
+        load(model).graph()
 
 
 def test_a_long_chain_imports():
@@ -205,6 +315,8 @@ def test_input_shapes_are_checked():
         ("Flatten", [], {"axis": 3}, aj.ShapeError),
         ("Flatten", [], {"axis": 1.0}, aj.FormatError),
         ("Concat", [], {}, aj.FormatError),
+        ("Unsqueeze", [np.arange(63)], {}, aj.ShapeError),
+        ("Expand", [np.ones(999, np.int64)], {}, aj.ShapeError),
         ("Transpose", [], {"perm": [0, 0]}, aj.ShapeError),
         ("Expand", [[2**62, 2, 3]], {}, aj.ShapeError),
         ("Tile", [[2**62, 1]], {}, aj.ShapeError),
@@ -312,6 +424,7 @@ def test_a_corrupt_byte_gives_a_model_or_a_typed_error(rng):
         ({"dims": [2**50]}, "but it has 0"),
         ({"dims": [2**40, 2**40]}, "at most 2"),
         ({"dims": [-1]}, "negative"),
+        ({"dims": [0] * 65}, "65 axes"),
     ],
 )
 def test_a_tensor_must_fill_its_shape(fields, message):
@@ -337,6 +450,12 @@ def test_a_tensor_must_fill_its_shape(fields, message):
 def test_malformed_graphs(node, message):
     with pytest.raises(aj.FormatError, match=rf"at byte \d+: .*{message}"):
         load(make_model([node], [port("x", [1])], [port("y", [1])]))
+
+
+def test_a_malformed_attribute_names_the_file(tmp_path):
+    onnx.save(one_node(make_node("Flatten", ["x"], ["y"], axis=1.0), [2]), tmp_path / "bad.onnx")
+    with pytest.raises(aj.FormatError, match=r"bad\.onnx' is malformed: the Flatten node at byte"):
+        aj.load_onnx(tmp_path / "bad.onnx").graph()
 
 
 def model_named(name):

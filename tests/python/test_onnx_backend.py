@@ -1,5 +1,7 @@
 """The onnx package's own node tests: each passes, or is refused with an UnsupportedError."""
 
+import copy
+import re
 import warnings
 
 import numpy as np
@@ -11,6 +13,7 @@ from onnx.backend.test.runner import Runner
 
 import adjoin as aj
 from adjoin import onnx_backend
+from onnx_models import NARROW_TYPES
 
 OUR_TYPES = set(range(TensorProto.FLOAT, TensorProto.BFLOAT16 + 1)) - {TensorProto.STRING}
 LEAST_SHARE = 0.9
@@ -32,10 +35,14 @@ def has_our_types(test):
     return all(port.type.tensor_type.elem_type in OUR_TYPES for port in ports)
 
 
-def test_node_tests():
+@pytest.fixture(scope="module")
+def tests():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        tests = load_model_tests(kind="node")
+        return load_model_tests(kind="node")
+
+
+def test_node_tests(tests):
     passed, failures = 0, {}
     for test in tests:
         try:
@@ -50,6 +57,37 @@ def test_node_tests():
     print(f"onnx {onnx.__version__}: passed {passed} of {len(tests)}; {eligible} have our types")
     assert not failures
     assert passed >= LEAST_SHARE * eligible > 0
+
+
+def with_ordinary_ports(test):
+    """The test's model with initialisers for its inputs of narrow types, and floats for outputs."""
+    model, feeds = copy.deepcopy(test.model), {}
+    graph = model.graph
+    ((inputs, _),) = test.data_sets
+    for port, array in zip(graph.input, arrays(inputs), strict=True):
+        if port.type.tensor_type.elem_type in NARROW_TYPES:
+            graph.initializer.append(numpy_helper.from_array(np.asarray(array), port.name))
+        else:
+            feeds[port.name] = array
+    for port in graph.output:
+        graph.node.append(helper.make_node("Cast", [port.name], ["real"], to=TensorProto.FLOAT))
+        port.name, port.type.tensor_type.elem_type = "real", TensorProto.FLOAT
+    return model, feeds
+
+
+def test_node_tests_of_conversions_to_and_from_narrow_types(tests):
+    count = 0
+    for test in tests:
+        graph = test.model.graph
+        types = {port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]}
+        if not types & NARROW_TYPES or not re.match("test_(cast|(de)?quantizelinear)", test.name):
+            continue
+        model, feeds = with_ordinary_ports(test)
+        (expected,) = arrays(test.data_sets[0][1])
+        (actual,) = onnx_backend.prepare(model, threads=1).run(feeds)
+        np.testing.assert_array_equal(actual, expected.astype(np.float32), test.name)
+        count += 1
+    assert count > 100
 
 
 def test_run_node_gives_outputs_by_position_and_by_name():

@@ -14,6 +14,7 @@ from onnx_models import make_model, port, reference_outputs
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
+INSTALLED_OPSET = onnx.defs.onnx_opset_version()
 # Cases for later opsets are checked against the onnx package's own evaluator.
 NEWEST_RUNTIME_OPSET = 24
 # These are in test_onnx_structure.py.
@@ -87,15 +88,20 @@ class Case:
 
 SCHEMAS = [schema for schema in onnx.defs.get_all_schemas_with_history() if schema.domain == ""]
 CASES = []
+TESTED = set(CONTROL_FLOW)
 
 
 def case(
     operator, *inputs, since=OLDEST_OPSET, until=NEWEST_RUNTIME_OPSET, outputs=1, **attributes
 ):
-    """Adds a case for the first opset in the range that has `operator`, and for each revision."""
+    """Adds a case for the first opset in the range that has `operator`, and for each revision.
+
+    An older onnx package gets the cases that it can describe.
+    """
+    TESTED.add(operator)
     revisions = {max(s.since_version, since) for s in SCHEMAS if s.name == operator}
-    opsets = sorted(opset for opset in revisions if opset <= until)
-    assert opsets, operator
+    opsets = sorted(opset for opset in revisions if opset <= min(until, INSTALLED_OPSET))
+    assert opsets or INSTALLED_OPSET < NEWEST_OPSET, operator
     CASES.extend(Case(operator, inputs, attributes, outputs, opset) for opset in opsets)
 
 
@@ -345,7 +351,7 @@ for name, gates, states in [("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)]:
     weights = [real(2, 4 * gates, 6) / 4, real(2, 4 * gates, 4) / 4, real(2, 8 * gates) / 4]
     initial = [real(2, 3, 4) for _ in range(states)]
     options = {"hidden_size": 4, "direction": "bidirectional", "outputs": 1 + states, "since": 14}
-    case(name, real(5, 3, 6), *weights, np.int32([5, 2, 3]), *initial, **options)
+    case(name, real(5, 3, 6), *weights, np.int32([5, 2, 0]), *initial, **options)
 case("Attention", real(2, 4, 5, 6), real(2, 2, 7, 6), real(2, 2, 7, 3), real(5, 7), softcap=2.0)
 case("Attention", real(2, 4, 5, 6) / 2, real(2, 2, 5, 6), real(2, 2, 5, 3), is_causal=1)
 HEADS = {"q_num_heads": 2, "kv_num_heads": 2, "update_rule": "linear", "outputs": 2}
@@ -373,6 +379,11 @@ case("ConvInteger", levels(2, 3, 7), levels(5, 3, 3), levels(), levels(), pads=[
 for name, shapes in [("QLinearMatMul", [(3, 7), (7, 5)]), ("QLinearConv", [(2, 3, 7), (5, 3, 3)])]:
     operands = [part for shape in shapes for part in (levels(*shape), STEP, levels())]
     case(name, *operands, np.array(0.7, np.float32), levels())
+for options, count in [({"bits": 3}, 11), ({"bits": 4}, 7), ({"radix": 3, "group_size": 25}, 31)]:
+    codes = whole(count, 3, low=0, high=2, dtype=np.uint8)
+    case("Pack", codes, axis=0, output_type=TensorProto.UINT32, **options, **LATEST)
+case("Unpack", levels(3, 5), np.array(13), bits=3, **LATEST)
+case("Unpack", levels(4, 3) % 243, np.array(18), axis=0, radix=3, group_size=5, **LATEST)
 
 every_case = pytest.mark.parametrize("given", CASES, ids=lambda c: f"{c.operator}-{c.opset}")
 
@@ -406,6 +417,14 @@ def test_softmax_axis_changed_meaning_in_opset_13(opset, expected):
     assert_matches(model, feeds, [np.float32(expected).reshape(x.shape)])
 
 
+@pytest.mark.parametrize(("more", "fewer"), [(3, 5), (1, 3), (11, 10), (7, 10)])
+def test_the_rounding_of_a_scale_moves_no_sample_to_the_next_pixel(more, fewer):
+    x, scales = np.arange(60, dtype=np.float32), known([more / fewer], np.float32)
+    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    model, feeds = Case("Resize", (x, None, scales), options, 1, 19).model()
+    assert_matches(model, feeds, [x[np.arange(60 * more // fewer) * fewer // more]])
+
+
 def is_supported(schema, opset):
     """Whether a node loads that has the most inputs and attributes that `schema` allows."""
     attributes = dict.fromkeys(schema.attributes.keys() - {"value_string", "value_strings"}, 0)
@@ -420,15 +439,14 @@ def is_supported(schema, opset):
 
 
 def test_exactly_the_tested_operators_load_in_every_revision():
-    tested = {given.operator for given in CASES} | CONTROL_FLOW
     for name in {schema.name for schema in SCHEMAS}:
         revisions = {max(s.since_version, OLDEST_OPSET) for s in SCHEMAS if s.name == name}
         for opset in (revision for revision in revisions if revision <= NEWEST_OPSET):
             schema = onnx.defs.get_schema(name, opset)
-            assert is_supported(schema, opset) == (name in tested), (name, opset)
+            assert is_supported(schema, opset) == (name in TESTED), (name, opset)
 
 
 def test_the_manual_lists_every_operator():
     manual = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
     words = set(manual.replace(",", " ").split())
-    assert {given.operator for given in CASES} <= words
+    assert words >= TESTED

@@ -91,6 +91,36 @@ def test_a_loop_is_not_unrolled_and_has_a_gradient(is_stacked):
     np.testing.assert_allclose(gradient["w"], 4 * x * np.asarray(model.params["w"]) ** 3, 1e-6)
 
 
+def test_a_parameter_that_ends_a_stacked_loop_joins_the_signature():
+    model = load(loop_model(SCALING, is_stacked=True, ends_early=True, count=9))
+    x = np.float32([1, 1, 1])
+    for factor, steps in [(2, 5), (5, 2), (1, 9)]:
+        ys = model.apply({"w": np.float32([1, factor, 1])}, x=x)["ys"]
+        np.testing.assert_array_equal(ys[:, 1], factor ** np.arange(1, steps + 1))
+    assert model(x=x)["ys"].shape == (5, 3)
+    assert model.graph(values={"x": x, "w": [1, 5, 1]}).outputs()[1].shape == (2, 3)
+    with pytest.raises(aj.UnsupportedError, match="elements of 'w'"):
+        model.graph(values={"x": x})
+    with pytest.raises(aj.UnsupportedError, match="elements of 'w'"):
+        aj.grad(lambda p: aj.sum(model.apply(p, x=x)["y"]))(model.params)
+
+
+def test_a_subgraph_may_shadow_a_name_and_list_its_initialisers_as_inputs():
+    nodes = [
+        make_node("Exp", ["x"], ["powers"]),
+        make_node("Add", ["bias", "bias"], ["x"]),
+        make_node("ReduceSum", ["powers"], ["total"]),
+        make_node("Log", ["total"], ["logarithm"]),
+        make_node("Add", ["logarithm", "x"], ["z"]),
+    ]
+    bias = helper.make_tensor("bias", TensorProto.FLOAT, [2], [1, 2])
+    body = helper.make_graph(nodes, "body", [port("bias", [2])], [port("z", None)], [bias])
+    node = make_node("If", ["flag"], ["y"], then_branch=body, else_branch=body)
+    model = load(make_model([node], [port("x", [2]), FLAG], [port("y", None)]))
+    y = model(x=np.log(np.float32([3, 4])), flag=np.array(True))["y"]
+    np.testing.assert_allclose(y, np.log(7) + np.array([2, 4]), 1e-6)
+
+
 def test_scan_along_other_axes_and_backward(rng):
     nodes = [make_node("Add", ["old", "column"], ["new"]), make_node("Tanh", ["new"], ["out"])]
     ports = [port(name, [3]) for name in ["old", "column", "new", "out"]]
@@ -150,6 +180,13 @@ def test_functions_pass_attributes_on_and_have_defaults():
     defaults = [helper.make_attribute("slope", 0.5)]
     model = with_functions(nodes, {"Outer": [inner], "Inner": [leaky]}, attribute_protos=defaults)
     np.testing.assert_array_equal(load(model)(x=np.float32([-8, 0, 3]))["y"], [-1, 0, 3])
+
+
+def test_a_reference_outside_a_function_is_refused():
+    node = make_node("LeakyRelu", ["x"], ["y"])
+    node.attribute.add(name="alpha", type=AttributeProto.FLOAT, ref_attr_name="slope")
+    with pytest.raises(aj.FormatError, match="refers to 'slope' outside a function"):
+        load(with_functions([node], {}))
 
 
 def test_a_recursive_function_is_refused():
@@ -218,9 +255,10 @@ def test_bad_external_data(saved, tmp_path, key, value, message):
         aj.load_onnx(saved)
 
 
-def test_a_huge_sparse_tensor_is_refused():
+@pytest.mark.parametrize("extents", [[2**40], [1, 2**28]])
+def test_huge_sparse_tensors_are_refused(extents):
     values = helper.make_tensor("y", TensorProto.FLOAT, [1], [1])
     indices = helper.make_tensor("", TensorProto.INT64, [1], [0])
-    sparse = helper.make_sparse_tensor(values, indices, [2**40])
+    sparse = [helper.make_sparse_tensor(values, indices, [extent]) for extent in extents]
     with pytest.raises(aj.FormatError, match="would take over"):
-        load(make_model([], [], [port("y", None)], sparse_initializer=[sparse]))
+        load(make_model([], [], [port("y", None)], sparse_initializer=sparse))

@@ -12,19 +12,23 @@
 namespace adjoin::onnx {
 namespace {
 
-Array constant_value(const Call& call) {
-  if (call.has("value_int")) return Array::full({}, call.integer("value_int"), DType::I64);
-  if (call.has("value_float")) return Array::full({}, call.real("value_float"), DType::F32);
-  if (call.has("value_ints")) return vector_of(call.list("value_ints", 0));
-  if (call.has("value_floats")) return vector_of(call.reals("value_floats"));
+Tensor constant_value(const Call& call) {
+  if (call.has("value_int")) return {Array::full({}, call.integer("value_int"), DType::I64)};
+  if (call.has("value_float")) return {Array::full({}, call.real("value_float"), DType::F32)};
+  if (call.has("value_ints")) return {vector_of(call.integers("value_ints", {}))};
+  if (call.has("value_floats")) return {vector_of(call.reals("value_floats"))};
   return call.tensor(call.has("sparse_value") ? "sparse_value" : "value");
 }
 
-Results constant(const Call& call) { return call.graph().constant(constant_value(call)); }
+Results constant(const Call& call) {
+  const auto [array, narrow] = constant_value(call);
+  return {call.graph().constant(array), narrow};
+}
 
 Results constant_of_shape(const Call& call) {
-  const Array fill = call.has("value") ? call.tensor("value") : Array::full({}, 0);
-  return broadcast_to(fold(reshape(call.graph().constant(fill), {})), call.list("input", 0));
+  const auto [fill, narrow] = call.has("value") ? call.tensor("value") : Tensor{Array::full({}, 0)};
+  return {broadcast_to(fold(reshape(call.graph().constant(fill), {})), call.list("input", 0)),
+          narrow};
 }
 
 Results shape_of(const Call& call) {

@@ -5,6 +5,7 @@
 #include "adjoin/elementwise.hpp"
 #include "base/fail.hpp"
 #include "formats/onnx/fold.hpp"
+#include "formats/onnx/narrow.hpp"
 #include "formats/onnx/operator.hpp"
 #include "formats/onnx/tensor.hpp"
 
@@ -104,11 +105,28 @@ Results clip_by_inputs(const Call& call) {
   return x;
 }
 
+Results cast_to_narrow(const Call& call, const NarrowType& type) {
+  using Kind = NarrowType::Kind;
+  Value x = call.input(0);
+  // Before opset 24, an infinity did not saturate in these types.
+  if (call.opset() < 24 && type.kind == Kind::UnsignedZero && is_float(x.dtype()))
+    x = where(isinf(x), std::numeric_limits<double>::quiet_NaN(), x);
+  const std::string direction = call.choice("round_mode", {"up", "down", "nearest"});
+  const bool saturates =
+      type.kind == Kind::Integer ? is_float(x.dtype()) : call.flag("saturate", true);
+  return {narrow(x, type, {saturates, direction}), &type};
+}
+
 Results cast(const Call& call) {
+  if (const NarrowType* const type = find_narrow_type(call.integer("to")))
+    return cast_to_narrow(call, *type);
   return astype(call.input(0), dtype_from_code(call.integer("to")));
 }
 
-Results cast_like(const Call& call) { return astype(call.input(0), call.input(1).dtype()); }
+Results cast_like(const Call& call) {
+  if (const NarrowType* const type = call.narrow_type(1)) return cast_to_narrow(call, *type);
+  return astype(call.input(0), call.input(1).dtype());
+}
 
 Results reinterpret(const Call& call) {
   const Value x = call.input(0);
@@ -188,7 +206,6 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Clip", 6, clip_by_attributes, {1, 1, "min max"}},
     {"Clip", 11, clip_by_inputs, {1, 3}},
 
-    // `saturate` and `round_mode` concern only 8-bit floats.
     {"Cast", 6, cast, {1, 1, "to saturate round_mode"}},
     {"CastLike", 15, cast_like, {2, 2, "saturate round_mode"}},
 });

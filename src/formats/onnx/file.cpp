@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "formats/onnx/message.hpp"
 #include "formats/onnx/operator.hpp"
+#include "formats/onnx/shaping.hpp"
 #include "formats/onnx/tensor.hpp"
 #include "formats/onnx/validate.hpp"
 
@@ -113,6 +114,8 @@ std::vector<Dimension> read_dimensions(Message message) {
     if (message.field<ShapeField>() == ShapeField::Dimension) {
       dimensions.push_back(read_dimension(message.message()));
     }
+    if (std::ssize(dimensions) > kMostAxes)
+      message.fail(fmt::format("an input or an output has over {} axes", kMostAxes));
   }
   return dimensions;
 }
@@ -167,18 +170,9 @@ std::string qualified(const std::string& domain, const std::string& name,
          (overload.empty() ? "" : ':' + overload);
 }
 
-bool lists_word(std::string_view words, std::string_view word) {
-  for (std::size_t begin = 0; begin < words.size();) {
-    const std::size_t end = std::min(words.find(' ', begin), words.size());
-    if (words.substr(begin, end - begin) == word) return true;
-    begin = end + 1;
-  }
-  return false;
-}
-
 class FileReader {
  public:
-  FileReader(formats::Source& source, const std::string& path) : source_(source), external_(path) {}
+  FileReader(formats::Source& source, const std::string& path) : source_(source), tensors_(path) {}
 
   File read() && {
     const Message graph = read_model();
@@ -187,22 +181,14 @@ class FileReader {
     for (const Message& function : functions_) declarations.push_back(declare(function));
     for (const Declaration& declaration : declarations) read_function(declaration);
     opset_ = file_.opset;
+    is_in_function_ = false;
     file_.main = read_graph(graph);
     refuse_unsupported();
 
-    // An input with an initialiser has a default, and old files list every initialiser so.
-    Body& main = file_.main;
-    std::erase_if(file_.inputs,
-                  [&](const ModelPort& input) { return main.constants.contains(input.name); });
-    for (const ModelPort& input : file_.inputs) main.inputs.push_back(input.name);
-    for (const ModelPort& output : file_.outputs) main.outputs.push_back(output.name);
-    for (const auto& [name, array] : main.constants) {
-      if (!is_float(array.dtype()) || array.shape().empty()) continue;
-      file_.params.emplace(name, array);
-      main.inputs.push_back(name);
-    }
-    for (const auto& [name, array] : file_.params) main.constants.erase(name);
+    file_.source_name = source_.name();
+    for (const ModelPort& output : file_.outputs) file_.main.outputs.push_back(output.name);
     validate(source_, file_);
+    separate_params();
     return std::move(file_);
   }
 
@@ -212,6 +198,28 @@ class FileReader {
     LocalFunction* function = nullptr;
     int64_t opset = 0;
   };
+
+  /// What a graph's fields give that is not yet fit for its body.
+  struct Loose {
+    std::map<std::string, std::vector<TensorPart>> initializers;
+    /// A `ValueInfoProto` for each.
+    std::vector<Message> inputs;
+  };
+
+  void separate_params() {
+    Body& main = file_.main;
+    const std::unordered_set<std::string_view> shaping = find_shaping_values(main);
+    for (const auto& [name, tensor] : main.constants) {
+      const Array& array = tensor.array;
+      if (!is_float(array.dtype()) || tensor.narrow != nullptr || array.shape().empty()) continue;
+      if (array.size() <= kMostShapingElements && shaping.contains(name)) continue;
+      file_.params.emplace(name, array);
+    }
+    for (const auto& [name, array] : file_.params) {
+      main.inputs.push_back(name);
+      main.constants.erase(name);
+    }
+  }
 
   /// Reads the opset, and returns the graph.
   Message read_model() {
@@ -270,6 +278,7 @@ class FileReader {
 
   void read_function(const Declaration& declaration) {
     opset_ = declaration.opset;
+    is_in_function_ = true;
     Body& body = declaration.function->body;
     body.offset = declaration.message.offset();
     for (Message fields = declaration.message; fields.next();) {
@@ -289,8 +298,18 @@ class FileReader {
 
   Body read_graph(Message graph) {
     Body body{.offset = graph.offset()};
+    Loose loose;
     while (graph.next()) {
-      noting_unsupported([&] { read_graph_field(graph, body); });
+      noting_unsupported([&] { read_graph_field(graph, body, loose); });
+    }
+    for (auto& [name, parts] : loose.initializers)
+      body.constants.emplace(name, join(graph, std::move(parts)));
+    for (const Message& input : loose.inputs) {
+      // An input with an initialiser has a default, and old files list every initialiser so.
+      std::string name = read_port_name(input);
+      if (body.constants.contains(name)) continue;
+      body.inputs.push_back(std::move(name));
+      if (depth_ == 0) noting_unsupported([&] { file_.inputs.push_back(read_port(input)); });
     }
     return body;
   }
@@ -302,34 +321,35 @@ class FileReader {
     return body;
   }
 
-  void read_graph_field(const Message& graph, Body& body) {
-    const auto add_port = [&](std::vector<ModelPort>& ports, std::vector<std::string>& names) {
-      if (depth_ == 0) {
-        ports.push_back(read_port(graph.message()));
-      } else {
-        names.push_back(read_port_name(graph.message()));
-      }
-    };
-    const auto add_initializer = [&](const Tensor& tensor) {
-      if (tensor.name.empty()) graph.message().fail("an initialiser has no name");
-      if (body.constants.emplace(tensor.name, tensor.array).second) return;
-      graph.message().fail(fmt::format("'{}' is defined twice", tensor.name));
+  void read_graph_field(const Message& graph, Body& body, Loose& loose) {
+    const auto add_initializer = [&](TensorPart part) {
+      if (part.name.empty()) graph.message().fail("an initialiser has no name");
+      std::vector<TensorPart>& parts = loose.initializers[part.name];
+      parts.push_back(std::move(part));
     };
     switch (graph.field<GraphField>()) {
       case GraphField::Node: body.nodes.push_back(read_node(graph.message())); break;
       case GraphField::Name:
         if (depth_ == 0) file_.name = graph.text();
         break;
-      case GraphField::Input: add_port(file_.inputs, body.inputs); break;
-      case GraphField::Output: add_port(file_.outputs, body.outputs); break;
-      case GraphField::Initializer: add_initializer(read_tensor(graph.message(), external_)); break;
+      case GraphField::Input: loose.inputs.push_back(graph.message()); break;
+      case GraphField::Output:
+        if (depth_ == 0) {
+          file_.outputs.push_back(read_port(graph.message()));
+        } else {
+          body.outputs.push_back(read_port_name(graph.message()));
+        }
+        break;
+      case GraphField::Initializer: add_initializer(tensors_.read(graph.message())); break;
       case GraphField::SparseInitializer:
-        add_initializer(read_sparse_tensor(graph.message(), external_));
+        add_initializer(tensors_.read_sparse(graph.message()));
         break;
     }
   }
 
   FileNode read_node(Message message) {
+    if (++node_count_ > kMostNodes)
+      message.fail(fmt::format("the model has over {} nodes", kMostNodes));
     FileNode node{.offset = message.offset(), .opset = opset_};
     std::string domain;
     std::string overload;
@@ -387,10 +407,10 @@ class FileReader {
           attribute.value = std::string(message.source().view(message.bytes()));
           break;
         case AttributeField::Tensor:
-          attribute.value = read_tensor(message.message(), external_).array;
+          attribute.value = join(message, {tensors_.read(message.message())});
           break;
         case AttributeField::SparseTensor:
-          attribute.value = read_sparse_tensor(message.message(), external_).array;
+          attribute.value = tensors_.read_sparse(message.message()).elements;
           break;
         case AttributeField::Floats: message.append_to(reals); break;
         case AttributeField::Ints: message.append_to(integers); break;
@@ -400,6 +420,10 @@ class FileReader {
         case AttributeField::Reference: attribute.reference = message.text(); break;
         case AttributeField::Graph: attribute.value = read_subgraph(message.message()); break;
       }
+    }
+    if (!attribute.reference.empty() && !is_in_function_) {
+      message.fail(fmt::format("attribute '{}' refers to '{}' outside a function", attribute.name,
+                               attribute.reference));
     }
     if (!std::holds_alternative<std::monostate>(attribute.value)) return attribute;
     // A writer that follows proto3 leaves out a value that is zero or empty.
@@ -448,12 +472,14 @@ class FileReader {
   static constexpr const char* kGraphArguments = "graphs as attributes of local functions";
 
   formats::Source& source_;
-  ExternalData external_;
+  TensorReader tensors_;
   File file_;
   std::vector<Message> functions_;
+  int64_t node_count_ = 0;
   // Of the body that is being read.
   int64_t opset_ = 0;
   int64_t depth_ = 0;
+  bool is_in_function_ = false;
   // What the file needs and we lack.
   std::set<std::string> operators_;
   std::set<std::string> features_;

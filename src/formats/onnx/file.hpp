@@ -15,6 +15,7 @@ namespace adjoin::onnx {
 
 struct Body;
 struct LocalFunction;
+struct NarrowType;
 struct Operator;
 
 /// How deep subgraphs and calls of local functions may nest, counted together.
@@ -22,10 +23,21 @@ inline constexpr std::int64_t kDeepestNesting = 32;
 /// How many nodes a model may have once its functions are inlined.
 inline constexpr std::int64_t kMostNodes = 1'000'000;
 
+/// How many axes a tensor may have.
+inline constexpr std::int64_t kMostAxes = 64;
+/// How many elements an input or a parameter may have if they determine a shape.
+inline constexpr std::int64_t kMostShapingElements = 1024;
+
+struct Tensor {
+  Array array;
+  /// Set if `array` only holds the elements of this type.
+  const NarrowType* narrow = nullptr;
+};
+
 struct Attribute {
   std::string name;
   /// Empty for the kinds that no operator here takes, such as types.
-  std::variant<std::monostate, std::int64_t, float, std::string, Array, std::vector<std::int64_t>,
+  std::variant<std::monostate, std::int64_t, float, std::string, Tensor, std::vector<std::int64_t>,
                std::vector<float>, std::vector<std::string>, std::shared_ptr<const Body>>
       value;
   /// Within a local function: the attribute of the call that gives the value.
@@ -59,7 +71,7 @@ struct Body {
   std::int64_t offset = 0;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  NamedArrays constants;
+  std::map<std::string, Tensor> constants;
   /// Each fits its signature, and uses only values defined before it, here or in a graph around.
   std::vector<FileNode> nodes;
 };
@@ -70,14 +82,16 @@ struct LocalFunction {
 };
 
 struct File {
+  /// For errors: "'model.onnx'", or "the buffer".
+  std::string source_name;
   std::string name;
   std::int64_t opset = 0;
   /// Without those that have an initialiser.
   std::vector<ModelPort> inputs;
   std::vector<ModelPort> outputs;
-  /// The main graph's initialisers that are weights: floats with at least one axis. The others are
-  /// constants: shapes are computed from the integers, and a float of rank 0 is an epsilon, an
-  /// exponent or a factor that patterns and simplifications must be able to see.
+  /// The main graph's initialisers that are weights: floats with at least one axis, other than
+  /// those that shapes are computed from. The others are constants. A float of rank 0 is an
+  /// epsilon, an exponent or a factor that patterns and simplifications must be able to see.
   NamedArrays params;
   /// Its inputs are `inputs` and then `params`.
   Body main;

@@ -6,6 +6,7 @@
 
 #include "adjoin/session.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/file.hpp"
 #include "ir/graph.hpp"
 #include "ir/open_subgraph.hpp"
 #include "ops/evaluator.hpp"
@@ -14,6 +15,9 @@ namespace adjoin::onnx {
 namespace {
 
 constexpr std::int64_t kMostFoldedElements = 1024;
+/// In all the values that lead to one result. Their shapes come from the file, unbounded by its
+/// size.
+constexpr std::int64_t kMostComputedElements = std::int64_t{1} << 24;
 
 }  // namespace
 
@@ -25,9 +29,9 @@ Array Knowledge::elements_of(const Value& leaf) {
     throw NotKnown("a shape depends on a value that changes within a loop");
   }
   const std::string name(leaf.name());
-  if (leaf.size() > kMostFoldedElements) {
+  if (leaf.size() > kMostShapingElements) {
     fail<NotKnown>("a shape depends on the elements of '{}', which are over {}", name,
-                   kMostFoldedElements);
+                   kMostShapingElements);
   }
   if (const auto found = arrays_.find(name); found != arrays_.end()) return found->second;
   if (!read_) fail<NotKnown>("a shape depends on the elements of '{}', which are not given", name);
@@ -51,6 +55,7 @@ Array Knowledge::evaluate(const Value& value) {
     return found == copies.end() ? Value() : found->second[ir::ref_of(original).result];
   };
   std::vector<Value> pending = {ir::origin_of(value)};
+  std::int64_t computed = 0;
   while (!pending.empty()) {
     const Value next = pending.back();
     const ir::Node& node = ir::node_of(next);
@@ -63,6 +68,12 @@ Array Knowledge::evaluate(const Value& value) {
     }
     if (pending.size() > height) continue;
     pending.pop_back();
+    if (!operands.empty()) {
+      for (const TensorType& type : node.results) {
+        if ((computed += element_count(type.shape)) <= kMostComputedElements) continue;
+        fail<NotKnown>("a shape depends on values with over {} elements", kMostComputedElements);
+      }
+    }
     if (ir::is_leaf(node)) {
       copies[&node] = {part.constant(elements_of(next))};
     } else {

@@ -21,8 +21,7 @@ class Knowledge {
  public:
   /// Knows only constants.
   Knowledge() = default;
-  Knowledge(Graph graph, NamedArrays params, InputReader read)
-      : graph_(std::move(graph)), arrays_(std::move(params)), read_(std::move(read)) {}
+  Knowledge(Graph graph, InputReader read) : graph_(std::move(graph)), read_(std::move(read)) {}
 
   /// Throws NotKnown.
   Array evaluate(const Value& value);
@@ -32,6 +31,7 @@ class Knowledge {
   Array elements_of(const Value& leaf);
 
   Graph graph_;
+  /// What `read_` has given.
   NamedArrays arrays_;
   InputReader read_;
 };

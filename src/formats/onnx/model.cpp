@@ -85,8 +85,13 @@ Graph build_graph(const File& file, const NamedShapes& shapes, const InputReader
   for (const auto& [name, array] : file.params)
     arguments.push_back(graph.param(name, array.shape(), array.dtype()));
 
-  Import import{Knowledge(graph, file.params, read)};
-  const std::vector<Value> outputs = Scope(import, graph).run(file.main, arguments);
+  Import import{Knowledge(graph, read)};
+  std::vector<Value> outputs;
+  try {
+    outputs = Scope(import, graph).run(file.main, arguments);
+  } catch (const FormatError& error) {
+    fail<FormatError>("{} is malformed: {}", file.source_name, error.what());
+  }
   for (std::size_t position = 0; position < outputs.size(); ++position) {
     const ModelPort& port = file.outputs[position];
     if (outputs[position].dtype() == port.dtype) continue;

@@ -44,6 +44,9 @@ Results general_product(const Call& call) {
 
 Results contraction(const Call& call) {
   const std::span<const Value> values = call.inputs_alike();
+  // The order of the contractions takes cubic time to find.
+  constexpr std::size_t kMostOperands = 64;
+  if (values.size() > kMostOperands) fail<UnsupportedError>("over {} operands", kMostOperands);
   std::string equation = call.text("equation", "");
   std::erase(equation, ' ');
   return astype(einsum(equation, {values.begin(), values.end()}), values[0].dtype());
@@ -333,7 +336,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"GroupNormalization", 18, group_normalization, {3, 3, "epsilon num_groups stash_type"}},
     {"LpNormalization", 1, widened<lp_normalization>, {1, 1, "axis p"}},
     {"MeanVarianceNormalization", 9, widened<mean_variance_normalization>, {1, 1, "axes epsilon"}},
-    {"LayerNormalization", 17, layer_normalization, {2, 3, "axis epsilon stash_type", 3}},
+    // ONNX Runtime had the operator before the standard did, and its tools save it in any opset.
+    {"LayerNormalization", 1, layer_normalization, {2, 3, "axis epsilon stash_type", 3}},
     {"RMSNormalization", 23, rms_normalization, {2, 2, "axis epsilon stash_type"}},
 
     {"Dropout", 7, dropout<false>, {1, 1, "ratio", 2}},

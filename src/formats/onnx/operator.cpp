@@ -39,6 +39,20 @@ Value Call::input_before(std::initializer_list<std::string_view> types) const {
   return scope_.trace_back(node_.inputs.front(), types);
 }
 
+const NarrowType* Call::narrow_type(std::size_t position) const {
+  const bool is_named = position < node_.inputs.size() && !node_.inputs[position].empty();
+  return is_named ? scope_.narrow_type(node_.inputs[position]) : nullptr;
+}
+
+std::vector<Value> Call::as(std::string_view type, const std::vector<Value>& inputs) const {
+  const Operator& other = *find_operator(type, kNewestOpset);
+  const Call call(node_, scope_, inputs);
+  for (int64_t position = 0; position < other.signature.least_inputs; ++position) {
+    if (!call.input(position)) throw FormatError("expected no input to be left out");
+  }
+  return other.build(call).values;
+}
+
 Value Call::input(std::size_t position) const {
   return position < inputs_.size() ? inputs_[position] : Value();
 }
@@ -106,7 +120,7 @@ const Body& Call::body(std::string_view name) const {
   return *get<std::shared_ptr<const Body>>(name, "a graph");
 }
 
-Array Call::tensor(std::string_view name) const { return get<Array>(name, "a tensor"); }
+Tensor Call::tensor(std::string_view name) const { return get<Tensor>(name, "a tensor"); }
 
 std::vector<float> Call::reals(std::string_view name) const {
   return get<std::vector<float>>(name, "floats");
@@ -129,6 +143,8 @@ std::optional<std::vector<int64_t>> Call::optional_list(std::string_view name,
 std::vector<int64_t> Call::list(std::string_view name, std::size_t position) const {
   std::optional<std::vector<int64_t>> integers = optional_list(name, position);
   if (!integers) fail<FormatError>("expected '{}' to be given", name);
+  if (std::ssize(*integers) > 2 * kMostAxes)
+    fail<ShapeError>("'{}' has {} entries, for at most {} axes", name, integers->size(), kMostAxes);
   return std::move(*integers);
 }
 
@@ -139,7 +155,7 @@ const Operator* find_operator(std::string_view name, int64_t opset) {
          {elementwise_operators, creation_operators, layout_operators, reduction_operators,
           network_operators, control_operators, convolution_operators, indexing_operators,
           attention_operators, recurrent_operators, resize_operators, quantization_operators,
-          signal_operators}) {
+          signal_operators, packing_operators, contributed_operators}) {
       for (const Operator& row : family()) rows.emplace(row.name, &row);
     }
     return rows;
@@ -150,6 +166,15 @@ const Operator* find_operator(std::string_view name, int64_t opset) {
     if (row->since <= opset && (newest == nullptr || row->since > newest->since)) newest = row;
   }
   return newest;
+}
+
+bool lists_word(std::string_view words, std::string_view word) {
+  for (std::size_t begin = 0; begin < words.size();) {
+    const std::size_t end = std::min(words.find(' ', begin), words.size());
+    if (words.substr(begin, end - begin) == word) return true;
+    begin = end + 1;
+  }
+  return false;
 }
 
 std::string describe(const FileNode& node) {
@@ -181,10 +206,9 @@ void require_shape(const Value& x, const Shape& shape) {
                      to_string(x.type()));
 }
 
-int64_t bounded(std::string_view name, int64_t number, int64_t least) {
-  constexpr int64_t kLargest = int64_t{1} << 31;
-  if (number >= least && number <= kLargest) return number;
-  fail<ArgumentError>("expected '{}' to be from {} to {}, got {}", name, least, kLargest, number);
+int64_t bounded(std::string_view name, int64_t number, int64_t least, int64_t most) {
+  if (number >= least && number <= most) return number;
+  fail<ArgumentError>("expected '{}' to be from {} to {}, got {}", name, least, most, number);
 }
 
 Value along_axis(const Value& vector, int64_t axis, int64_t rank) {

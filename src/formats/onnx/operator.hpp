@@ -23,6 +23,7 @@ inline constexpr int64_t kOldestOpset = 7;
 inline constexpr int64_t kNewestOpset = 29;
 
 class Scope;
+struct Results;
 
 /// A node with its inputs, as an operator's definition sees it. Accessors throw FormatError for an
 /// attribute that is of the wrong kind, or is absent and has no fallback.
@@ -32,6 +33,7 @@ class Call {
       : node_(node), scope_(scope), inputs_(inputs) {}
 
   Graph graph() const;
+  std::string_view type() const { return node_.type; }
   int64_t opset() const { return node_.opset; }
   /// Whether the node names this output.
   bool wants(std::size_t output) const {
@@ -43,6 +45,8 @@ class Call {
   Value input(std::size_t position) const;
   /// `x`, if the first input is `types[0](types[1](... x))`; otherwise null.
   Value input_before(std::initializer_list<std::string_view> types) const;
+  /// Null unless the input is present and holds the elements of a narrow type.
+  const NarrowType* narrow_type(std::size_t position) const;
   /// The inputs from `first` on, which must all be present.
   std::vector<Value> inputs_from(std::size_t first) const;
   /// The inputs from `first` on, which must all be present and have one dtype.
@@ -58,13 +62,14 @@ class Call {
   std::vector<std::string> texts(std::string_view name) const;
   std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> fallback) const;
   const Body& body(std::string_view name) const;
-  Array tensor(std::string_view name) const;
+  Tensor tensor(std::string_view name) const;
   std::vector<float> reals(std::string_view name) const;
 
   /// A list of integers, which older opsets give as the attribute `name` and newer ones as the
   /// input at `position`. The signature has already refused the form that the opset lacks.
   std::optional<std::vector<int64_t>> optional_list(std::string_view name,
                                                     std::size_t position) const;
+  /// The same, for a list that must be given and has one or two entries for an axis.
   std::vector<int64_t> list(std::string_view name, std::size_t position) const;
 
   /// The elements of `value`, for what must be known to build the graph. Throws NotKnown.
@@ -78,6 +83,8 @@ class Call {
     return evaluate(value, dtype_of<T>()).template item<T>();
   }
 
+  /// What the newest operator `type` gives for `inputs`, with this node's attributes.
+  std::vector<Value> as(std::string_view type, const std::vector<Value>& inputs) const;
   /// Adds the nodes of a subgraph to `graph`, and returns its outputs.
   std::vector<Value> run(const Body& body, const Graph& graph,
                          std::span<const Value> arguments) const;
@@ -95,10 +102,12 @@ class Call {
 
 /// A value for each of a node's outputs, or more.
 struct Results {
-  Results(Value value) : values{std::move(value)} {}
+  Results(Value value, const NarrowType* type = nullptr) : values{std::move(value)}, narrow(type) {}
   Results(std::vector<Value> all) : values(std::move(all)) {}
 
   std::vector<Value> values;
+  /// Set if the values only hold the elements of this type.
+  const NarrowType* narrow = nullptr;
 };
 
 inline constexpr int64_t kAnyNumber = std::numeric_limits<int64_t>::max();
@@ -131,9 +140,14 @@ std::span<const Operator> recurrent_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> quantization_operators();
 std::span<const Operator> signal_operators();
+std::span<const Operator> packing_operators();
+std::span<const Operator> contributed_operators();
 
 /// Null if we have no such operator in that opset.
 const Operator* find_operator(std::string_view name, int64_t opset);
+
+/// Whether `word` is among `words`, which have spaces between.
+bool lists_word(std::string_view words, std::string_view word);
 
 /// "MatMul node '/layer/MatMul'"
 std::string describe(const FileNode& node);
@@ -153,8 +167,9 @@ Axes axes_between(int64_t first, int64_t end);
 void require_length(std::string_view name, std::size_t length, std::size_t expected);
 void require_rank(const Value& x, int64_t least, int64_t most = kAnyNumber);
 void require_shape(const Value& x, const Shape& shape);
-/// `number`, which must be from `least` to 2^31, so that arithmetic on it cannot overflow.
-int64_t bounded(std::string_view name, int64_t number, int64_t least = 1);
+/// `number`, which must be from `least` to `most`, so that arithmetic on it cannot overflow.
+int64_t bounded(std::string_view name, int64_t number, int64_t least = 1,
+                int64_t most = int64_t{1} << 31);
 /// The elements of `vector` along `axis` of a value with `rank` axes, whose other extents are 1.
 Value along_axis(const Value& vector, int64_t axis, int64_t rank);
 /// 0, 1, ... along `axis`, ready to broadcast against a value with `rank` axes.

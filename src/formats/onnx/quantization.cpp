@@ -3,6 +3,7 @@
 
 #include "adjoin/arrays.hpp"
 #include "formats/onnx/convolution.hpp"
+#include "formats/onnx/narrow.hpp"
 #include "formats/onnx/operator.hpp"
 #include "formats/onnx/tensor.hpp"
 
@@ -43,16 +44,24 @@ Results quantize(const Call& call) {
   const Value scale = spread_input(call, 1);
   const DType precision =
       dtype_or(call, "precision", is_float(scale.dtype()) ? scale.dtype() : DType::F64);
+  const Value steps = astype(call.input(0), precision) / astype(scale, precision);
+  const NarrowType* const type =
+      call.input(2) ? call.narrow_type(2) : find_narrow_type(call.integer("output_dtype", 0));
   const Value zero_point =
-      call.input(2) ? spread_input(call, 2)
-                    : full(call.graph(), {}, 0, dtype_or(call, "output_dtype", DType::U8));
-  return to_levels(astype(call.input(0), precision) / astype(scale, precision), zero_point);
+      call.input(2)
+          ? spread_input(call, 2)
+          : full(call.graph(), {}, 0,
+                 type != nullptr ? type->holder : dtype_or(call, "output_dtype", DType::U8));
+  if (type == nullptr) return to_levels(steps, zero_point);
+  if (is_integer(type->holder)) return {narrow(to_levels(steps, zero_point), *type, {}), type};
+  return {narrow(widen_half(steps) + zero_point, *type, {call.flag("saturate", true)}), type};
 }
 
 Results dequantize(const Call& call) {
   const Value scale = spread_input(call, 1);
-  Value steps = astype(call.input(0), DType::I32);
-  if (call.input(2)) steps = steps - astype(spread_input(call, 2), DType::I32);
+  const DType exact = is_float(call.input(0).dtype()) ? DType::F32 : DType::I32;
+  Value steps = astype(call.input(0), exact);
+  if (call.input(2)) steps = steps - astype(spread_input(call, 2), exact);
   return astype(steps * widen_half(scale), dtype_or(call, "output_dtype", scale.dtype()));
 }
 
@@ -102,6 +111,8 @@ Results quantized_convolution(const Call& call) {
 constexpr auto kOperators = std::to_array<Operator>({
     {"QuantizeLinear", 10, quantize, {2, 3, "axis block_size output_dtype precision saturate"}},
     {"DequantizeLinear", 10, dequantize, {2, 3, "axis block_size output_dtype"}},
+    {"com.microsoft.QuantizeLinear", 0, quantize, {2, 3, "axis"}},
+    {"com.microsoft.DequantizeLinear", 0, dequantize, {2, 3, "axis"}},
     {"DynamicQuantizeLinear", 11, quantize_dynamically, {1, 1, "", 3}},
     {"MatMulInteger", 10, integer_product, {2, 4}},
     {"ConvInteger", 10, integer_convolution, {2, 4, kConvAttributes}},

@@ -68,6 +68,14 @@ std::vector<Activation> read_activations(const Call& call, const std::vector<std
   return activations;
 }
 
+using Preparation = Value (*)(const Call& call, const Value& x);
+
+Value unchanged(const Call& /*call*/, const Value& x) { return x; }
+
+Value rounded_to_bytes(const Call& call, const Value& x) {
+  return call.as("DequantizeLinear", call.as("DynamicQuantizeLinear", {x}))[0];
+}
+
 /// One direction of a layer.
 struct Cell {
   const Call* call = nullptr;
@@ -76,6 +84,8 @@ struct Cell {
   Value weights;
   Value bias;
   Value peepholes;
+  /// What the input and the state go through before a product.
+  Preparation prepare = nullptr;
 
   /// Gates `first` to `end` - 1 of the last axis of `x`.
   Value gates(const Value& x, int64_t first, int64_t end) const {
@@ -84,7 +94,8 @@ struct Cell {
   }
   Value gate(const Value& x, int64_t index) const { return gates(x, index, index + 1); }
   Value recur(const Value& state, int64_t first, int64_t end) const {
-    return matmul(state, gates(matrix_transpose(weights), first, end)) + gates(bias, first, end);
+    return matmul(prepare(*call, state), gates(matrix_transpose(weights), first, end)) +
+           gates(bias, first, end);
   }
   Value activate(std::size_t which, const Value& x) const {
     const Activation& activation = activations[which];
@@ -134,6 +145,7 @@ struct Layer {
   int64_t gates = 1;
   std::size_t states = 1;
   std::vector<std::string> activations;
+  bool is_quantized = false;
 };
 
 /// Past the end of its sequence, a sample keeps its state and gives zeros. Gives the outputs, then
@@ -152,8 +164,24 @@ Values run_direction(const Layer& layer, const Cell& cell, const Value& x, const
   };
   auto [states, results] =
       scan(step, initial, {x, arange(x.graph(), x.extent(0))}, {.reverse = is_reverse});
-  results.insert(results.end(), states.begin(), states.end());
+  // ONNX leaves the last state of an empty sequence open. ONNX Runtime gives zeros.
+  for (const Value& state : states)
+    results.push_back(lengths ? where(lengths > 0, state, 0) : state);
   return results;
+}
+
+/// Input 1 or 2, as reals in [directions, gates * hidden, inputs]. Quantised weights come
+/// transposed, with a scale and a zero point for each direction or for each column.
+Value weights_of(const Call& call, const Layer& layer, std::size_t input) {
+  const Value weights = call.input(input);
+  if (!layer.is_quantized) return widen_half(weights);
+  const Values factors = call.inputs_from(8);
+  require_length("inputs", 8 + factors.size(), 12);
+  const auto factor = [&](std::size_t which) {
+    return astype(reshape(factors[(2 * (input - 1)) + which], {weights.extent(0), -1, 1}),
+                  DType::F32);
+  };
+  return (matrix_transpose(weights) - factor(1)) * factor(0);
 }
 
 Results run_layer(const Call& call, const Layer& layer) {
@@ -165,9 +193,13 @@ Results run_layer(const Call& call, const Layer& layer) {
   const Value x = time_first(call.input(0));
   const std::string order = call.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = order == "bidirectional" ? 2 : 1;
-  const int64_t hidden =
-      bounded("hidden_size", call.integer("hidden_size", call.input(2).extent(-1)));
+  const Value weights = weights_of(call, layer, 1);
+  const Value recurrence = weights_of(call, layer, 2);
+  const int64_t hidden = bounded("hidden_size", call.integer("hidden_size", recurrence.extent(-1)));
   const int64_t width = layer.gates * hidden;
+  require_shape(weights, {directions, width, x.extent(2)});
+  require_shape(recurrence, {directions, width, hidden});
+  const Preparation prepare = layer.is_quantized ? rounded_to_bytes : unchanged;
   const auto operand = [&](std::size_t input, const Shape& shape, bool is_state = false) {
     if (!call.input(input)) return full(call.graph(), shape, 0, x.dtype());
     Value value = is_state ? time_first(call.input(input)) : widen_half(call.input(input));
@@ -179,16 +211,18 @@ Results run_layer(const Call& call, const Layer& layer) {
   std::vector<Values> outputs(1 + layer.states);
   for (int64_t direction = 0; direction < directions; ++direction) {
     const Value biases = operand(3, {directions, 2 * width})[direction];
-    const Cell cell{&call, std::span(activations).subspan(direction * layer.activations.size()),
-                    operand(2, {directions, width, hidden})[direction], biases[Slice{width}],
-                    call.input(7) ? operand(7, {directions, 3 * hidden})[direction] : Value()};
+    const Cell cell{&call,
+                    std::span(activations).subspan(direction * layer.activations.size()),
+                    recurrence[direction],
+                    biases[Slice{width}],
+                    call.input(7) ? operand(7, {directions, 3 * hidden})[direction] : Value(),
+                    prepare};
     Values initial;
     for (std::size_t state = 0; state < layer.states; ++state)
       initial.push_back(operand(5 + state, {directions, x.extent(1), hidden}, true)[direction]);
-    const Value weights = operand(1, {directions, width, x.extent(2)})[direction];
-    const Values results =
-        run_direction(layer, cell, matmul(x, matrix_transpose(weights)) + biases[Slice{0, width}],
-                      initial, direction == 1 || order == "reverse");
+    const Value products = matmul(prepare(call, x), matrix_transpose(weights[direction]));
+    const Values results = run_direction(layer, cell, products + biases[Slice{0, width}], initial,
+                                         direction == 1 || order == "reverse");
     for (std::size_t output = 0; output < outputs.size(); ++output)
       outputs[output].push_back(results[output]);
   }
@@ -208,6 +242,10 @@ Results lstm(const Call& call) {
   return run_layer(call, {memory_step, 4, 2, {"sigmoid", "tanh", "tanh"}});
 }
 
+Results quantized_lstm(const Call& call) {
+  return run_layer(call, {memory_step, 4, 2, {"sigmoid", "tanh", "tanh"}, true});
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"RNN",
      7,
@@ -225,6 +263,11 @@ constexpr auto kOperators = std::to_array<Operator>({
      lstm,
      {3, 8,
       "activation_alpha activation_beta activations clip direction hidden_size layout input_forget",
+      3}},
+    {"com.microsoft.DynamicQuantizeLSTM",
+     0,
+     quantized_lstm,
+     {3, 12, "activation_alpha activation_beta activations clip direction hidden_size input_forget",
       3}},
 });
 

@@ -51,13 +51,24 @@ void apply_sizes(const Call& call, std::vector<Stretch>& stretches) {
   }
   const std::string policy =
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  if (policy == "stretch") return;
+  if (policy == "stretch" || stretches.empty()) return;
   const auto [least, most] = std::ranges::minmax(stretches, {}, &Stretch::scale);
   for (Stretch& stretch : stretches) {
     stretch.scale = policy == "not_larger" ? least.scale : most.scale;
     stretch.length = stretch.scale * static_cast<double>(stretch.from);
     stretch.to = whole_extent(stretch.length + 0.5);
   }
+}
+
+/// The simple fraction that an f32 scale was rounded from, if there is one. Taken as it is, the f32
+/// nearest to 0.6 would put element 3 of a result just before element 5 of the input.
+double intended_scale(float scale) {
+  constexpr int kLargestDenominator = 1000;
+  for (int denominator = 1; denominator <= kLargestDenominator; ++denominator) {
+    const double fraction = std::round(double{scale} * denominator) / denominator;
+    if (static_cast<float>(fraction) == scale) return fraction;
+  }
+  return scale;
 }
 
 std::vector<Stretch> read_stretches(const Call& call, bool has_region) {
@@ -84,7 +95,7 @@ std::vector<Stretch> read_stretches(const Call& call, bool has_region) {
   require_length("scales", scales.size(), stretches.size());
   for (std::size_t index = 0; index < scales.size(); ++index) {
     Stretch& stretch = stretches[index];
-    stretch.scale = scales[index];
+    stretch.scale = intended_scale(scales[index]);
     // In f32, as exporters compute it: 10 times the f32 nearest to 0.7 must be 7.
     stretch.length = scales[index] * static_cast<float>(stretch.from);
     stretch.to = whole_extent(stretch.length);

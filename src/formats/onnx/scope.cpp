@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "formats/onnx/narrow.hpp"
 #include "formats/onnx/operator.hpp"
 
 namespace adjoin::onnx {
@@ -17,6 +18,20 @@ void rethrow_naming(const FileNode& node, const Error& error) {
   ((dynamic_cast<const Types*>(&error) != nullptr ? throw Types(message) : void()), ...);
 }
 
+/// Whether `node` only moves the elements of its first input. Throws if it could not tell
+/// elements of `type` from those of the dtype that holds them.
+bool passes_on(const FileNode& node, const NarrowType& type) {
+  constexpr std::string_view kMoving =
+      "Concat Expand Flatten Gather Identity Pad Reshape Slice Split Squeeze Tile Transpose "
+      "Unsqueeze";
+  constexpr std::string_view kAware =
+      "Cast CastLike DequantizeLinear QuantizeLinear Shape Size com.microsoft.DequantizeLinear "
+      "com.microsoft.QuantizeLinear";
+  if (node.function == nullptr && lists_word(kMoving, node.type)) return true;
+  if (node.function == nullptr && lists_word(kAware, node.type)) return false;
+  fail<UnsupportedError>("an input of element type {}", type.name);
+}
+
 }  // namespace
 
 Scope Scope::nested(Graph graph) const {
@@ -28,9 +43,10 @@ Scope Scope::nested(Graph graph) const {
 
 std::vector<Value> Scope::run(const Body& body, std::span<const Value> arguments) {
   for (std::size_t position = 0; position < body.inputs.size(); ++position) {
-    values_[body.inputs[position]] = position < arguments.size() ? arguments[position] : Value();
+    values_[body.inputs[position]] = {position < arguments.size() ? arguments[position] : Value()};
   }
-  for (const auto& [name, array] : body.constants) values_[name] = graph_.constant(array);
+  for (const auto& [name, tensor] : body.constants)
+    values_[name] = {graph_.constant(tensor.array), tensor.narrow};
   if ((import_.node_count += std::ssize(body.nodes)) > kMostNodes) {
     fail<UnsupportedError>("the model unrolls to over {} nodes", kMostNodes);
   }
@@ -45,8 +61,11 @@ std::vector<Value> Scope::run(const Body& body, std::span<const Value> arguments
   }
   std::vector<Value> outputs;
   for (const std::string& name : body.outputs) {
-    outputs.push_back(find(name));
-    if (!outputs.back()) fail<FormatError>("the output '{}' is an input that is left out", name);
+    const Entry& output = find(name);
+    if (!output.value) fail<FormatError>("the output '{}' is an input that is left out", name);
+    if (output.narrow != nullptr)
+      fail<UnsupportedError>("the output '{}' has element type {}", name, output.narrow->name);
+    outputs.push_back(output.value);
   }
   return outputs;
 }
@@ -58,24 +77,31 @@ const Attribute* Scope::resolve(const Attribute& attribute) const {
 }
 
 Value Scope::trace_back(std::string_view name, std::span<const std::string_view> types) const {
+  const Entry* entry = &find(name);
   for (const std::string_view type : types) {
-    const auto found = producers_.find(name);
-    if (found == producers_.end() || found->second->type != type ||
-        found->second->definition == nullptr)
-      return {};
-    name = found->second->inputs.front();
+    if (entry->producer != type) return {};
+    entry = entry->source;
   }
-  return find(name);
+  return entry->value;
 }
 
-Value Scope::find(std::string_view name) const {
+const Scope::Entry& Scope::find(std::string_view name) const {
   const auto found = values_.find(name);
   return found == values_.end() ? outer_->find(name) : found->second;
 }
 
 void Scope::add(const FileNode& node) {
   std::vector<Value> inputs;
-  for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? Value() : find(name));
+  Entry output;
+  for (const std::string& name : node.inputs) {
+    inputs.emplace_back();
+    if (name.empty()) continue;
+    const Entry& input = find(name);
+    inputs.back() = input.value;
+    const bool is_moved = input.narrow != nullptr && passes_on(node, *input.narrow);
+    if (inputs.size() == 1 && node.function == nullptr)
+      output = {{}, is_moved ? input.narrow : nullptr, node.type, &input};
+  }
   graph_.set_source(node.name.empty() ? node.outputs.front() : node.name);
 
   std::vector<Value> results;
@@ -89,15 +115,18 @@ void Scope::add(const FileNode& node) {
     }
     is_known = std::ranges::all_of(inputs, [](const Value& x) { return !x || is_constant(x); }) &&
                std::ranges::none_of(node.attributes, &Attribute::body);
-    results = node.definition->build(Call(node, *this, inputs)).values;
+    Results built = node.definition->build(Call(node, *this, inputs));
+    results = std::move(built.values);
+    if (built.narrow != nullptr) output.narrow = built.narrow;
   }
   for (std::size_t position = 0; position < node.outputs.size(); ++position) {
     if (node.outputs[position].empty()) continue;
     if (position >= results.size())
       fail<FormatError>("expected {} outputs, got {}", results.size(), node.outputs.size());
     const Value result = results[position].with_weakness(false);
-    values_[node.outputs[position]] = is_known ? fold(result) : result;
-    producers_[node.outputs[position]] = &node;
+    require_rank(result, 0, kMostAxes);
+    output.value = is_known ? fold(result) : result;
+    values_[node.outputs[position]] = output;
   }
 }
 

@@ -33,19 +33,28 @@ class Scope {
   Knowledge& knowledge() const { return import_.knowledge; }
   /// `attribute`, or the one that it refers to. Null if the function's call does not give that.
   const Attribute* resolve(const Attribute& attribute) const;
-  /// The first input of the last of `types`, if such nodes in this scope lead back from `name`.
+  /// The first input of the last of `types`, if such nodes lead back from `name`.
   Value trace_back(std::string_view name, std::span<const std::string_view> types) const;
+  /// Null unless the value of this name holds the elements of a narrow type.
+  const NarrowType* narrow_type(std::string_view name) const { return find(name).narrow; }
 
  private:
-  Value find(std::string_view name) const;
+  struct Entry {
+    Value value;
+    const NarrowType* narrow = nullptr;
+    /// The type of the operator that gave the value, and its first input.
+    std::string_view producer = {};
+    const Entry* source = nullptr;
+  };
+
+  const Entry& find(std::string_view name) const;
   void add(const FileNode& node);
   std::vector<Value> call_function(const FileNode& node, std::span<const Value> inputs) const;
 
   Import& import_;
   Graph graph_;
   const Scope* outer_ = nullptr;
-  std::unordered_map<std::string_view, Value> values_;
-  std::unordered_map<std::string_view, const FileNode*> producers_;
+  std::unordered_map<std::string_view, Entry> values_;
   /// The attributes of the call of the function that this scope is in.
   std::unordered_map<std::string_view, const Attribute*> attributes_;
 };

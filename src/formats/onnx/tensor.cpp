@@ -1,5 +1,6 @@
 #include "formats/onnx/tensor.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <charconv>
@@ -11,6 +12,7 @@
 
 #include "base/fail.hpp"
 #include "base/integers.hpp"
+#include "formats/onnx/narrow.hpp"
 
 namespace adjoin::onnx {
 namespace {
@@ -32,9 +34,10 @@ enum class TensorField : std::uint32_t {
   DataLocation = 14,
 };
 enum class EntryField : std::uint32_t { Key = 1, Value = 2 };
+enum class SegmentField : std::uint32_t { Begin = 1, End = 2 };
 enum class SparseField : std::uint32_t { Values = 1, Indices = 2, Dims = 3 };
 
-/// A sparse tensor's dense form is the one allocation that the file's size does not bound.
+/// The dense forms of sparse tensors are the only allocations that the file's size does not bound.
 constexpr int64_t kMostDenseBytes = int64_t{1} << 30;
 
 struct ElementType {
@@ -63,23 +66,20 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"complex64", DType::C64, TensorField::FloatData},
     {"complex128", DType::C128, TensorField::DoubleData},
     {"bfloat16", DType::BF16},
-    {"float8e4m3fn"},
-    {"float8e4m3fnuz"},
-    {"float8e5m2"},
-    {"float8e5m2fnuz"},
-    {"uint4"},
-    {"int4"},
-    {"float4e2m1"},
-    {"float8e8m0"},
-    {"uint2"},
-    {"int2"},
 });
+
+/// A run of a tensor's elements.
+struct Segment {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
 
 /// What a tensor's message says of it, other than its elements.
 struct Header {
   std::string name;
   Shape shape;
   int64_t type_code = 0;
+  std::optional<Segment> segment;
   std::optional<Extent> raw_data;
   bool is_external = false;
   ExternalData::Place place;
@@ -116,6 +116,24 @@ std::string real_path(const std::string& path) {
   return resolved.data();
 }
 
+Segment read_segment(Message message) {
+  Segment segment;
+  while (message.next()) {
+    switch (message.field<SegmentField>()) {
+      case SegmentField::Begin: segment.begin = message.integer(); break;
+      case SegmentField::End: segment.end = message.integer(); break;
+    }
+  }
+  return segment;
+}
+
+/// Refuses a shape that no tensor can have.
+int64_t count_elements(const Message& message, const Shape& shape) {
+  if (std::ssize(shape) > kMostAxes)
+    message.fail(fmt::format("a tensor has {} axes; expected at most {}", shape.size(), kMostAxes));
+  return formats::stored_bytes(message.source(), message.offset(), {shape, DType::U8});
+}
+
 Header read_header(Message message) {
   Header header;
   while (message.next()) {
@@ -124,7 +142,7 @@ Header read_header(Message message) {
       case TensorField::DataType: header.type_code = message.integer(); break;
       case TensorField::Name: header.name = message.text(); break;
       case TensorField::RawData: header.raw_data = message.bytes(); break;
-      case TensorField::Segment: throw UnsupportedError("tensors stored in segments");
+      case TensorField::Segment: header.segment = read_segment(message.message()); break;
       case TensorField::ExternalData: read_place_entry(message.message(), header.place); break;
       case TensorField::DataLocation: header.is_external = message.integer() != 0; break;
       default: break;
@@ -137,10 +155,10 @@ Header read_header(Message message) {
 /// Reads a tensor's elements. Nothing is allocated for a shape until the file is seen to fill it.
 class ElementReader {
  public:
-  ElementReader(const Message& message, const Header& header)
+  ElementReader(const Message& message, const std::string& name, TensorType type)
       : message_(message),
-        name_(header.name),
-        type_{header.shape, dtype_from_code(header.type_code)},
+        name_(name),
+        type_(std::move(type)),
         width_(size_bytes(type_.dtype)),
         bytes_(formats::stored_bytes(message.source(), message.offset(), type_)) {}
 
@@ -198,6 +216,31 @@ class ElementReader {
   int64_t bytes_;
 };
 
+/// The array of `type` that a tensor's message holds, or points to.
+Array read_stored(const Message& message, const Header& header, const TensorType& type,
+                  TensorField field, ExternalData& external) {
+  if (header.is_external) return external.read(message, header.name, type, header.place);
+  const ElementReader reader(message, header.name, type);
+  if (header.raw_data) return reader.from_bytes({&*header.raw_data, 1});
+  const bool has_floats = field == TensorField::FloatData || field == TensorField::DoubleData;
+  return has_floats ? reader.from_floats(field) : reader.from_integers(field);
+}
+
+Tensor read_elements(const Message& message, const Header& header, const Shape& shape,
+                     ExternalData& external) {
+  const NarrowType* const narrow = find_narrow_type(header.type_code);
+  if (narrow == nullptr) {
+    const TensorType type{shape, dtype_from_code(header.type_code)};
+    return {read_stored(message, header, type, kElementTypes[header.type_code].field, external)};
+  }
+  // In the typed field, an integer is a byte of whole elements.
+  const bool is_typed = !header.is_external && !header.raw_data;
+  const int stride = is_typed && CHAR_BIT % narrow->bits != 0 ? CHAR_BIT : narrow->bits;
+  const TensorType bytes{{divide_up(element_count(shape) * stride, CHAR_BIT)}, DType::U8};
+  const Array packed = read_stored(message, header, bytes, TensorField::Int32Data, external);
+  return {widen(packed, stride, *narrow, shape), narrow};
+}
+
 /// Where each of a sparse tensor's `count` values goes. The file gives either these positions, or
 /// a row of coordinates for each value.
 std::vector<int64_t> flat_positions(const Message& message, const Array& indices, int64_t count,
@@ -226,6 +269,8 @@ std::vector<int64_t> flat_positions(const Message& message, const Array& indices
 }  // namespace
 
 DType dtype_from_code(int64_t code) {
+  if (const NarrowType* const narrow = find_narrow_type(code))
+    fail<UnsupportedError>("element type {} in an input or an output", narrow->name);
   if (code < 0 || code >= std::ssize(kElementTypes)) {
     fail<UnsupportedError>("element type number {}", code);
   }
@@ -282,47 +327,78 @@ Array ExternalData::read(const Message& message, const std::string& name, const 
   return earlier[extent.offset] = array;
 }
 
-Tensor read_tensor(const Message& message, ExternalData& external) {
+TensorPart TensorReader::read(const Message& message) {
   const Header header = read_header(message);
-  if (header.is_external) {
-    const TensorType type{header.shape, dtype_from_code(header.type_code)};
-    return {header.name, external.read(message, header.name, type, header.place)};
+  const int64_t count = count_elements(message, header.shape);
+  if (!header.segment)
+    return {header.name, header.shape, read_elements(message, header, header.shape, external_)};
+  const auto [begin, end] = *header.segment;
+  if (begin < 0 || begin > end || end > count) {
+    message.fail(fmt::format("tensor '{}' has {} elements, but a segment from {} to {}",
+                             header.name, count, begin, end));
   }
-  const ElementReader reader(message, header);
-  if (header.raw_data) return {header.name, reader.from_bytes({&*header.raw_data, 1})};
-  const TensorField field = kElementTypes[header.type_code].field;
-  const bool has_floats = field == TensorField::FloatData || field == TensorField::DoubleData;
-  return {header.name, has_floats ? reader.from_floats(field) : reader.from_integers(field)};
+  return {header.name, header.shape, read_elements(message, header, {end - begin}, external_),
+          begin, true};
 }
 
-Tensor read_sparse_tensor(Message message, ExternalData& external) {
-  std::optional<Tensor> values;
+TensorPart TensorReader::read_sparse(Message message) {
+  std::optional<TensorPart> part;
   Array indices = Array::empty({0}, DType::I64);
   Shape shape;
   while (message.next()) {
     switch (message.field<SparseField>()) {
-      case SparseField::Values: values = read_tensor(message.message(), external); break;
-      case SparseField::Indices: indices = read_tensor(message.message(), external).array; break;
+      case SparseField::Values: part = read(message.message()); break;
+      case SparseField::Indices: indices = join(message, {read(message.message())}).array; break;
       case SparseField::Dims: message.append_to(shape); break;
     }
   }
-  if (!values) message.fail("a sparse tensor has no values");
-  const DType dtype = values->array.dtype();
-  if (formats::stored_bytes(message.source(), message.offset(), {shape, dtype}) > kMostDenseBytes) {
-    message.fail(fmt::format("a sparse tensor of shape {} would take over {} bytes",
+  if (!part) message.fail("a sparse tensor has no values");
+  const auto [values, narrow] = join(message, {*part});
+  const int64_t width = size_bytes(values.dtype());
+  if (count_elements(message, shape) > (kMostDenseBytes - dense_bytes_) / width) {
+    message.fail(fmt::format("with one of shape {}, the sparse tensors would take over {} bytes",
                              to_string(shape), kMostDenseBytes));
   }
-  const std::vector<int64_t> positions =
-      flat_positions(message, indices, values->array.size(), shape);
+  const std::vector<int64_t> positions = flat_positions(message, indices, values.size(), shape);
 
-  const Array dense = Array::full(shape, 0, dtype);
-  const int64_t width = size_bytes(dtype);
-  const auto* next = static_cast<const std::byte*>(values->array.data());
+  const Array dense = Array::full(shape, 0, values.dtype());
+  dense_bytes_ += dense.size_bytes();
+  const auto* next = static_cast<const std::byte*>(values.data());
   for (const int64_t position : positions) {
     std::memcpy(static_cast<std::byte*>(dense.data()) + (position * width), next, width);
     next += width;
   }
-  return {std::move(values->name), dense};
+  return {std::move(part->name), shape, {dense, narrow}};
+}
+
+Tensor join(const Message& message, std::vector<TensorPart> parts) {
+  if (parts.size() == 1 && !parts.front().is_segment) return parts.front().elements;
+  std::ranges::sort(parts, {}, [](const TensorPart& part) {
+    return std::pair(part.begin, part.elements.array.size());
+  });
+  const TensorPart& first = parts.front();
+  const DType dtype = first.elements.array.dtype();
+  int64_t covered = 0;
+  for (const TensorPart& part : parts) {
+    if (!part.is_segment || part.shape != first.shape || part.elements.array.dtype() != dtype ||
+        part.elements.narrow != first.elements.narrow) {
+      message.fail(fmt::format("'{}' is defined twice", first.name));
+    }
+    if (part.begin < covered)
+      message.fail(fmt::format("segments of '{}' overlap at element {}", first.name, part.begin));
+    if (part.begin > covered) break;
+    covered += part.elements.array.size();
+  }
+  if (covered < element_count(first.shape))
+    message.fail(fmt::format("no segment of '{}' has element {}", first.name, covered));
+
+  const Array whole = Array::empty(first.shape, dtype);
+  for (const TensorPart& part : parts) {
+    const Array& elements = part.elements.array;
+    std::copy_n(static_cast<const std::byte*>(elements.data()), elements.size_bytes(),
+                static_cast<std::byte*>(whole.data()) + (part.begin * size_bytes(dtype)));
+  }
+  return {whole, first.elements.narrow};
 }
 
 }  // namespace adjoin::onnx

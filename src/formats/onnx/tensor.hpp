@@ -5,8 +5,10 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "adjoin/array.hpp"
+#include "formats/onnx/file.hpp"
 #include "formats/onnx/message.hpp"
 
 namespace adjoin::onnx {
@@ -17,9 +19,15 @@ namespace adjoin::onnx {
 /// The dtype for a `TensorProto.DataType`.
 DType dtype_from_code(std::int64_t code);
 
-struct Tensor {
+/// The whole of a tensor, or a segment of it.
+struct TensorPart {
   std::string name;
-  Array array;
+  /// Of the whole.
+  Shape shape;
+  /// A segment's elements are a vector, and the first of them has this place in the whole.
+  Tensor elements;
+  std::int64_t begin = 0;
+  bool is_segment = false;
 };
 
 /// The files beside a model that hold its tensors.
@@ -48,10 +56,23 @@ class ExternalData {
   std::map<std::string, std::map<std::int64_t, Array>> tensors_;
 };
 
-/// Reads a `TensorProto`. Floats and raw bytes are copied once, from the source to the array.
-Tensor read_tensor(const Message& message, ExternalData& external);
+/// Reads the tensors of one file.
+class TensorReader {
+ public:
+  explicit TensorReader(std::string model_path) : external_(std::move(model_path)) {}
 
-/// Reads a `SparseTensorProto`, to a dense array.
-Tensor read_sparse_tensor(Message message, ExternalData& external);
+  /// Reads a `TensorProto`. Floats and raw bytes are copied once, from the source to the array.
+  TensorPart read(const Message& message);
+  /// Reads a `SparseTensorProto`, to a dense array.
+  TensorPart read_sparse(Message message);
+
+ private:
+  ExternalData external_;
+  /// What the sparse tensors so far have become.
+  std::int64_t dense_bytes_ = 0;
+};
+
+/// The tensor that `parts` make up. Throws a FormatError at `message` unless they cover it once.
+Tensor join(const Message& message, std::vector<TensorPart> parts);
 
 }  // namespace adjoin::onnx

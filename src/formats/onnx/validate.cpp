@@ -33,7 +33,7 @@ class Validator {
   Size check(const Body& body, const Names* outer, int64_t depth) {
     if (depth > kDeepestNesting) fail_nesting(source_, body.offset);
     Names names{outer};
-    for (const auto& [name, array] : body.constants) define(names, name, body.offset);
+    for (const auto& [name, tensor] : body.constants) define(names, name, body.offset);
     for (const std::string& name : body.inputs) {
       if (name.empty()) source_.fail_at(body.offset, "an input has no name");
       define(names, name, body.offset);
