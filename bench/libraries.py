@@ -164,18 +164,22 @@ def torch_peers(function: Function) -> dict[str, Contender]:
     }
 
 
-def run_onnxruntime(model: Path | str, settings: Settings, inputs: Arrays) -> Runner:
+def open_onnxruntime(model: Path | str, settings: Settings) -> Any:
     """`model` is a file, or a model in ONNX's text syntax. CPU only."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = settings.threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = onnxruntime.InferenceSession(
+    return onnxruntime.InferenceSession(
         model if isinstance(model, Path) else _parse_onnx(model),
         options,
         providers=["CPUExecutionProvider"],
     )
+
+
+def run_onnxruntime(model: Path | str, settings: Settings, inputs: Arrays) -> Runner:
+    session = open_onnxruntime(model, settings)
     return Runner(lambda: session.run(None, inputs), list)
 
 

@@ -66,7 +66,8 @@ RunReport run(const Options& options) {
 
   const Graph graph = graph_for(model, inputs);
   const auto run_at = [&](Precision precision) {
-    Program program = session.compile(graph, {.precision = precision});
+    Program program =
+        session.compile(graph, {.precision = precision, .dynamic_axes = model.dynamic_axes()});
     if (precision == report.precision) report.device = program.device();
     program.set_params(model.params());
     return program.run(inputs);
@@ -103,7 +104,8 @@ BenchReport bench(const Options& options) {
 
   NamedArrays inputs = read_or_invent_inputs(model, options);
   stopwatch.lap();
-  Program program = session.compile(graph_for(model, inputs));
+  Program program =
+      session.compile(graph_for(model, inputs), {.dynamic_axes = model.dynamic_axes()});
   report.compile_time = stopwatch.lap();
   report.device = program.device();
   for (auto& [name, array] : inputs) array = device_put(array, program.device());
@@ -150,7 +152,10 @@ Report inspect(const Options& options) {
   if (options.shows_graph || options.explains) {
     const Graph graph = graph_for(report.model, read_or_invent_inputs(report.model, options));
     if (options.shows_graph) report.graph = to_string(graph);
-    if (options.explains) report.explanation = open_session(options).compile(graph).explain();
+    if (options.explains) {
+      const CompileOptions as_run{.dynamic_axes = report.model.dynamic_axes()};
+      report.explanation = open_session(options).compile(graph, as_run).explain();
+    }
   }
   return report;
 }

@@ -33,6 +33,7 @@ WORKLOADS = (
     ),
     Workload("encoder-short", partial(encoder.single, length=16), {"cpu": Target(1.25, 1.9)}),
     Workload("encoder-batch", encoder.batch, {"cpu": Target(1, 1.25), "cuda": Target(1.1, 2)}),
+    Workload("encoder-new-length", encoder.new_lengths, {"cpu": Target()}),
     Workload("train-mlp", training.mlp, {"cpu": Target(1.25, 1.8), "cuda": Target(1.5, 3)}),
     Workload("train-transformer", training.transformer, {"cpu": Target(1.3, 2)}),
     Workload("hvp", derivatives.hvp, {"cpu": Target(2, 5), "cuda": Target(2.5, 4.5)}),

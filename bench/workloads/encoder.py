@@ -1,19 +1,29 @@
 """The sentence encoder all-MiniLM-L6-v2 on random tokens: in f32 on the CPU, and f16 on a GPU."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.libraries import open_torch, run_adjoin_model, run_onnxruntime, run_torch
+from bench.libraries import (
+    open_onnxruntime,
+    open_torch,
+    run_adjoin_model,
+    run_onnxruntime,
+    run_torch,
+)
 from bench.workload import Arrays, Case, Contender, Runner, Settings, UnavailableError
 
 HEADS = 12
 NORM_EPSILON = 1e-12
 HALF_TOLERANCE = 3e-2
 """PyTorch rounds every intermediate of the six layers to f16."""
+NEW_LENGTHS = [128 + sign * step for step in range(1, 21) for sign in (1, -1)]
+"""More than a model keeps programs for, in an order in which any few average 128."""
 WORD_EMBEDDINGS = "embeddings.word_embeddings.weight"
 PROJECTIONS = (
     "attention.self.query",
@@ -133,6 +143,38 @@ def single(settings: Settings, length: int = 128) -> Case:
 
 def batch(settings: Settings) -> Case:
     return _case(settings, (32 if settings.device == "cpu" else 64, 128))
+
+
+def _in_turn(
+    open_model: Callable[[Path, Settings], Callable[[Arrays], Iterable[Any]]],
+    path: Path,
+    settings: Settings,
+    inputs: Arrays,
+) -> Runner:
+    run = open_model(path, settings)
+    turns = cycle([{name: x[:, :n].copy() for name, x in inputs.items()} for n in NEW_LENGTHS])
+    return Runner(lambda: run(next(turns)), lambda outputs: [np.asarray(x) for x in outputs])
+
+
+def _open_adjoin(path: Path, settings: Settings) -> Callable[[Arrays], Iterable[Any]]:
+    import adjoin as aj
+
+    model = aj.load_onnx(path, precision=settings.precision, threads=settings.threads)
+    return lambda inputs: model(**inputs).values()
+
+
+def _open_onnxruntime(path: Path, settings: Settings) -> Callable[[Arrays], Iterable[Any]]:
+    return partial(open_onnxruntime(path, settings).run, None)
+
+
+def new_lengths(settings: Settings) -> Case:
+    """Each call has a length whose program is not kept. Compare with `single`, the middle one."""
+    path = _model_path(settings)
+    return Case(
+        single(settings, max(NEW_LENGTHS)).inputs,
+        partial(_in_turn, _open_adjoin, path),
+        {"onnxruntime": partial(_in_turn, _open_onnxruntime, path)},
+    )
 
 
 def first_result(settings: Settings) -> Case:

@@ -13,10 +13,12 @@
 
 namespace adjoin {
 
+class Model;
+
 struct JitOptions {
   /// How many programs are kept. The one used longest ago is dropped first.
   std::size_t cache_size = 128;
-  /// For each program.
+  /// For each program. The arguments are its inputs `x0`, `x1`, ...
   CompileOptions compile = {};
 };
 
@@ -46,5 +48,9 @@ class ADJOIN_API Jitted {
 /// Traces and compiles `function` when it is first called with each list of shapes and dtypes.
 ADJOIN_API Jitted jit(Function function, Session session = Session(),
                       const JitOptions& options = {});
+
+/// A model as a function from its inputs, in their order, to its outputs. Its symbolic dimensions
+/// are dynamic axes. No input's elements may determine a shape: see `Model::graph`.
+ADJOIN_API Jitted jit(const Model& model, Session session = Session(), JitOptions options = {});
 
 }  // namespace adjoin

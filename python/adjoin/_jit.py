@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 from adjoin import _core
@@ -14,7 +14,7 @@ from adjoin._errors import ArgumentError, DeviceError
 from adjoin._graph import Graph
 from adjoin._precision import PrecisionPolicy, fields_of
 from adjoin._routing import Routing
-from adjoin._session import Profile, Session
+from adjoin._session import Profile, Session, axes_by_name
 from adjoin._tensor import Array, Value
 from adjoin._trace import Capture, Trace, active_trace, name_of
 
@@ -95,6 +95,7 @@ def jit(
     static_argnames: str | Iterable[str] = (),
     donate_argnums: Integers = (),
     donate_argnames: str | Iterable[str] = (),
+    dynamic_axes: Mapping[str, Integers] | None = None,
     check_finite: bool = False,
     matmul_routing: str = "measured",
     oscillation_threshold: float = 0.35,
@@ -107,6 +108,9 @@ def jit(
     structure, shapes, dtypes and devices, and the values of the static arguments, which must be
     hashable. Arrays that the function captures are read once, when it is traced, and become
     parameters. Without `device`, a call runs where its arrays are.
+
+    `dynamic_axes` gives the axes whose extents will vary, by the name of an argument or of a part
+    of one, such as "batch.tokens". A new extent is traced again, but reuses the CPU's kernels.
 
     Results may take the memory of donated arguments, whose arrays cannot be used afterwards.
     `check_finite` raises FloatingPointError, with the file and line, at the first operation that
@@ -126,6 +130,7 @@ def jit(
         positions,
         names,
         donated=donated,
+        dynamic_axes=axes_by_name("jit", dynamic_axes),
         check_finite=check_finite,
         routing=routing,
     )
@@ -152,6 +157,7 @@ def compile_on_demand(
     static_names: Sequence[str] = (),
     capacity: int = _CACHE_SIZE,
     donated: Selection = ((), ()),
+    dynamic_axes: Mapping[str, list[int]] | None = None,
     check_finite: bool = False,
     routing: Routing = _USUAL_ROUTING,
 ) -> _core.Function:
@@ -167,6 +173,7 @@ def compile_on_demand(
         program = session.compile(
             graph,
             donate=[inputs[at] for at in donors],
+            dynamic_axes=_axes_of_inputs(function, structure, dynamic_axes or {}),
             check_finite=check_finite,
             **routing._asdict(),
         )
@@ -228,6 +235,21 @@ def _input_names(function: Callable[..., Any], structure: _core.Structure) -> li
         name = ".".join(map(str, (argument, *keys)))
         names.append(name.encode(errors="backslashreplace").decode())
     return names
+
+
+def _axes_of_inputs(
+    function: Callable[..., Any], structure: _core.Structure, by_part: Mapping[str, list[int]]
+) -> dict[str, list[int]]:
+    """The axes of an argument are those of each array in it."""
+    by_input: dict[str, list[int]] = {}
+    names = _input_names(function, structure) if by_part else []
+    for part, axes in by_part.items():
+        within = [name for name in names if f"{name}.".startswith(f"{part}.")]
+        if not within and part not in _parameter_names(function):
+            raise ArgumentError(f"jit: expected one of {names} in dynamic_axes, got {part!r}")
+        for name in within:
+            by_input.setdefault(name, []).extend(axes)
+    return by_input
 
 
 def _parameter_names(function: Any) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from adjoin._session import declared
 from adjoin._tensor import Array, ArrayLike, Value
 from adjoin._trace import active_trace
 
-# Smaller than a function's, since each of a model's programs has a large workspace.
+# Smaller than a function's, since on a GPU each of a model's programs has a large workspace.
 _CACHE_SIZE = 32
 
 
@@ -83,16 +83,13 @@ class _Compiler:
         self.params = model.params()
         self.input_names = [name for name, _, _ in model.inputs()]
         self.output_names = [name for name, _, _ in model.outputs()]
-        # Programs on one device share one copy of the weights.
-        self._on_device: dict[Device, dict[str, Array]] = {}
+        self.dynamic_axes = model.dynamic_axes()
 
     def compile(self, call: _core.Structure, arrays: list[Array], _donors: list[int]) -> Compiled:
         (elements, *_), _ = call.build(arrays)
         session = self.target.session(arrays)
-        if (device := session.device) not in self._on_device:
-            self._on_device[device] = {name: w.to_device(device) for name, w in self.params.items()}
-        graph = Graph._wrap(self._graph(elements, arrays), self._on_device[device])
-        program = session.compile(graph)
+        graph = Graph._wrap(self._graph(elements, arrays), self.params)
+        program = session.compile(graph, dynamic_axes=self.dynamic_axes)
         result = _core.flatten(dict.fromkeys(self.output_names, 0))[1]
         return program._program, result, [False] * len(self.output_names), []
 
@@ -121,7 +118,8 @@ class Model:
     """A model from `load_onnx`. Call it with its inputs by name, for a dict of its outputs.
 
     It is compiled when it is first called with each set of shapes, and with each value of the
-    inputs that determine a shape.
+    inputs that determine a shape. Those programs share their packed weights and, on the CPU, the
+    kernels for dimensions that the file leaves open.
     """
 
     __slots__ = ("__weakref__", "_apply", "_call", "_compiler", "_inputs", "_shaping")
@@ -134,7 +132,13 @@ class Model:
         self._call = _core.make_function(
             compiler.compile, compiler.stage, ((0,), ()), ((), ()), _CACHE_SIZE
         )
-        self._apply = compile_on_demand(compiler.call, target, (0,), capacity=_CACHE_SIZE)
+        dynamic_axes = {
+            f"inputs.{compiler.input_names.index(name)}": axes
+            for name, axes in compiler.dynamic_axes.items()
+        }
+        self._apply = compile_on_demand(
+            compiler.call, target, (0,), capacity=_CACHE_SIZE, dynamic_axes=dynamic_axes
+        )
 
     @property
     def name(self) -> str:
@@ -150,6 +154,11 @@ class Model:
     def outputs(self) -> list[ModelPort]:
         """The outputs, in the file's order."""
         return _ports(self._compiler.model.outputs())
+
+    @property
+    def dynamic_axes(self) -> dict[str, list[int]]:
+        """The axes of the inputs that the file declares without an extent, for `compile`."""
+        return self._compiler.model.dynamic_axes()
 
     @property
     def params(self) -> dict[str, Array]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import adjoin as aj
 from adjoin import _core
+from adjoin._arguments import Integers, integers
 from adjoin._devices import Device
 from adjoin._dtypes import EXACT, DType, Precision, as_precision, kind_of
 from adjoin._errors import ArgumentError, BindingError, DTypeError
@@ -18,6 +19,7 @@ from adjoin._routing import Routing
 from adjoin._tensor import Array, ArrayLike, Value
 
 _UNTYPED = (*EXACT, list, tuple)
+_DTYPES = {dtype.value: dtype for dtype in DType}
 
 
 class Port(NamedTuple):
@@ -41,6 +43,8 @@ class ProgramStatistics(NamedTuple):
     workspace_bytes: int
     #: What the program holds between runs: parameters, or the forms that `set_param` gives them.
     parameter_bytes: int
+    #: How many of those it did not make, because another program had, from the same arrays.
+    reused_bytes: int
 
 
 class StepProfile(NamedTuple):
@@ -89,9 +93,9 @@ class Program:
     def __init__(self, program: _core.Program, donated: Sequence[str] = ()) -> None:
         self._program = program
         self._donated = donated
-        inputs = self.inputs()
-        self._input_names = [port.name for port in inputs]
-        self._dtypes = {port.name: port.dtype for port in inputs + self.params()}
+        inputs = program.inputs()
+        self._input_names = [name for name, _, _ in inputs]
+        self._dtypes = {name: _DTYPES[dtype] for name, _, dtype in inputs + program.params()}
 
     @property
     def device(self) -> Device:
@@ -215,6 +219,7 @@ class Session:
         *,
         optimize: bool = True,
         donate: str | Value | Iterable[str | Value] = (),
+        dynamic_axes: Mapping[str, Integers] | None = None,
         check_finite: bool = False,
         precision: Precision | str | None = None,
         policy: PrecisionPolicy | None = None,
@@ -225,6 +230,10 @@ class Session:
     ) -> Program:
         """`donate` lists inputs whose memory the outputs may take: `run` uses their arrays up.
         `precision` and `policy` each take the place of the session's.
+
+        `dynamic_axes` gives, by an input's name, the axes whose extents will differ between graphs
+        that are otherwise alike. The program takes the shapes of its own graph alone, but its CPU
+        kernels serve the others' programs too.
 
         The last four govern Vulkan's half-precision products. `matmul_routing` is "measured",
         "oscillation", "wide" or "cooperative". `auto_widen=False` keeps them all cooperative.
@@ -248,11 +257,23 @@ class Session:
             own,
             fields_of(policy),
             *routing,
+            axes_by_name("compile", dynamic_axes),
         )
         program = Program(compiled, names)
         if graph._param_values:
             program.set_params(graph._param_values)
         return program
+
+
+def axes_by_name(operation: str, given: Mapping[str, Integers] | None) -> dict[str, list[int]]:
+    """The checked form of `dynamic_axes`."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise ArgumentError(
+            f"{operation}: expected dynamic_axes to be a dict of axes by name, got {given!r}"
+        )
+    return {name: list(integers(axes)) for name, axes in given.items()}
 
 
 def declared(name: str, value: ArrayLike, dtype: DType | None) -> Array:

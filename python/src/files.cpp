@@ -72,6 +72,7 @@ void bind_files(nb::module_& module) {
       .def("name", &Model::name)
       .def("inputs", [](const Model& self) { return describe(self.inputs()); })
       .def("outputs", [](const Model& self) { return describe(self.outputs()); })
+      .def("dynamic_axes", &Model::dynamic_axes)
       .def("params", &Model::params)
       .def("graph", [](const Model& self, const NamedShapes& shapes, const nb::callable& read) {
         const Unlocked unlocked;

@@ -117,7 +117,8 @@ void bind_program(nb::module_& module) {
            [](const Program& self) {
              const ProgramStatistics counts = self.statistics();
              return nb::make_tuple(counts.steps, counts.kernels, counts.parameter_steps,
-                                   counts.workspace_bytes, counts.parameter_bytes);
+                                   counts.workspace_bytes, counts.parameter_bytes,
+                                   counts.reused_bytes);
            })
       .def("device", [](const Program& self) { return to_string(self.device()); })
       .def("inputs", [](const Program& self) { return describe(self.inputs()); })
@@ -192,14 +193,15 @@ void bind_session(nb::module_& module) {
           [](const Session& self, const Graph& graph, bool optimize,
              std::vector<std::string> donate, bool check_finite,
              const std::optional<std::string>& precision, const std::optional<PolicyFields>& policy,
-             std::string_view routing, double threshold, bool allow_large_n, bool auto_widen) {
+             std::string_view routing, double threshold, bool allow_large_n, bool auto_widen,
+             DynamicAxes dynamic_axes) {
             return self.compile(
                 graph, {optimize, std::move(donate), check_finite, to_precision(precision),
                         to_policy(policy), parse_matmul_routing(routing), threshold, allow_large_n,
-                        auto_widen});
+                        auto_widen, std::move(dynamic_axes)});
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
-          nb::arg(), nb::arg(), nb::arg(), kUnlocked);
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), kUnlocked);
   module.def(
       "open_session",
       [](std::string_view device, std::string_view precision, int threads,

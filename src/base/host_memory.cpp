@@ -79,16 +79,26 @@ class BlockCache {
     return *cache;
   }
 
-  /// The newest block of this size, whose contents are likeliest to be in the CPU's caches; or
-  /// null.
-  void* take(int64_t bytes) {
+  /// The newest block of this size, whose contents are likeliest to be in the CPU's caches, or else
+  /// one of up to twice the size. Without either, the new block will serve for those of over half
+  /// the size, so they go: lengths that vary leave a few blocks behind, not one of each size.
+  Block take(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    const auto found = std::ranges::find(blocks_.rbegin(), blocks_.rend(), bytes, &Block::bytes);
-    if (found == blocks_.rend()) return nullptr;
-    void* const data = found->data;
-    blocks_.erase(std::next(found).base());
-    bytes_ -= bytes;
-    return data;
+    const auto serves = [](int64_t block, int64_t wanted) {
+      return wanted <= block && block < 2 * wanted;
+    };
+    auto found = blocks_.end();
+    for (auto block = blocks_.begin(); block != blocks_.end(); ++block) {
+      if (!serves(block->bytes, bytes)) continue;
+      if (found == blocks_.end() || block->bytes <= found->bytes) found = block;
+    }
+    if (found == blocks_.end()) {
+      for (std::size_t i = blocks_.size(); i-- > 0;) {
+        if (serves(bytes, blocks_[i].bytes)) release(remove(blocks_.begin() + i));
+      }
+      return {};
+    }
+    return remove(found);
   }
 
   void give(Block block) {
@@ -117,11 +127,14 @@ class BlockCache {
     pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
   }
 
-  void release_oldest() {
-    release(blocks_.front());
-    bytes_ -= blocks_.front().bytes;
-    blocks_.erase(blocks_.begin());
+  Block remove(std::vector<Block>::iterator place) {
+    const Block block = *place;
+    bytes_ -= block.bytes;
+    blocks_.erase(place);
+    return block;
   }
+
+  void release_oldest() { release(remove(blocks_.begin())); }
 
   std::mutex mutex_;
   std::vector<Block> blocks_;
@@ -138,14 +151,14 @@ std::shared_ptr<void> allocate_small(int64_t bytes) {
 
 std::shared_ptr<void> allocate_cached(int64_t bytes) {
   BlockCache& cache = BlockCache::instance();
-  void* data = cache.take(bytes);
-  if (data == nullptr) data = acquire(bytes);
-  if (data == nullptr) {
+  Block block = cache.take(bytes);
+  if (block.data == nullptr) block = {acquire(bytes), bytes};
+  if (block.data == nullptr) {
     cache.clear();
-    data = acquire(bytes);
+    block.data = acquire(bytes);
   }
-  if (data == nullptr) throw std::bad_alloc();
-  return {data, [bytes](void* freed) { BlockCache::instance().give({freed, bytes}); }};
+  if (block.data == nullptr) throw std::bad_alloc();
+  return {block.data, [block](void* /*data*/) { BlockCache::instance().give(block); }};
 }
 
 }  // namespace

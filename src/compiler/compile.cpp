@@ -8,6 +8,7 @@
 #include "compiler/passes/bodies.hpp"
 #include "compiler/passes/check_finite.hpp"
 #include "compiler/passes/donate.hpp"
+#include "compiler/passes/dynamic_axes.hpp"
 #include "compiler/passes/expand.hpp"
 #include "compiler/passes/fuse.hpp"
 #include "compiler/passes/fuse_quadratic_forms.hpp"
@@ -23,6 +24,7 @@
 #include "compiler/passes/split_reductions.hpp"
 #include "compiler/routing/products.hpp"
 #include "compiler/routing/steps.hpp"
+#include "exec/shared_arrays.hpp"
 #include "ir/graph.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
@@ -53,10 +55,11 @@ void require_complete(const Graph& graph) {
 
 enum class Part : std::uint8_t { Program, Body, BodyThatMayNotRun };
 
-Stages hoisted(const Graph& graph, const CompileOptions& options, Part part) {
+Stages hoisted(const Graph& graph, const CompileOptions& options, Part part,
+               const InputAxes& dynamic = {}) {
   if (!options.optimize) return without_hoisting(graph);
-  return hoist(fuse_quadratic_forms(simplify(prune_bodies(graph))),
-               part == Part::BodyThatMayNotRun);
+  const Graph simple = fuse_quadratic_forms(simplify(prune_bodies(graph)));
+  return hoist(simple, part == Part::BodyThatMayNotRun, FixedSpans(simple, dynamic));
 }
 
 /// The passes before hoisting.
@@ -77,14 +80,14 @@ Graph laid_out(Graph graph, const Backend& backend, const CompileOptions& option
 
 /// Also sets `weights`.
 Stages stages_of(const Graph& graph, const Backend& backend, const CompileOptions& options,
-                 RoutedWeights& weights) {
+                 const InputAxes& dynamic, RoutedWeights& weights) {
   const RoutingRules rules(options);
   RoutedGraph routed{laid_out(graph, backend, options, Part::Program)};
   if (has_routes(routed.graph, backend)) {
     routed = route_products(routed.graph, backend, rules);
   }
   if (!Precisions(options).is_all_f32()) routed.graph = keep_checks_of_weights(routed.graph);
-  Stages stages = hoisted(routed.graph, options, Part::Program);
+  Stages stages = hoisted(routed.graph, options, Part::Program, dynamic);
   weights = add_preparations(stages, routed, graph.params().size());
   return stages;
 }
@@ -96,8 +99,9 @@ bool has_barrier(const Graph& graph) {
   return false;
 }
 
-StepList steps_of(const Graph& graph, const Backend& backend, const CompileOptions& options) {
-  StepList list = lower(graph, fuse(graph, backend, options.optimize));
+StepList steps_of(const Graph& graph, const Backend& backend, const CompileOptions& options,
+                  const InputAxes& dynamic = {}) {
+  StepList list = lower(graph, fuse(graph, backend, options.optimize), FixedSpans(graph, dynamic));
   split_reductions(list, backend.reduction_limits());
   if (options.optimize && !has_barrier(graph)) merge_scalar_steps(list);
   return list;
@@ -154,9 +158,35 @@ void require_room(const StepList& list, const exec::Runtime& runtime) {
 
 Array on_device(const Array& array, exec::Runtime& runtime) {
   if (array.device() == runtime.device()) return array;
-  std::shared_ptr<void> memory = runtime.allocate(array.size_bytes());
-  if (array.size() > 0) runtime.upload(memory.get(), array.data(), array.size_bytes());
-  return Array::adopt(array.type(), std::move(memory), runtime.device());
+  return exec::shared_copy(array, runtime.device(), [&] {
+    std::shared_ptr<void> memory = runtime.allocate(array.size_bytes());
+    if (array.size() > 0) runtime.upload(memory.get(), array.data(), array.size_bytes());
+    return Array::adopt(array.type(), std::move(memory), runtime.device());
+  });
+}
+
+/// See `Preparation::recipe`.
+std::string recipe_of(const StepList& list) {
+  // A small constant is likely to be made anew for each graph, so it goes by its elements.
+  constexpr int64_t kMostSpelledBytes = 4096;
+  std::string recipe;
+  for (const Step& step : list.steps) {
+    if (!std::holds_alternative<Fusion>(step.work)) return {};
+    recipe += to_string(std::get<Fusion>(step.work));
+    for (const int storage : step.storages) recipe += fmt::format("s{} ", storage);
+  }
+  for (const Storage& storage : list.storages) {
+    recipe += fmt::format("{} {} {}\n", static_cast<int>(storage.kind), storage.position,
+                          to_string(storage.type));
+  }
+  for (const Array& constant : list.constants) {
+    if (constant.size_bytes() <= kMostSpelledBytes) {
+      recipe.append(static_cast<const char*>(constant.data()), constant.size_bytes());
+    } else {
+      recipe += exec::identity_of(constant).value();
+    }
+  }
+  return recipe;
 }
 
 exec::Slot slot_of(const Storage& storage, int64_t arena_offset, const exec::Plan& plan) {
@@ -231,11 +261,12 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   require_complete(graph);
   const std::vector<bool> is_donated = donated_inputs(graph, options.donate);
   if (options.policy) require_labels(graph, options.policy->pinned);
+  const InputAxes dynamic = dynamic_input_axes(graph, options.dynamic_axes);
   RoutedWeights weights;
   Stages stages = stages_of(options.check_finite ? with_finite_checks(graph) : graph, backend,
-                            options, weights);
+                            options, dynamic, weights);
   round_shared_sources(stages, graph.params().size());
-  std::vector<StepList> lists = {steps_of(stages.run.graph, backend, options)};
+  std::vector<StepList> lists = {steps_of(stages.run.graph, backend, options, dynamic)};
   std::vector<exec::Donation> donations = donate(lists.front(), graph.inputs(), is_donated);
   if (options.optimize) backend.merge_steps(lists.front(), donations);
   for (const Stage& stage : stages.preparations) {
@@ -253,11 +284,12 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   }
   compilation.weights = std::move(weights);
   compilation.plan.donations = std::move(donations);
+  compilation.plan.is_dynamic = !dynamic.empty();
   for (const Stage& stage : stages.preparations) {
     const std::size_t number = compilation.preparations.size() + 1;
     compilation.preparations.push_back(
         {plan_of(stage.graph, lists[number], executables[number], backend, options), stage.sources,
-         compilation.held_count});
+         compilation.held_count, recipe_of(lists[number])});
     compilation.held_count += compilation.preparations.back().plan.outputs.size();
   }
   return compilation;

@@ -24,6 +24,9 @@ struct Preparation {
   std::vector<HeldIndex> sources;
   /// Where the plan's first output is held; the others follow it.
   HeldIndex first_result = 0;
+  /// Preparations with equal recipes make the same of the same sources, in any program. Empty if
+  /// that is not known.
+  std::string recipe = {};
 };
 
 struct Compilation {

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <limits>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "compiler/dynamic_indices.hpp"
 #include "compiler/elementwise.hpp"
 #include "kernel/math.hpp"
 #include "ops/primitives.hpp"
@@ -61,7 +63,7 @@ void Point::store(const Store& store) {
     const Term& load = region_->terms[term];
     if (load.kind == Term::Kind::Load && load.number == store.buffer) value(term);
   }
-  const Index offset = resolve(store.index);
+  const Index offset = resolve(store.index, store.buffer);
   Expr result = value(store.term);
   if (store.accumulates) {
     result = emit_elementwise(ops::kAdd, std::array{builder_->load(store.buffer, offset), result},
@@ -74,19 +76,25 @@ void Point::store_all() {
   for (const Store& each : region_->stores) store(each);
 }
 
-Index Point::resolve(const Index& index) {
-  return index.substitute([&](int id, kernel::Range range) {
-    if (id < kFirstTermVariable) return position_[id];
-    return builder_->index(value(id - kFirstTermVariable), range);
-  });
+Index Point::variable(int id, kernel::Range range) {
+  if (id < kFirstTermVariable) return position_[id];
+  return builder_->index(value(id - kFirstTermVariable), range);
+}
+
+Index Point::resolve(const Index& index, int buffer) {
+  const auto variables = [this](int id, kernel::Range range) { return variable(id, range); };
+  return DynamicIndices(*builder_, *region_).resolve(index, buffer, variables);
 }
 
 Expr Point::emit(const Term& term) {
   ensure(term.kind != Term::Kind::Reduce && term.kind != Term::Kind::Anchor,
          "a schedule defines reductions and anchors before their use");
+  const DynamicIndices dynamic(*builder_, *region_);
   std::vector<Expr> operands;
   for (const int operand : term.operands) {
-    operands.push_back(value(operand));
+    const Expr size =
+        term.kind == Term::Kind::Apply ? dynamic.constant_operand(term, operands.size()) : Expr();
+    operands.push_back(size ? size : value(operand));
     // Where a bounds test is decided, the branch that is not taken need not be emitted.
     if (term.op == &ops::kSelect && operands.size() == 1) {
       const kernel::Instruction condition = builder_->instruction(operands.front().id());
@@ -103,9 +111,12 @@ Expr Point::emit(const Term& term) {
       if (coordinate.dtype() == term.dtype) return coordinate;
       return emit_elementwise(ops::kConvert, std::array{coordinate}, term.dtype);
     }
-    case Term::Kind::Inside: return builder_->inside(resolve(term.index), term.number);
-    case Term::Kind::Load:
-      return builder_->load(static_cast<int>(term.number), resolve(term.index));
+    case Term::Kind::Inside:
+      return dynamic.inside(term.index, term.number, std::bind_front(&Point::variable, this));
+    case Term::Kind::Load: {
+      const auto buffer = static_cast<int>(term.number);
+      return builder_->load(buffer, resolve(term.index, buffer));
+    }
     default:
       if (term.op->name == "exp" &&
           is_below_row_maximum(*region_, region_->terms[term.operands.front()])) {

@@ -27,7 +27,9 @@ class Point {
   void store_all();
 
  private:
-  Index resolve(const Index& index);
+  Index variable(int id, kernel::Range range);
+  /// `buffer` is the one that the index is an offset in, or -1.
+  Index resolve(const Index& index, int buffer = -1);
   kernel::Expr emit(const Term& term);
 
   const Region* region_;

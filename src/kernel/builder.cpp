@@ -66,13 +66,17 @@ Kernel Builder::finish() {
     }
   }
 
-  Kernel kernel{kernel_.buffers, {}, kernel_.tasks, kernel_.threads, kernel_.sizes};
+  Kernel kernel{kernel_.buffers, {}, kernel_.tasks, kernel_.threads};
   std::vector<int> positions(kernel_.instructions.size(), -1);
   for (const int id : order) {
     if (!used[id]) continue;
     positions[id] = static_cast<int>(kernel.instructions.size());
     for (int& operand : kernel.instructions.emplace_back(instruction(id)).operands) {
       if (operand >= 0) operand = positions[operand];
+    }
+    if (instruction(id).opcode == Opcode::Size) {
+      kernel.instructions.back().immediate = std::ssize(kernel.sizes);
+      kernel.sizes.push_back(kernel_.sizes[instruction(id).immediate]);
     }
   }
   return kernel;

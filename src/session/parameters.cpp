@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "base/array_access.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "compiler/routing/steps.hpp"
@@ -12,6 +13,16 @@
 
 namespace adjoin::session {
 namespace {
+
+/// The note that goes with a judged weight.
+struct Judgement {
+  compiler::RoutingRules rules;
+  compiler::Verdict verdict;
+};
+
+const Judgement* judgement_of(const exec::SharedArrays& results) {
+  return static_cast<const Judgement*>(results.note.get());
+}
 
 /// What is held in place of an array that no route reads.
 Array absent(const exec::Runtime& runtime) {
@@ -87,6 +98,7 @@ Parameters::Parameters(const compiler::Compilation& compilation, std::span<const
       is_kept_(kept_arrays(compilation)) {
   auto first = std::make_shared<Snapshot>();
   first->held.resize(compilation.held_count);
+  first->is_reused.resize(compilation.held_count);
   first->missing.resize(params.size());
   std::iota(first->missing.begin(), first->missing.end(), 0);
   first->verdicts.resize(compilation.weights.count, {false, "its weight is not set"});
@@ -112,10 +124,16 @@ void Parameters::set(std::string_view operation, std::span<const Change> changes
   std::vector<bool> is_stale(compilation_.preparations.size());
   for (const auto& [position, value] : changes) {
     is_changed[position] = true;
+    // To set a weight again is how a caller says that it has changed, however it was written to.
+    if (!std::ranges::binary_search(next.missing, position)) ArrayAccess::restamp(value);
     if (!is_kept_[position] && readers_[position].empty()) continue;
-    const bool needs_copy =
-        value.device() != runtime_.device() || (value.is_borrowed() && is_kept_[position]);
-    next.held[position] = needs_copy ? copy_to(runtime_, value) : value;
+    // One that is not kept goes to the device only if a preparation has to run.
+    const auto copy = [&, &given = value] { return copy_to(runtime_, given); };
+    if (!is_kept_[position] || (value.device() == runtime_.device() && !value.is_borrowed())) {
+      next.held[position] = value;
+    } else {
+      next.held[position] = exec::shared_copy(value, runtime_.device(), copy);
+    }
     for (const std::size_t reader : readers_[position]) is_stale[reader] = true;
   }
   std::erase_if(next.missing, [&](std::size_t position) { return is_changed[position]; });
@@ -149,52 +167,98 @@ void Parameters::set(std::string_view operation, std::span<const Change> changes
 
 void Parameters::prepare(std::string_view operation, const compiler::Preparation& preparation,
                          Snapshot& snapshot) const {
-  const auto joined = compilation_.weights.joined.find(preparation.first_result);
-  const bool joins = joined != compilation_.weights.joined.end();
-  if (joins && !compiler::is_any_wide(joined->second, snapshot.verdicts)) {
+  const compiler::RoutedWeights& weights = compilation_.weights;
+  const auto joined = weights.joined.find(preparation.first_result);
+  if (joined != weights.joined.end() && !compiler::is_any_wide(joined->second, snapshot.verdicts)) {
     snapshot.held[preparation.first_result] = absent(runtime_);
     return;
   }
   const std::optional<exec::Plan> routed =
       compiler::with_routes(preparation.plan, snapshot.verdicts);
-  const exec::Plan& plan = routed ? *routed : preparation.plan;
-  std::vector<Array> stand_ins;
-  std::vector<void*> table;
-  table.reserve(plan.table_size());
+  const std::optional<std::string> key = key_of(preparation, routed.has_value(), snapshot);
+  std::optional<exec::SharedArrays> results = key ? exec::find_shared(*key) : std::nullopt;
+  const bool is_reused =
+      results && (!results->note || judgement_of(*results)->rules == weights.rules);
+  if (!is_reused) {
+    results = compute(operation, preparation, routed ? *routed : preparation.plan, snapshot);
+    judge(preparation, *results);
+    if (key) exec::share(*key, *results);
+  }
+
+  for (std::size_t i = 0; i < results->arrays.size(); ++i) {
+    snapshot.held[preparation.first_result + i] = results->arrays[i];
+    snapshot.is_reused[preparation.first_result + i] = is_reused;
+  }
+  if (const Judgement* const judgement = judgement_of(*results)) {
+    const std::string names = names_of_sources(compilation_, preparation, params_);
+    snapshot.verdicts[weights.judged.at(preparation.first_result).number] = {
+        judgement->verdict.is_wide,
+        fmt::format("{} {}", names.empty() ? "a constant" : names, judgement->verdict.reason)};
+  }
+}
+
+std::optional<std::string> Parameters::key_of(const compiler::Preparation& preparation,
+                                              bool is_routed, const Snapshot& snapshot) const {
+  if (preparation.recipe.empty()) return std::nullopt;
+  std::string key = to_string(runtime_.device());
   for (const compiler::HeldIndex source : preparation.sources) {
-    table.push_back(snapshot.held[source]->data());
-    if (joins && table.back() == nullptr) {
-      table.back() = stand_ins.emplace_back(widened(*snapshot.held[source - 1], runtime_)).data();
+    const std::optional<std::string> identity = exec::identity_of(*snapshot.held[source]);
+    if (!identity) return std::nullopt;
+    key += *identity;
+  }
+  if (is_routed) {
+    for (const compiler::Verdict& verdict : snapshot.verdicts) key += verdict.is_wide ? 'w' : 'c';
+  }
+  const auto& judged = compilation_.weights.judged;
+  const auto found = judged.find(preparation.first_result);
+  return key +
+         fmt::format(" to {} judged in {}\n", preparation.plan.outputs.size(),
+                     found == judged.end() ? 0 : found->second.slices) +
+         preparation.recipe;
+}
+
+exec::SharedArrays Parameters::compute(std::string_view operation,
+                                       const compiler::Preparation& preparation,
+                                       const exec::Plan& plan, const Snapshot& snapshot) const {
+  const bool joins = compilation_.weights.joined.contains(preparation.first_result);
+  std::vector<Array> sources;
+  for (const compiler::HeldIndex source : preparation.sources) {
+    const Array& array = *snapshot.held[source];
+    if (joins && array.data() == nullptr) {
+      sources.push_back(widened(*snapshot.held[source - 1], runtime_));
+    } else {
+      sources.push_back(array.device() == runtime_.device() ? array : copy_to(runtime_, array));
     }
   }
-  for (const Array& constant : plan.constants) table.push_back(constant.data());
-  for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-    std::optional<Array>& result = snapshot.held[preparation.first_result + i];
-    result = allocate_array(runtime_, plan.outputs[i]);
-    table.push_back(result->data());
+  exec::SharedArrays results;
+  for (const TensorType& type : plan.outputs) {
+    results.arrays.push_back(allocate_array(runtime_, type));
   }
+  std::vector<void*> table;
+  table.reserve(plan.table_size());
+  for (const Array& source : sources) table.push_back(source.data());
+  for (const Array& constant : plan.constants) table.push_back(constant.data());
+  for (const Array& result : results.arrays) table.push_back(result.data());
   const exec::OpaqueScope scope;
   check_fault(operation, runtime_.make_context(plan)->run(table), [&](float /*number*/) {
     const std::string names = names_of_sources(compilation_, preparation, params_);
     return names.empty() ? "a constant" : "parameter " + names;
   });
-  for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-    exec::OpaqueScope::bequeath(*snapshot.held[preparation.first_result + i], runtime_);
-  }
-  judge(preparation, snapshot);
+  for (const Array& result : results.arrays) exec::OpaqueScope::bequeath(result, runtime_);
+  return results;
 }
 
-void Parameters::judge(const compiler::Preparation& preparation, Snapshot& snapshot) const {
+void Parameters::judge(const compiler::Preparation& preparation,
+                       exec::SharedArrays& results) const {
   const compiler::RoutedWeights& weights = compilation_.weights;
   const auto found = weights.judged.find(preparation.first_result);
   if (found == weights.judged.end()) return;
-  std::optional<Array>& original = snapshot.held[preparation.first_result + 1];
-  compiler::Verdict& verdict = snapshot.verdicts[found->second.number];
-  verdict = weights.rules.on_weight(device_put(*original, Device::cpu()),
-                                    preparation.plan.outputs.front().dtype, found->second.slices);
-  const std::string names = names_of_sources(compilation_, preparation, params_);
-  verdict.reason = fmt::format("{} {}", names.empty() ? "a constant" : names, verdict.reason);
+  Array& original = results.arrays[1];
+  const compiler::Verdict verdict =
+      weights.rules.on_weight(device_put(original, Device::cpu()),
+                              preparation.plan.outputs.front().dtype, found->second.slices);
   if (!verdict.is_wide) original = absent(runtime_);
+  results.note = std::make_shared<const Judgement>(Judgement{weights.rules, verdict});
 }
 
 void Parameters::take_routes(Snapshot& snapshot) const {

@@ -15,6 +15,7 @@
 #include "compiler/compile.hpp"
 #include "exec/fork_safe_mutex.hpp"
 #include "exec/runtime.hpp"
+#include "exec/shared_arrays.hpp"
 
 namespace adjoin::session {
 
@@ -38,6 +39,8 @@ class Parameters {
   struct Snapshot {
     /// By HeldIndex. Empty until it is set or computed, and always for what nothing reads again.
     std::vector<std::optional<Array>> held;
+    /// By HeldIndex: whether another program made the array.
+    std::vector<bool> is_reused;
     /// The graph's parameters that have not been set, in order.
     std::vector<std::size_t> missing;
     /// An array that is held only for wide routes has no elements while none takes it.
@@ -62,10 +65,16 @@ class Parameters {
   void set(std::string_view operation, std::span<const Change> changes);
 
  private:
+  /// Takes the results from a program that holds them already, or else computes them.
   void prepare(std::string_view operation, const compiler::Preparation& preparation,
                Snapshot& snapshot) const;
+  /// What the results are shared under, or nothing if they cannot be.
+  std::optional<std::string> key_of(const compiler::Preparation& preparation, bool is_routed,
+                                    const Snapshot& snapshot) const;
+  exec::SharedArrays compute(std::string_view operation, const compiler::Preparation& preparation,
+                             const exec::Plan& plan, const Snapshot& snapshot) const;
   /// Judges the weight that `preparation` has just given, if it gives one.
-  void judge(const compiler::Preparation& preparation, Snapshot& snapshot) const;
+  void judge(const compiler::Preparation& preparation, exec::SharedArrays& results) const;
   void take_routes(Snapshot& snapshot) const;
 
   const compiler::Compilation& compilation_;

@@ -214,6 +214,7 @@ void Program::State::run_into(const Inputs& given, std::span<const Array> output
   const std::shared_ptr<const Snapshot> snapshot = complete_snapshot("run_into");
   check_outputs(outputs);
   check_overlap(outputs, *snapshot, *frame);
+  for (const Array& output : outputs) ArrayAccess::restamp(output);
   execute("run_into", *snapshot, outputs, *frame);
 }
 
@@ -296,8 +297,13 @@ Profile Program::profile(const NamedArrays& inputs, int runs) const {
 }
 
 ProgramStatistics Program::statistics() const {
-  return session::count_steps(
-      session::as_routed(state_->compilation, state_->parameters.snapshot()->verdicts));
+  const auto snapshot = state_->parameters.snapshot();
+  ProgramStatistics statistics =
+      session::count_steps(session::as_routed(state_->compilation, snapshot->verdicts));
+  for (std::size_t i = 0; i < snapshot->held.size(); ++i) {
+    if (snapshot->is_reused[i]) statistics.reused_bytes += snapshot->held[i]->size_bytes();
+  }
+  return statistics;
 }
 
 Device Program::device() const { return state_->runtime->device(); }

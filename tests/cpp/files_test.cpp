@@ -198,5 +198,12 @@ TEST(Onnx, AModelFromMemoryDoesNotNeedThatMemory) {
   EXPECT_TRUE(has_values(program.run({{"x", array_of({2, 2}, {1, 2, 3, 4})}})[0], {2, -1, 6, -2}));
 }
 
+TEST(Onnx, AJittedModelTakesAnyLength) {
+  const Jitted model = jit(load_onnx(bytes_of(scaling_model())));
+  EXPECT_TRUE(has_values(model(array_of({1, 2}, {1, 2}))[0], {2, -1}));
+  EXPECT_TRUE(has_values(model(array_of({2, 2}, {1, 2, 3, 4}))[0], {2, -1, 6, -2}));
+  EXPECT_THROW(model(Array::full({2}, 1), Array::full({2}, 1)), BindingError);
+}
+
 }  // namespace
 }  // namespace adjoin::test

@@ -63,6 +63,24 @@ TEST_P(RandomGraphs, AgreeWithTheEvaluator) {
   }
 }
 
+TEST_P(RandomGraphs, AgreeWithDynamicAxes) {
+  if (device() != Device::cpu()) GTEST_SKIP() << "only the CPU's kernels take sizes";
+  const std::uint64_t first = setting("ADJOIN_TEST_FIRST_SEED", 2000);
+  const std::uint64_t count = setting("ADJOIN_TEST_SEEDS", 80);
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    const auto [graph, arguments] = random_graph(seed, widest_float());
+    Random random(seed);
+    CompileOptions options;
+    for (const Value& input : graph.inputs()) {
+      for (std::int64_t axis = 0; axis < input.rank(); ++axis) {
+        if (random.chance(0.6)) options.dynamic_axes[std::string(input.name())].push_back(axis);
+      }
+    }
+    EXPECT_TRUE(agree(run(graph, arguments, options), ops::evaluate(graph, arguments)));
+  }
+}
+
 // Each factor has a relative error of at most the unit roundoff, and few products follow each
 // other.
 TEST_P(RandomGraphs, StayCloseAtHalfPrecision) {

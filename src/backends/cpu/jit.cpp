@@ -22,7 +22,10 @@
 namespace adjoin::cpu {
 namespace {
 
-using ExecutablePointer = std::shared_ptr<const exec::Executable>;
+using ExecutablePointer = std::shared_ptr<const CompiledKernel>;
+
+/// Code that takes sizes outlives its programs, since another length is likely to come.
+constexpr std::size_t kMostKeptKernels = 512;
 
 /// The executables that are alive in this process, by key.
 class LiveExecutables {
@@ -47,9 +50,21 @@ class LiveExecutables {
     sweep_size_ = 2 * (entries_.size() + 1);
   }
 
+  /// Keeps it alive, in place of the one that was used longest ago.
+  void keep(const ExecutablePointer& executable) {
+    ExecutablePointer dropped;  // After the lock is, since unloading code takes another.
+    const std::scoped_lock lock(mutex_);
+    if (std::erase(kept_, executable) == 0 && kept_.size() == kMostKeptKernels) {
+      dropped = std::move(kept_.front());
+      kept_.erase(kept_.begin());
+    }
+    kept_.push_back(executable);
+  }
+
  private:
   std::mutex& mutex_ = exec::fork_safe_mutex<LiveExecutables>();
-  std::unordered_map<std::string, std::weak_ptr<const exec::Executable>> entries_;
+  std::unordered_map<std::string, std::weak_ptr<const CompiledKernel>> entries_;
+  std::vector<ExecutablePointer> kept_;
   /// Dead entries go whenever the map has doubled.
   std::size_t sweep_size_ = 0;
 };
@@ -94,6 +109,16 @@ ExecutablePointer build(const kernel::Kernel& kernel, const std::string& key, co
   return compiled;
 }
 
+/// The code of `compiled`, with the tasks and the sizes of `kernel`.
+ExecutablePointer bound_to(const kernel::Kernel& kernel, const ExecutablePointer& compiled) {
+  if (kernel.sizes.empty()) return compiled;
+  LiveExecutables::instance().keep(compiled);
+  auto bound = std::make_shared<CompiledKernel>(*compiled);
+  bound->tasks = kernel.tasks;
+  bound->sizes = kernel.sizes;
+  return bound;
+}
+
 /// Starts `job(0)`, `job(1)`, ... in that order, and throws the first one's error if any fails.
 /// The threads are its own, so that it takes none from a running program.
 void run_jobs(std::size_t count, int threads, const std::function<void(std::size_t)>& job) {
@@ -121,9 +146,9 @@ std::string CompiledKernel::describe() const {
                      tasks == 1 ? "" : "s");
 }
 
-std::vector<ExecutablePointer> compile_kernels(std::span<const kernel::Kernel> kernels,
-                                               const Target& target, const DiskCache& cache,
-                                               int threads) {
+std::vector<std::shared_ptr<const exec::Executable>> compile_kernels(
+    std::span<const kernel::Kernel> kernels, const Target& target, const DiskCache& cache,
+    int threads) {
   struct Job {
     const kernel::Kernel* kernel;
     const std::string* key;
@@ -149,9 +174,11 @@ std::vector<ExecutablePointer> compile_kernels(std::span<const kernel::Kernel> k
     *jobs[i].result = build(*jobs[i].kernel, *jobs[i].key, target, cache);
   });
 
-  std::vector<ExecutablePointer> executables;
+  std::vector<std::shared_ptr<const exec::Executable>> executables;
   executables.reserve(results.size());
-  for (const ExecutablePointer* result : results) executables.push_back(*result);
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    executables.push_back(bound_to(kernels[i], *results[i]));
+  }
   return executables;
 }
 

@@ -19,6 +19,8 @@ struct CompiledKernel final : exec::Executable {
 
   std::shared_ptr<const KernelFunction> function;
   int64_t tasks = 0;
+  /// See `kernel::Kernel::sizes`.
+  std::vector<int64_t> sizes;
   /// For each thread.
   int64_t scratch_bytes = 0;
   /// The stem of its files in `$ADJOIN_DUMP`; empty if that is not set.
@@ -26,8 +28,9 @@ struct CompiledKernel final : exec::Executable {
 };
 
 /// An executable for each kernel, compiled on up to `threads` threads. Equal kernels share one, as
-/// long as any program holds it. If `ADJOIN_DUMP` names a folder, each new executable's kernel IR
-/// and object file are written there, and its address to /tmp/perf-PID.map.
+/// long as any program holds it. Those that differ only in their sizes share their code, which is
+/// also kept if it was used lately. If `ADJOIN_DUMP` names a folder, each new executable's kernel
+/// IR and object file are written there, and its address to /tmp/perf-PID.map.
 std::vector<std::shared_ptr<const exec::Executable>> compile_kernels(
     std::span<const kernel::Kernel> kernels, const Target& target, const DiskCache& cache,
     int threads);

@@ -4,12 +4,15 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
+#include <mutex>
 #include <vector>
 
 #include "backends/cpu/jit.hpp"
 #include "base/host_memory.hpp"
 #include "exec/control_flow.hpp"
 #include "exec/float_modes.hpp"
+#include "exec/fork_safe_mutex.hpp"
+#include "exec/lending_pool.hpp"
 #include "exec/thread_pool.hpp"
 
 namespace adjoin::cpu {
@@ -24,38 +27,100 @@ const CompiledKernel* kernel_of(const exec::Step& step) {
   return executable == nullptr ? nullptr : static_cast<const CompiledKernel*>(executable->get());
 }
 
+/// A run's arena, and its threads' scratch memory.
+class Workspace {
+ public:
+  void reserve(int64_t arena_bytes, int64_t scratch_bytes) {
+    arena_.reserve(arena_bytes);
+    scratch_.reserve(scratch_bytes);
+  }
+  std::byte* arena() const { return static_cast<std::byte*>(arena_.memory.get()); }
+  std::byte* scratch() const { return static_cast<std::byte*>(scratch_.memory.get()); }
+
+ private:
+  struct Block {
+    /// Doubles, so that ever longer inputs leave few blocks behind. Unused pages cost nothing.
+    void reserve(int64_t wanted) {
+      if (memory && wanted <= bytes) return;
+      const int64_t grown = std::max(wanted, std::min(2 * bytes, wanted + kMostSpareBytes));
+      memory = allocate_host(grown);
+      bytes = grown;
+    }
+
+    static constexpr int64_t kMostSpareBytes = int64_t{256} << 20;
+    std::shared_ptr<void> memory;
+    int64_t bytes = 0;
+  };
+
+  Block arena_;
+  Block scratch_;
+};
+
+using Workspaces = exec::LendingPool<Workspace>;
+
+/// What all dynamic plans borrow from, for as long as any of them has a context. So a thousand
+/// lengths need only the memory of the longest, and a new one finds its pages warm.
+std::shared_ptr<Workspaces> shared_workspaces() {
+  static auto& known = *new std::weak_ptr<Workspaces>;
+  const std::scoped_lock lock(exec::fork_safe_mutex<Workspaces>());
+  std::shared_ptr<Workspaces> workspaces = known.lock();
+  if (!workspaces) known = workspaces = std::make_shared<Workspaces>();
+  return workspaces;
+}
+
 class Context final : public exec::Context {
  public:
   Context(exec::Runtime& runtime, exec::ThreadPool& pool, const exec::Plan& plan)
       : runtime_(runtime),
         pool_(pool),
         plan_(plan),
-        arena_(allocate_host(plan.arena_bytes)),
+        shared_(plan.is_dynamic ? shared_workspaces() : nullptr),
         nested_(exec::make_nested_contexts(runtime, plan)) {
     for (const exec::Step& step : plan.steps) {
       for (const exec::Slot& slot : step.buffers) {
-        if (slot.space == exec::Slot::Space::Arena) {
-          addresses_.push_back(static_cast<std::byte*>(arena_.get()) + slot.position);
-        } else {
-          patches_.push_back({addresses_.size(), static_cast<std::size_t>(slot.position)});
-          addresses_.push_back(nullptr);
-        }
+        auto& patches = slot.space == exec::Slot::Space::Arena ? arena_patches_ : table_patches_;
+        patches.push_back({addresses_.size(), static_cast<std::size_t>(slot.position)});
+        addresses_.push_back(nullptr);
       }
-      if (const CompiledKernel* const kernel = kernel_of(step)) {
-        scratch_stride_ = std::max(scratch_stride_, kernel->scratch_bytes);
-      }
+      const CompiledKernel* const kernel = kernel_of(step);
+      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): kernels only read their sizes.
+      addresses_.push_back(kernel == nullptr ? nullptr
+                                             : const_cast<int64_t*>(kernel->sizes.data()));
+      if (kernel != nullptr) scratch_stride_ = std::max(scratch_stride_, kernel->scratch_bytes);
     }
     scratch_stride_ = round_up(scratch_stride_, kScratchSeparation);
-    scratch_ = allocate_host(scratch_stride_ * pool.threads());
+    if (!shared_) move_into(own_);
   }
 
   exec::IndexFault run(std::span<void* const> table) override { return run_timed(table, {}); }
 
-  /// Stops after a step that faults, so that no callback sees a value computed from a bad index.
   exec::IndexFault run_timed(std::span<void* const> table, std::span<double> ends) override {
+    if (!shared_) return run_steps(table, ends);
+    const auto workspace = shared_->borrow([] { return std::make_unique<Workspace>(); });
+    move_into(*workspace);
+    return run_steps(table, ends);
+  }
+
+ private:
+  /// An address that is an entry of the run's table, or an offset in the arena.
+  struct Patch {
+    std::size_t address = 0;
+    std::size_t position = 0;
+  };
+
+  void move_into(Workspace& workspace) {
+    workspace.reserve(plan_.arena_bytes, scratch_stride_ * pool_.threads());
+    scratch_ = workspace.scratch();
+    for (const Patch& patch : arena_patches_) {
+      addresses_[patch.address] = workspace.arena() + patch.position;
+    }
+  }
+
+  /// Stops after a step that faults, so that no callback sees a value computed from a bad index.
+  exec::IndexFault run_steps(std::span<void* const> table, std::span<double> ends) {
     using Clock = std::chrono::steady_clock;
     const Clock::time_point start = ends.empty() ? Clock::time_point() : Clock::now();
-    for (const Patch& patch : patches_) addresses_[patch.address] = table[patch.entry];
+    for (const Patch& patch : table_patches_) addresses_[patch.address] = table[patch.position];
     void* const* buffers = addresses_.data();
     for (const exec::Step& step : plan_.steps) {
       if (const CompiledKernel* const kernel = kernel_of(step)) {
@@ -69,7 +134,7 @@ class Context final : public exec::Context {
       } else {
         exec::call_on_host(runtime_, call, {buffers, step.buffers.size()});
       }
-      buffers += step.buffers.size();
+      buffers += step.buffers.size() + 1;
       if (ends.empty()) continue;
       ends[&step - plan_.steps.data()] =
           std::chrono::duration<double>(Clock::now() - start).count();
@@ -77,18 +142,11 @@ class Context final : public exec::Context {
     return {};
   }
 
- private:
-  /// An address that comes from the run's table.
-  struct Patch {
-    std::size_t address = 0;
-    std::size_t entry = 0;
-  };
-
   exec::IndexFault launch(const CompiledKernel& kernel, void* const* buffers) {
     exec::IndexFault first_fault;
     std::atomic<bool> has_faulted = false;
     const auto run_tasks = [&first_fault, &has_faulted, function = *kernel.function, buffers,
-                            scratch = static_cast<std::byte*>(scratch_.get()),
+                            scratch = scratch_,
                             stride = scratch_stride_](int thread, int64_t begin, int64_t end) {
       const exec::DefaultFloatModes modes;
       exec::IndexFault fault;
@@ -102,13 +160,16 @@ class Context final : public exec::Context {
   exec::Runtime& runtime_;
   exec::ThreadPool& pool_;
   const exec::Plan& plan_;
-  std::shared_ptr<void> arena_;
+  /// Null if the context uses its own workspace.
+  std::shared_ptr<Workspaces> shared_;
+  Workspace own_;
   std::vector<std::unique_ptr<exec::Context>> nested_;
-  std::shared_ptr<void> scratch_;
+  std::byte* scratch_ = nullptr;
   int64_t scratch_stride_ = 0;
-  /// Every step's buffers, end to end.
+  /// Every step's buffers and then its sizes, end to end.
   std::vector<void*> addresses_;
-  std::vector<Patch> patches_;
+  std::vector<Patch> table_patches_;
+  std::vector<Patch> arena_patches_;
 };
 
 class Runtime final : public exec::Runtime {

@@ -36,6 +36,11 @@ bool is_worth_packing_early(const Value& matrix) {
   return stored && !ir::is(stored, ops::kTranspose) && compiler::is_weight(stored);
 }
 
+/// Any other anchor's kernel has all its extents in its code.
+bool takes_dynamic_extents(const ir::OpDef* anchor) {
+  return anchor == nullptr || anchor == &kPackedDot || anchor == &nn::kAttention;
+}
+
 void schedule_walks(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
   const compiler::Walks walks = compiler::walks_of(
       fusion, {.lanes = target.lanes(fusion.operands[0].type.dtype), .records = kWalkedPerTask});
@@ -84,10 +89,13 @@ bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
 bool fuses_epilogue(const ir::OpDef& /*anchor*/) { return true; }
 
 compiler::ReductionLimits reduction_limits() {
-  return {.row = 32768, .row_piece = 8192, .column = kLongestColumn};
+  return {.row = kLongestRow, .row_piece = 8192, .column = kLongestColumn};
 }
 
-kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
+kernel::Kernel schedule(const compiler::Fusion& given, const Target& target) {
+  const std::optional<compiler::Fusion> dynamic =
+      takes_dynamic_extents(given.anchor) ? compiler::with_dynamic_axes(given) : std::nullopt;
+  const compiler::Fusion& fusion = dynamic ? *dynamic : given;
   Builder builder(fusion.buffers);
   if (fusion.anchor == &kPackedDot) {
     schedule_product(builder, fusion, target);
@@ -107,7 +115,7 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     schedule_sparse(builder, fusion, target);
   } else if (fusion.region.has_row) {
     schedule_rows(builder, fusion.region, target);
-  } else if (const std::optional<int> axis = transposed_axis(fusion.region)) {
+  } else if (const std::optional<int> axis = transposed_axis(builder, fusion.region)) {
     schedule_transposition(builder, fusion.region, *axis);
   } else {
     schedule_map(builder, fusion.region, target);

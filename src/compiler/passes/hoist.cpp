@@ -22,13 +22,14 @@ using ir::NodeId;
 /// The most changeable thing that a node depends on.
 enum class Dependence : std::uint8_t { Scalars, Weights, Run };
 
-std::vector<Dependence> dependences(const Graph& graph, bool may_not_run) {
+std::vector<Dependence> dependences(const Graph& graph, bool may_not_run, const FixedSpans& spans) {
   std::vector<Dependence> result;
   for (NodeId id = 0; id < ir::node_count(graph); ++id) {
     const ir::Node& node = ir::node_at(graph, id);
     Dependence dependence = Dependence::Scalars;
     // Quantised weights are decoded by each run, so that only their blocks are held.
     if (node.op == &ir::kInput || node.op->has_effect || node.tags.composite == &ops::kDequantize ||
+        (!node.results.empty() && spans.of({id}) > 0) ||
         (may_not_run && transforms::may_misbehave(node))) {
       dependence = Dependence::Run;
     } else if (node.op == &ir::kParam ||
@@ -176,8 +177,8 @@ Stage stage_computing(const std::vector<Value>& values) {
   return builder.finish(outputs);
 }
 
-Stages hoist(const Graph& graph, bool may_not_run) {
-  const std::vector<Dependence> dependence = dependences(graph, may_not_run);
+Stages hoist(const Graph& graph, bool may_not_run, const FixedSpans& spans) {
+  const std::vector<Dependence> dependence = dependences(graph, may_not_run, spans);
   const std::vector<bool> is_left = left_in_run(graph);
   std::vector<ir::Ref> outputs;
   std::vector<bool> in_run(dependence.size());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/compile.hpp"
+#include "compiler/passes/dynamic_axes.hpp"
 
 namespace adjoin::compiler {
 
@@ -24,8 +25,9 @@ struct Stages {
 
 /// Views and widenings of halves stay in the run, where they are free. So does work on scalars and
 /// ranges alone, and elementwise work whose result would take far more memory than its sources. If
-/// the graph may not run at all, work that could fail stays too.
-Stages hoist(const Graph& graph, bool may_not_run = false);
+/// the graph may not run at all, work that could fail stays too. So does work with a dynamic axis,
+/// whose results programs could not share.
+Stages hoist(const Graph& graph, bool may_not_run = false, const FixedSpans& spans = {});
 
 /// A stage whose outputs are `values`, which depend on the parameters of their graph alone.
 Stage stage_computing(const std::vector<Value>& values);

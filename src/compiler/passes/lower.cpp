@@ -26,8 +26,9 @@ using Kind = Term::Kind;
 /// The storage of each value that is in memory, made when it is first asked for.
 class Homes {
  public:
-  Homes(const Graph& graph, const Grouping& grouping, StepList& list)
+  Homes(const Graph& graph, const Grouping& grouping, const FixedSpans& spans, StepList& list)
       : graph_(graph),
+        spans_(spans),
         list_(list),
         owners_(grouping.placements.size()),
         storages_(grouping.placements.size()) {
@@ -44,7 +45,10 @@ class Homes {
     const ir::Node& node = ir::node_at(graph_, owner.node);
     std::vector<int>& storages = storages_[owner.node];
     while (storages.size() <= owner.result) {
-      storages.push_back(list_.add(storage_for(node, node.results[storages.size()])));
+      const auto result = static_cast<std::uint32_t>(storages.size());
+      Storage storage = storage_for(node, node.results[result]);
+      storage.fixed_span = spans_.of({owner.node, result});
+      storages.push_back(list_.add(std::move(storage)));
     }
     return storages[owner.result];
   }
@@ -65,6 +69,7 @@ class Homes {
   }
 
   const Graph& graph_;
+  const FixedSpans& spans_;
   StepList& list_;
   /// For an alias, the value that owns each result's storage.
   std::vector<std::vector<ir::Ref>> owners_;
@@ -344,7 +349,7 @@ void write_outputs(const Graph& graph, Homes& homes, StepList& list) {
     const int64_t size = element_count(stored.shape);
     if (size == 0) continue;
     const int source = homes.storage_of(ir::ref_of(outputs[position]));
-    const Storage output{Storage::Kind::Output, position, type};
+    const Storage output{Storage::Kind::Output, position, type, list.storages[source].fixed_span};
     if (list.storages[source].kind == Storage::Kind::Temporary) {
       list.storages[source] = output;
       continue;
@@ -360,9 +365,9 @@ void write_outputs(const Graph& graph, Homes& homes, StepList& list) {
 
 }  // namespace
 
-StepList lower(const Graph& graph, const Grouping& grouping) {
+StepList lower(const Graph& graph, const Grouping& grouping, const FixedSpans& spans) {
   StepList list;
-  Homes homes(graph, grouping, list);
+  Homes homes(graph, grouping, spans, list);
   for (int number = static_cast<int>(grouping.groups.size()) - 1; number >= 0; --number) {
     const Group& group = grouping.groups[number];
     if (group.kind == Group::Kind::Callback) {

@@ -1,5 +1,6 @@
 #include "compiler/passes/split_reductions.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "compiler/region_emitter.hpp"
@@ -39,6 +40,12 @@ class Splitter {
   }
 
  private:
+  bool is_dynamic(const Region& region) const {
+    return std::ranges::any_of(region.terms, [&](const Term& term) {
+      return term.kind == Term::Kind::Load && list_.storages[term.number].fixed_span > 0;
+    });
+  }
+
   /// Where the result for one piece of one row goes: next to the results that lanes make with it.
   Index partial_offset(const Shape& rows, const Position& row, const Index& piece) const {
     const Index number = kernel::flatten(row, rows);
@@ -54,7 +61,8 @@ class Splitter {
     partials.reserve(pass.reductions.size());
     for (const int term : pass.reductions) {
       const TensorType type{{element_count(rows) * count_}, region.terms[term].dtype};
-      partials.push_back(list_.add({Storage::Kind::Temporary, 0, type}));
+      partials.push_back(
+          list_.add({Storage::Kind::Temporary, 0, type, is_dynamic(region) ? 1 : 0}));
     }
 
     const auto append_run = [&](int64_t first, int64_t count, int64_t length) {

@@ -30,6 +30,8 @@ class RoutingRules {
   /// `weight` is f32 and on the host. It is a stack of `slices` weights, of which the worst counts.
   Verdict on_weight(const Array& weight, DType half, int64_t slices) const;
 
+  bool operator==(const RoutingRules&) const = default;
+
  private:
   MatmulRouting policy_ = MatmulRouting::Measured;
   double threshold_ = 0;

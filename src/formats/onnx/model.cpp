@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "adjoin/jit.hpp"
 #include "adjoin/onnx.hpp"
 #include "base/fail.hpp"
 #include "compiler/passes/raise.hpp"
@@ -162,6 +163,30 @@ std::map<std::string, int64_t> Model::operator_counts() const {
 
 Graph Model::graph(const NamedShapes& shapes, const InputReader& read) const {
   return compiler::raise_composites(onnx::build_graph(*state_, shapes, read));
+}
+
+Jitted jit(const Model& model, Session session, JitOptions options) {
+  const DynamicAxes symbolic = model.dynamic_axes();
+  for (std::size_t position = 0; position < model.inputs().size(); ++position) {
+    const auto found = symbolic.find(model.inputs()[position].name);
+    if (found == symbolic.end()) continue;
+    options.compile.dynamic_axes.emplace(fmt::format("x{}", position), found->second);
+  }
+  const auto call = [model](const std::vector<Value>& inputs) {
+    if (inputs.size() != model.inputs().size() || inputs.empty()) {
+      fail<BindingError>("jit: expected the model's {} inputs, and at least one, got {}",
+                         model.inputs().size(), inputs.size());
+    }
+    NamedShapes shapes;
+    for (const ModelPort& input : model.inputs()) {
+      shapes.emplace(input.name, inputs[shapes.size()].shape());
+    }
+    Graph graph = inputs.front().graph();
+    std::vector<Value> arguments = inputs;
+    for (const auto& [name, array] : model.params()) arguments.push_back(graph.constant(array));
+    return graph.call(model.graph(shapes), arguments);
+  };
+  return jit(call, std::move(session), options);
 }
 
 Model load_onnx(const std::string& path) {

@@ -16,22 +16,22 @@ class Attention : QueriesInLanes {
  public:
   Attention(Builder& builder, const compiler::Fusion& fusion, const Target& target)
       : QueriesInLanes(builder, fusion, target),
-        chunk_(divide_up(keys_, divide_up(keys_, kMostKeysPerChunk))),
+        chunk_(divide_up(key_extent_, divide_up(key_extent_, kMostKeysPerChunk))),
         key_tiles_(chunk_, target),
         value_tiles_(value_width_, target),
         packed_queries_(scratch(width_)),
-        scores_(scratch(chunk_)),
+        scores_(scratch(longest_chunk())),
         outputs_(scratch(value_width_)) {
     if (holds_halves(1) || holds_halves(2)) {
-      widened_ = allocate(chunk_ * std::max(width_, value_width_));
+      widened_ = allocate(longest_chunk() * std::max(width_, value_width_));
     }
   }
 
   void emit() {
-    const Shape& shape = fusion_.region.extents;
-    const Shape grid = {shape[0], shape[1], divide_up(queries_, lanes_)};
-    const int64_t products = lanes_ * keys_ * (width_ + value_width_);
-    parallel_loop(builder_, element_count(grid), kFewestAttentionProducts / products,
+    std::vector<Extent> grid = dynamic_.extents(2);
+    grid.push_back(divide_up(query_extent_, lanes_));
+    const Extent products = key_extent_ * (lanes_ * (width_ + value_width_));
+    parallel_loop(builder_, product_of(grid), Extent(kFewestAttentionProducts) / products,
                   [&](const Index& item) {
                     const Position block = kernel::unflatten(item, grid);
                     batch_ = block[0];
@@ -39,15 +39,20 @@ class Attention : QueriesInLanes {
                     // The last block overlaps the one before it, so that it too reads whole
                     // vectors.
                     const Index own = block[2] * lanes_;
-                    const Index first = builder_.min(own, std::max<int64_t>(queries_ - lanes_, 0));
-                    query_ = (first + builder_.lanes(lanes_)).confined(queries_);
+                    const Index first =
+                        builder_.min(own, greater_of(query_extent_ - lanes_, 0).index());
+                    query_ = first + builder_.lanes(lanes_);
+                    if (query_extent_.least() < lanes_)
+                      query_ = confined(builder_, query_, query_extent_);
                     attend(first);
-                    builder_.loop(own, builder_.min(own + lanes_, queries_),
+                    builder_.loop(own, builder_.min(own + lanes_, query_extent_.index()),
                                   [&](const Index& query) { finish(query, query - first); });
                   });
   }
 
  private:
+  int64_t longest_chunk() const { return chunk_.is_dynamic() ? kMostKeysPerChunk : chunk_.value(); }
+
   /// Leaves the results of the queries from `first` in `outputs_`.
   void attend(const Index& first) {
     builder_.loop(0, width_, [&](const Index& column) {
@@ -58,11 +63,11 @@ class Attention : QueriesInLanes {
 
     const Variable peak(filled(-kInfinity));
     const Variable total(filled(0));
-    const Index begin = builder_.max(first - before_, 0);
-    const Index end = builder_.min(first + lanes_ + after_, keys_);
-    builder_.loop(0, (end - begin + (chunk_ - 1)) / chunk_, [&](const Index& chunk) {
+    const Index begin = before_ < queries_ ? builder_.max(first - before_, 0) : 0;
+    const Index end = builder_.min(first + lanes_ + reach(after_).index(), key_extent_.index());
+    builder_.loop(0, (end - begin + (chunk_ - 1).index()) / chunk_, [&](const Index& chunk) {
       const Index first_key = begin + (chunk * chunk_);
-      const Index count = builder_.min(end - first_key, chunk_);
+      const Index count = builder_.min(end - first_key, chunk_.index());
       multiply_keys(first_key, count);
       const Expr old_peak = peak.get();
       builder_.loop(0, count, [&](const Index& key) {
@@ -101,10 +106,11 @@ class Attention : QueriesInLanes {
                                                                       const Index& first_key,
                                                                       const Index& count) {
     if (!holds_halves(operand)) {
-      const bool may_overrun = operand == 1 && (keys_ % chunk_ != 0 || before_ < queries_);
+      const bool may_overrun =
+          operand == 1 && (!(key_extent_ % chunk_).is_surely(0) || before_ < queries_);
       return [=, this](const Index& key, const Index& column) {
         const Index row = first_key + key;
-        return read(operand, may_overrun ? row.confined(keys_) : row, column);
+        return read(operand, may_overrun ? confined(builder_, row, key_extent_) : row, column);
       };
     }
     const int64_t width = fusion_.operands[operand].type.shape[3];
@@ -120,9 +126,9 @@ class Attention : QueriesInLanes {
 
   void multiply_keys(const Index& first_key, const Index& count) {
     const auto keys = chunk_of(1, first_key, count);
-    builder_.loop(0, key_tiles_.count(), [&](const Index& tile) {
+    builder_.loop(0, key_tiles_.extent().index(), [&](const Index& tile) {
       const Index start = key_tiles_.start(builder_, tile);
-      builder_.when(builder_.inside(count - start - 1, chunk_), [&] {
+      builder_.when(inside(builder_, count - start - 1, chunk_), [&] {
         key_tiles_.with_height(builder_, tile, [&](int height) {
           const TileOperands operands{
               [&](int row, const Index& column) { return keys(start + row, column); },
@@ -163,7 +169,7 @@ class Attention : QueriesInLanes {
     });
   }
 
-  int64_t chunk_;
+  Extent chunk_;
   RowTiles key_tiles_;
   RowTiles value_tiles_;
   /// Scratch buffers, with a vector for each column of q, key of the chunk, and column of v.

@@ -66,7 +66,8 @@ std::vector<Expr> store_witnessed(const Region& region, Point& point,
 /// A long chain of arithmetic keeps the processor from running far enough ahead by itself.
 void prefetch_ahead(Builder& builder, const Region& region, Position position, int lanes) {
   const int64_t distance = kVectorsAhead * lanes;
-  if (position.size() > 1 && region.extents.back() < distance) {
+  const Extent length = DynamicIndices(builder, region).extent(region.row_axis());
+  if (position.size() > 1 && !length.is_dynamic() && length.value() < distance) {
     position.end()[-2] = position.end()[-2] + divide_up(distance, region.extents.back());
   } else {
     position.back() = position.back() + distance;
@@ -118,46 +119,57 @@ void schedule_map(Builder& builder, const Region& region, const Target& target) 
     Point(region, builder, {}).store_all();
     return;
   }
-  const int64_t length = region.extents.back();
-  const Shape lines(region.extents.begin(), region.extents.end() - 1);
+  const DynamicIndices dynamic(builder, region);
+  const Extent length = dynamic.extent(region.row_axis());
+  const std::vector<Extent> lines = dynamic.extents(region.row_axis());
   const int narrow = register_lanes(region, region.row_axis(), target);
   const int lanes = region.cost() <= kMostCostToPair ? 2 * narrow : narrow;
   const int64_t per_task = positions_per_task(region, narrow);
 
   // A task takes several short lines, or one stretch of a long one.
-  const int64_t vectors = length / lanes;
-  const bool speculates = vectors >= 2 * kVectorsPerBlock && is_worth_speculating(region);
+  const Extent vectors = length / lanes;
+  const bool speculates = !dynamic.is_dynamic() && vectors.value() >= 2 * kVectorsPerBlock &&
+                          is_worth_speculating(region);
   const int64_t per_stretch = round_up(std::max<int64_t>(per_task / lanes, 1), kVectorsPerBlock);
-  const int64_t stretches = std::max<int64_t>(1, divide_up(vectors, per_stretch));
+  const Extent stretches = greater_of(divide_up(vectors, per_stretch), 1);
   const auto store_stretch = [&](const Index& item) {
     Position position = kernel::unflatten(item / stretches, lines);
     position.emplace_back();
     const auto store_vectors = [&](const Index& first, int64_t count) {
-      builder.loop(first, builder.min(first + count, vectors), [&](const Index& vector) {
+      builder.loop(first, builder.min(first + count, vectors.index()), [&](const Index& vector) {
         position.back() = vector * lanes;
         store_vector(builder, region, position, lanes);
       });
     };
     const Index first = (item % stretches) * per_stretch;
     if (speculates) {
-      builder.loop(0,
-                   std::min(per_stretch / kVectorsPerBlock, divide_up(vectors, kVectorsPerBlock)),
-                   [&](const Index& block) {
-                     const Index start = first + (block * kVectorsPerBlock);
-                     position.back() = start * lanes;
-                     builder.when(try_block(builder, region, position, lanes),
-                                  [&] { store_vectors(start, kVectorsPerBlock); });
-                   });
+      builder.loop(
+          0, std::min(per_stretch / kVectorsPerBlock, divide_up(vectors.value(), kVectorsPerBlock)),
+          [&](const Index& block) {
+            const Index start = first + (block * kVectorsPerBlock);
+            position.back() = start * lanes;
+            builder.when(try_block(builder, region, position, lanes),
+                         [&] { store_vectors(start, kVectorsPerBlock); });
+          });
     } else {
       store_vectors(first, per_stretch);
     }
-    if (const int rest = static_cast<int>(length % lanes); rest > 0) {
-      position.back() = length - rest;
-      when_equal(builder, item % stretches, stretches - 1,
-                 [&] { store_vector(builder, region, position, rest); });
-    }
+    if ((length % lanes).is_surely(0)) return;
+    when_equal(builder, item % stretches, stretches - 1, [&] {
+      const auto store_at = [&](const Index& start, int count) {
+        position.back() = start;
+        store_vector(builder, region, position, count);
+      };
+      // One more register's worth leaves fewer single positions.
+      const bool halves = length.is_dynamic() && lanes > narrow;
+      if (halves) {
+        builder.loop((vectors * 2).index(), (length / narrow).index(),
+                     [&](const Index& vector) { store_at(vector * narrow, narrow); });
+      }
+      for_the_rest(builder, length, halves ? narrow : lanes, store_at);
+    });
   };
-  parallel_loop(builder, element_count(lines) * stretches, per_task / length, store_stretch);
+  parallel_loop(builder, product_of(lines) * stretches, Extent(per_task) / length, store_stretch);
 }
 
 }  // namespace adjoin::cpu

@@ -35,41 +35,44 @@ class Product {
         region_(fusion.region),
         left_(fusion.operands[0]),
         right_(fusion.operands[1]),
-        batch_(region_.extents.begin(), region_.extents.end() - 2),
+        dynamic_(builder, region_),
+        batch_(dynamic_.extents(region_.row_axis() - 1)),
+        rows_(dynamic_.extent(region_.row_axis() - 1)),
         depth_(left_.type.shape.back()),
         panels_(right_.type.shape.end()[-3]),
         group_(fusion.attributes.integer("group")),
         lanes_(static_cast<int>(right_.type.shape.back() / group_)),
         takes_pairs_(group_ == 2 && is_half(left_.type.dtype) && is_half(right_.type.dtype)),
-        tiles_(region_.extents.end()[-2], target) {
+        tiles_(rows_, target) {
     bool widens_block = is_half(right_.type.dtype) && !takes_pairs_ &&
                         !target.widens_beside_products && depth_ <= kDeepestWidened;
     if (widens_block) choose_blocks(true, target);
-    widens_block = widens_block && tiles_.count() / bands_ >= kFewestTilesToWiden;
+    widens_block = widens_block && (tiles_.extent() / bands_).value() >= kFewestTilesToWiden;
     if (!widens_block) choose_blocks(false, target);
     const auto scratch = [&](int64_t elements) {
       return builder.allocate(kernel::Buffer::Space::Private, dtype(), elements);
     };
-    strip_ = scratch(tiles_.most_rows() * block_panels_ * lanes_);
-    if (widens_block) wide_block_ = scratch(block_panels_ * depth_ * lanes_);
+    strip_ = scratch(tiles_.most_rows() * widest_block_ * lanes_);
+    if (widens_block) wide_block_ = scratch(widest_block_ * depth_ * lanes_);
     if (widens_tiles()) wide_tile_ = scratch(tiles_.most_rows() * wide_pitch());
   }
 
   void emit() {
-    Shape grid = batch_;
+    std::vector<Extent> grid = batch_;
     grid.push_back(bands_);
     grid.push_back(blocks());
-    const int64_t products = element_count(region_.extents) * depth_ / element_count(grid);
+    const Extent items = product_of(grid);
+    const Extent products = Extent(element_count(region_.extents) * depth_) / items;
     parallel_loop(
-        builder_, element_count(grid), kFewestProductsPerTask / std::max<int64_t>(products, 1),
+        builder_, items, Extent(kFewestProductsPerTask) / greater_of(products, 1),
         [&](const Index& item) {
           Position batch = kernel::unflatten(item, grid);
           const Index block = batch.back();
           const Index band = batch.end()[-2];
           batch.resize(batch_.size());
           widen_block(batch, block);
-          const Index first_tile = band * tiles_.count() / bands_;
-          builder_.loop(first_tile, (band + 1) * tiles_.count() / bands_, [&](const Index& tile) {
+          const Index first_tile = band * tiles_.extent() / bands_;
+          builder_.loop(first_tile, (band + 1) * tiles_.extent() / bands_, [&](const Index& tile) {
             const Index first_row = tiles_.start(builder_, tile);
             const Index end_row = tiles_.start(builder_, tile + 1);
             widen_tile(batch, first_row, end_row);
@@ -92,7 +95,7 @@ class Product {
     const int64_t line = kCacheLineBytes / size_bytes(dtype());
     return round_up(depth_, line) + line;
   }
-  int64_t blocks() const { return divide_up(panels_, block_panels_); }
+  Extent blocks() const { return divide_up(Extent(panels_), block_panels_); }
 
   /// Whether the left operand's rows follow each other, and are too many to be in a core's caches.
   /// Rows that are exactly a page apart compete for the same few cache lines, so are not fetched
@@ -112,25 +115,30 @@ class Product {
     const int64_t most =
         std::clamp<int64_t>(divide_up(target.cache_bytes * 3 / 8, panel_bytes), 1,
                             widens_tiles() ? kMostPanelsPerWidenedTile : kMostPanelsPerBlock);
-    block_panels_ = divide_up(panels_, divide_up(panels_, most));
-    bands_ = divide_up(tiles_.count(), kMostTilesPerBand);
-    while (element_count(batch_) * bands_ * blocks() < kEnoughTasks) {
+    const Extent matrices = product_of(batch_);
+    const int64_t tiles = tiles_.count();
+    const int64_t widest = divide_up(panels_, divide_up(panels_, most));
+    int64_t block_panels = widest;
+    int64_t bands = divide_up(tiles, kMostTilesPerBand);
+    while (matrices.value() * bands * divide_up(panels_, block_panels) < kEnoughTasks) {
       const bool keeps_block = widens_tiles() && !widens_block &&
-                               block_panels_ <= kMostPanelsPerWidenedTile / 2 &&
-                               tiles_.count() >= 4 * bands_;
-      if (block_panels_ > 1 && !keeps_block) {
-        block_panels_ = divide_up(block_panels_, 2);
-      } else if (2 * bands_ <= tiles_.count()) {
-        bands_ *= 2;
+                               block_panels <= kMostPanelsPerWidenedTile / 2 && tiles >= 4 * bands;
+      if (block_panels > 1 && !keeps_block) {
+        block_panels = divide_up(block_panels, 2);
+      } else if (2 * bands <= tiles) {
+        bands *= 2;
       } else {
         break;
       }
     }
+    block_panels_ = Extent::derived(block_panels, {matrices, rows_});
+    bands_ = Extent::derived(bands, {matrices, rows_});
+    widest_block_ = block_panels_.is_dynamic() ? widest : block_panels;
   }
 
   /// How many of the first `count` panels are in `block`.
   Index panels_in(const Index& block, int64_t count) const {
-    return builder_.min(block_panels_, count - (block * block_panels_));
+    return builder_.min(block_panels_.index(), Index(count) - (block * block_panels_));
   }
 
   static Position within(Position batch, std::initializer_list<Index> rest) {
@@ -139,11 +147,11 @@ class Product {
   }
 
   Index strip_slot(const Index& row, const Index& panel, int lanes) const {
-    return (((row * block_panels_) + panel) * lanes_) + builder_.lanes(lanes);
+    return (((row * widest_block_) + panel) * lanes_) + builder_.lanes(lanes);
   }
 
   Index panel_start(const Position& batch, const Index& block, const Index& panel) const {
-    return right_.at(within(batch, {(block * block_panels_) + panel, 0, 0}));
+    return dynamic_.at(right_, within(batch, {(block * block_panels_) + panel, 0, 0}));
   }
 
   /// The row of a panel at one depth, widened.
@@ -171,7 +179,8 @@ class Product {
     if (!wide_tile_) return;
     builder_.loop(first_row, end_row, [&](const Index& row) {
       for_each_vector(builder_, depth_, 2 * lanes_, [&](const Index& depth) {
-        const Expr halves = builder_.load(left_.buffer, left_.at(within(batch, {row, depth})));
+        const Expr halves =
+            builder_.load(left_.buffer, dynamic_.at(left_, within(batch, {row, depth})));
         builder_.store(*wide_tile_, ((row - first_row) * wide_pitch()) + depth,
                        compiler::widen(halves));
       });
@@ -198,16 +207,20 @@ class Product {
     const int step = takes_pairs_ ? 2 : 1;
     // Each visit fetches its share of the matching panel of the next block, and each panel its
     // share of the next tile's rows.
-    const int64_t right_share = divide_up(lanes_, tiles_.count() / bands_);
+    const Extent right_share = divide_up(Extent(lanes_), tiles_.extent() / bands_);
     const Index right_ahead =
-        start + (block_panels_ * depth_ * lanes_) + (visit * depth_ * right_share);
-    const int64_t left_share = streams_left() ? divide_up(tiles_.most_rows(), block_panels_) : 0;
+        start + (block_panels_ * (depth_ * lanes_)).index() + (visit * depth_ * right_share);
+    const Extent left_share =
+        divide_up(Extent(streams_left() ? tiles_.most_rows() : 0), block_panels_);
     const Index left_ahead =
-        left_.at(within(batch, {first_row + height, 0})) + (panel * depth_ * left_share);
-    const auto fetch = [&](const compiler::StridedView& view, const Index& ahead, int64_t share,
-                           const Index& depth) {
+        dynamic_.at(left_, within(batch, {first_row + height, 0})) + (panel * depth_ * left_share);
+    // A dynamic share gets the instructions of one that is `usual` for the size class.
+    const bool is_small = rows_.least() < Extent::kLeastLarge;
+    const auto fetch = [&](const compiler::StridedView& view, const Index& ahead,
+                           const Extent& share, int64_t usual, const Index& depth) {
       const int64_t line = kCacheLineBytes / size_bytes(view.type.dtype);
-      for (int64_t offset = 0; offset < share * kTileUnroll * step; offset += line) {
+      const int64_t elements = (share.is_dynamic() ? usual : share.value()) * kTileUnroll * step;
+      for (int64_t offset = 0; offset < elements; offset += line) {
         builder_.prefetch(view.buffer, ahead + (depth * share) + offset);
       }
     };
@@ -224,7 +237,7 @@ class Product {
           [&](int row, const Index& count) {
             const Index depth = depth_at(count);
             if (wide_tile_) return builder_.load(*wide_tile_, depth + (row * wide_pitch()));
-            const Index at = left_.at(within(batch, {first_row + row, depth}));
+            const Index at = dynamic_.at(left_, within(batch, {first_row + row, depth}));
             return builder_.load(left_.buffer, takes_pairs_ ? at + builder_.lanes(2) : at);
           },
           [&](const Index& count) {
@@ -235,8 +248,9 @@ class Product {
                                  start + (depth * lanes_) + builder_.lanes(2 * lanes_));
           },
           [&](const Index& count) {
-            fetch(right_, right_ahead, right_share, depth_at(count));
-            fetch(left_, left_ahead, left_share, depth_at(count));
+            fetch(right_, right_ahead, right_share, is_small ? lanes_ : lanes_ / 4,
+                  depth_at(count));
+            fetch(left_, left_ahead, left_share, is_small ? 0 : 1, depth_at(count));
           }};
       const std::vector<Expr> sums = multiply_tile(
           builder_, zeros, builder_.min(depth_ - first, kLongestRun) / step, operands);
@@ -265,8 +279,9 @@ class Product {
         store_at(panel, ((block * block_panels_) + panel) * lanes_, lanes_);
       });
       if (const int rest = static_cast<int>(columns % lanes_); rest > 0) {
-        when_equal(builder_, block, blocks() - 1,
-                   [&] { store_at((panels_ - 1) % block_panels_, columns - rest, rest); });
+        when_equal(builder_, block, blocks() - 1, [&] {
+          store_at((Extent(panels_ - 1) % block_panels_).index(), columns - rest, rest);
+        });
       }
     });
   }
@@ -275,15 +290,19 @@ class Product {
   const Region& region_;
   const compiler::StridedView& left_;
   const compiler::StridedView& right_;
-  Shape batch_;
+  DynamicIndices dynamic_;
+  std::vector<Extent> batch_;
+  Extent rows_;
   int64_t depth_;
   int64_t panels_;
   int64_t group_;
   int lanes_;
   bool takes_pairs_;
   RowTiles tiles_;
-  int64_t block_panels_ = 1;
-  int64_t bands_ = 1;
+  Extent block_panels_ = 1;
+  /// The panels that scratch memory has room for.
+  int64_t widest_block_ = 1;
+  Extent bands_ = 1;
   /// Scratch for one row of tiles across a block.
   int strip_ = 0;
   /// Scratch for widened halves: the left operand's rows of a tile, and the right one's block.

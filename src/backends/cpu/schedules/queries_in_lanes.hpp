@@ -21,6 +21,7 @@ class QueriesInLanes {
   QueriesInLanes(Builder& builder, const compiler::Fusion& fusion, const Target& target)
       : builder_(builder),
         fusion_(fusion),
+        dynamic_(builder, fusion.region),
         dtype_(compiler::widened(fusion.operands[0].type.dtype)),
         queries_(fusion.operands[0].type.shape[2]),
         keys_(fusion.operands[1].type.shape[2]),
@@ -28,7 +29,13 @@ class QueriesInLanes {
         value_width_(fusion.operands[2].type.shape[3]),
         before_(fusion.attributes.integer("before")),
         after_(fusion.attributes.integer("after")),
-        lanes_(tile_lanes(queries_, dtype_, target)) {}
+        query_extent_(dynamic_.extent(fusion.operands[0], 2)),
+        key_extent_(dynamic_.extent(fusion.operands[1], 2)),
+        lanes_(tile_lanes(query_extent_.is_dynamic() ? Extent::kLeastLarge : queries_, dtype_,
+                          target)) {}
+
+  /// A number of keys that is bounded by the lengths, and so is dynamic if one of them is.
+  Extent reach(int64_t keys) const { return Extent::derived(keys, {query_extent_, key_extent_}); }
 
   int allocate(int64_t elements) const {
     return builder_.allocate(kernel::Buffer::Space::Private, dtype_, elements);
@@ -42,7 +49,7 @@ class QueriesInLanes {
     const compiler::StridedView& view = fusion_.operands[operand];
     const int64_t group = fusion_.operands[0].type.shape[1] / view.type.shape[1];
     return compiler::widen(
-        builder_.load(view.buffer, view.at({batch_, head_ / group, row, column})));
+        builder_.load(view.buffer, dynamic_.at(view, {batch_, head_ / group, row, column})));
   }
 
   /// The score of `key`, from its product with the queries.
@@ -60,13 +67,16 @@ class QueriesInLanes {
       x = select(read(3 + attributes.integer("has_bias"), query_, key), x, fill);
     }
     if (before_ < queries_ || after_ < keys_) {
-      x = select(builder_.inside(key - query_ + before_, before_ + after_ + 1), x, fill);
+      x = select(
+          inside(builder_, key - query_ + reach(before_).index(), reach(before_ + after_ + 1)), x,
+          fill);
     }
     return x;
   }
 
   Builder& builder_;
   const compiler::Fusion& fusion_;
+  DynamicIndices dynamic_;
   DType dtype_;
   int64_t queries_;
   int64_t keys_;
@@ -74,6 +84,9 @@ class QueriesInLanes {
   int64_t value_width_;
   int64_t before_;
   int64_t after_;
+  /// `queries_` and `keys_` again, for a kernel that serves other lengths too.
+  Extent query_extent_;
+  Extent key_extent_;
   int lanes_;
   /// Where the running task is.
   Index batch_;

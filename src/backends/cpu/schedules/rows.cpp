@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <vector>
 
@@ -27,11 +28,12 @@ class RowProgram {
       : builder_(builder),
         region_(region),
         plan_(compiler::plan_row(region)),
-        row_lanes_(row_lanes) {
+        row_lanes_(row_lanes),
+        length_(DynamicIndices(builder, region).extent(region.row_axis())) {
     for (const RowPass& pass : plan_.passes) {
       for (const int term : pass.kept) {
         scratch_[term] = builder.allocate(kernel::Buffer::Space::Private, region.terms[term].dtype,
-                                          length() * row_lanes);
+                                          room() * row_lanes);
       }
       if (busiest_ == nullptr || cost_of(pass) > cost_of(*busiest_)) busiest_ = &pass;
     }
@@ -41,13 +43,13 @@ class RowProgram {
   void along(Position position, int narrow) {
     run(region_, position, [&](const RowPass& pass, Point& row) {
       std::vector<Expr> totals(pass.reductions.size());
-      int64_t done = 0;
+      Extent done = 0;
       const auto sweep = [&](int lanes) {
-        const int64_t count = (length() - done) / std::max(lanes, 1);
-        if (count == 0) return;
+        const Extent count = (length_ - done) / std::max(lanes, 1);
+        if (count.is_surely(0)) return;
         const std::vector<Variable> partials = accumulators(pass, lanes);
-        builder_.loop(0, count, [&](const Index& vector) {
-          position.back() = (vector * lanes) + done;
+        builder_.loop(0, count.index(), [&](const Index& vector) {
+          position.back() = (vector * lanes) + done.index();
           const Index slot = position.back() + builder_.lanes(lanes);
           if (&pass == busiest_) prefetch(position, lanes);
           emit_vector(builder_, region_, region_.row_axis(), position, lanes,
@@ -55,7 +57,7 @@ class RowProgram {
                         step(pass, row, version, at, slot, partials);
                       });
         });
-        done += count * lanes;
+        done = done + (count * lanes);
         for (std::size_t i = 0; i < totals.size(); ++i) {
           const auto combine = [&](Expr a, Expr b) {
             return reduction_step(region_.terms[pass.reductions[i]], a, b);
@@ -66,7 +68,7 @@ class RowProgram {
       };
       sweep(narrow * (cost_of(pass) <= kLightPass ? 4 : 2));
       sweep(narrow);
-      sweep(static_cast<int>(length() - done));
+      sweep(length_.is_dynamic() ? 1 : static_cast<int>(length_.value() - done.value()));
       return totals;
     });
   }
@@ -75,7 +77,7 @@ class RowProgram {
   void across(const Region& version, Position position, int lanes) {
     run(version, position, [&](const RowPass& pass, Point& row) {
       const std::vector<Variable> partials = accumulators(pass, lanes);
-      builder_.loop(0, length(), [&](const Index& column) {
+      builder_.loop(0, length_.index(), [&](const Index& column) {
         position[region_.row_axis()] = column;
         step(pass, row, version, position, (column * row_lanes_) + builder_.lanes(lanes), partials);
       });
@@ -90,7 +92,15 @@ class RowProgram {
   /// Emits one pass, and returns the results of its reductions.
   using Sweep = std::function<std::vector<Expr>(const RowPass& pass, Point& row)>;
 
-  int64_t length() const { return region_.extents.back(); }
+  /// The longest row that the scratch buffers hold, which is the same for most dynamic lengths.
+  int64_t room() const {
+    if (!length_.is_dynamic()) return length_.value();
+    const int64_t usual = row_lanes_ > 1 ? kLongestColumn : kLongestRow;
+    // A line more, so that the buffers do not compete for the same cache lines.
+    return (usual *
+            static_cast<int64_t>(std::bit_ceil<uint64_t>(divide_up(length_.value(), usual)))) +
+           kCacheLineBytes;
+  }
 
   /// The store of `version` that stands for one of the plan's.
   const compiler::Store& twin(const Region& version, const compiler::Store* store) const {
@@ -161,16 +171,19 @@ class RowProgram {
   const Region& region_;
   compiler::RowPlan plan_;
   int row_lanes_;
+  Extent length_;
   std::map<int, int> scratch_;
   const RowPass* busiest_ = nullptr;
 };
 
 void schedule_along(Builder& builder, const Region& region, const Target& target) {
-  const Shape rows(region.extents.begin(), region.extents.end() - 1);
+  const DynamicIndices dynamic(builder, region);
+  const std::vector<Extent> rows = dynamic.extents(region.row_axis());
   const int lanes = register_lanes(region, region.row_axis(), target);
   RowProgram program(builder, region, 1);
-  parallel_loop(builder, element_count(rows),
-                positions_per_task(region, lanes) / region.extents.back(), [&](const Index& row) {
+  parallel_loop(builder, product_of(rows),
+                Extent(positions_per_task(region, lanes)) / dynamic.extent(region.row_axis()),
+                [&](const Index& row) {
                   Position position = kernel::unflatten(row, rows);
                   position.emplace_back();
                   program.along(position, lanes);
@@ -186,14 +199,15 @@ void schedule_across(Builder& builder, const Region& region, const Target& targe
   const int narrow = register_lanes(region, axis, target);
   const bool is_smooth = region.is_smoother_along(axis, region.row_axis());
   const int lanes = is_smooth ? narrow * kRegistersAcrossRows : narrow;
-  const int64_t width = region.extents[axis];
-  const int rest = static_cast<int>(width % lanes);
-  Shape strips(region.extents.begin(), region.extents.end() - 1);
+  const DynamicIndices dynamic(builder, region);
+  std::vector<Extent> strips = dynamic.extents(region.row_axis());
+  const Extent width = strips.back();
   strips.back() = divide_up(width, lanes);
 
   RowProgram program(builder, region, lanes);
-  const int64_t per_task = positions_per_task(region, narrow) / (lanes * region.extents.back());
-  parallel_loop(builder, element_count(strips), per_task, [&](const Index& item) {
+  const Extent per_task =
+      Extent(positions_per_task(region, narrow)) / (dynamic.extent(region.row_axis()) * lanes);
+  parallel_loop(builder, product_of(strips), per_task, [&](const Index& item) {
     Position position = kernel::unflatten(item, strips);
     const Index strip = position.back();
     position.emplace_back();
@@ -203,24 +217,27 @@ void schedule_across(Builder& builder, const Region& region, const Target& targe
           builder, region, axis, position, count,
           [&](const Region& version, const Position& at) { program.across(version, at, count); });
     };
-    builder.when(builder.inside(strip, width / lanes), [&] { run_at(strip * lanes, lanes); });
-    if (rest > 0) when_equal(builder, strip, width / lanes, [&] { run_at(width - rest, rest); });
+    builder.when(inside(builder, strip, width / lanes), [&] { run_at(strip * lanes, lanes); });
+    if ((width % lanes).is_surely(0)) return;
+    when_equal(builder, strip, width / lanes, [&] { for_the_rest(builder, width, lanes, run_at); });
   });
 }
 
-bool is_better_across(const Region& region, const Target& target) {
+bool is_better_across(Builder& builder, const Region& region, const Target& target) {
   const int row = region.row_axis();
   const int64_t length = region.extents.back();
   if (row == 0 || length > kLongestColumn) return false;
-  const bool is_short =
-      length < register_lanes(region, row, target) && length < region.extents[row - 1];
+  const DynamicIndices dynamic(builder, region);
+  const bool is_short = !dynamic.extent(row).is_dynamic() &&
+                        length < register_lanes(region, row, target) &&
+                        length < dynamic.extent(row - 1).least();
   return is_short || region.is_smoother_along(row - 1, row);
 }
 
 }  // namespace
 
 void schedule_rows(Builder& builder, const Region& region, const Target& target) {
-  if (region.accumulates() || is_better_across(region, target)) {
+  if (region.accumulates() || is_better_across(builder, region, target)) {
     schedule_across(builder, region, target);
   } else {
     schedule_along(builder, region, target);

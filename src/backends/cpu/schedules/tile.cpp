@@ -1,5 +1,7 @@
 #include "backends/cpu/schedules/tile.hpp"
 
+#include <algorithm>
+
 namespace adjoin::cpu {
 namespace {
 
@@ -19,21 +21,41 @@ int tile_lanes(int64_t columns, DType dtype, const Target& target) {
   return columns <= lanes ? lanes : 2 * lanes;
 }
 
-RowTiles::RowTiles(int64_t rows, const Target& target) : RowTiles(rows, most_tile_rows(target)) {}
+RowTiles::RowTiles(const Extent& rows, const Target& target)
+    : RowTiles(rows, most_tile_rows(target)) {}
 
-RowTiles::RowTiles(int64_t rows, int most_rows)
+RowTiles::RowTiles(const Extent& rows, int most_rows)
     : count_(divide_up(rows, most_rows)),
-      height_(static_cast<int>(divide_up(rows, count_))),
-      tall_(rows - (count_ * (height_ - 1))) {}
+      height_(divide_up(rows, count_)),
+      tall_(rows - (count_ * (height_ - 1))),
+      fewest_rows_(static_cast<int>(height_.value()) - 1),
+      most_rows_(static_cast<int>(height_.value())) {
+  if (!rows.is_dynamic()) return;
+  most_rows_ = most_rows;
+  // Tiles are shortest just after their number has grown, and less so each time.
+  const int64_t least = rows.least();
+  const int64_t fewest_tiles = divide_up(least, most_rows_);
+  fewest_rows_ = static_cast<int>(
+      std::min(least / fewest_tiles, ((fewest_tiles * most_rows_) + 1) / (fewest_tiles + 1)));
+}
 
 Index RowTiles::start(Builder& builder, const Index& tile) const {
-  return (tile * (height_ - 1)) + builder.min(tile, tall_);
+  return (tile * (height_ - 1)) + builder.min(tile, tall_.index());
 }
 
 void RowTiles::with_height(Builder& builder, const Index& tile,
                            const std::function<void(int)>& body) const {
-  builder.when(builder.inside(tile, tall_), [&] { body(height_); });
-  builder.when(builder.inside(tile - tall_, count_ - tall_), [&] { body(height_ - 1); });
+  if (!count_.is_dynamic()) {
+    const int64_t tall = tall_.value();
+    builder.when(builder.inside(tile, tall), [&] { body(most_rows_); });
+    builder.when(builder.inside(tile - tall, count_.value() - tall), [&] { body(fewest_rows_); });
+    return;
+  }
+  const Expr tall = builder.value(height_.index());
+  const Expr height = select(inside(builder, tile, tall_), tall, tall - 1);
+  for (int rows = most_rows_; rows >= fewest_rows_; --rows) {
+    builder.when(equal(height, rows), [&] { body(rows); });
+  }
 }
 
 std::vector<Expr> multiply_tile(Builder& builder, const std::vector<Expr>& sums, const Index& depth,

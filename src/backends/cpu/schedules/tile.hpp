@@ -15,21 +15,26 @@ int tile_lanes(int64_t columns, DType dtype, const Target& target);
 /// so no tile is too short to keep the multipliers busy.
 class RowTiles {
  public:
-  RowTiles(int64_t rows, const Target& target);
-  RowTiles(int64_t rows, int most_rows);
+  RowTiles(const Extent& rows, const Target& target);
+  RowTiles(const Extent& rows, int most_rows);
 
-  int64_t count() const { return count_; }
-  int most_rows() const { return height_; }
+  int64_t count() const { return count_.value(); }
+  /// The count again, which is dynamic if the rows are.
+  const Extent& extent() const { return count_; }
+  int most_rows() const { return most_rows_; }
   /// The first row of `tile`; for `count()`, the number of rows.
   Index start(Builder& builder, const Index& tile) const;
   /// Emits `body` for each height that `tile` can have, to run if it has it.
   void with_height(Builder& builder, const Index& tile, const std::function<void(int)>& body) const;
 
  private:
-  int64_t count_;
-  int height_;
+  Extent count_;
+  Extent height_;
   /// This many tiles, the first ones, have the full height.
-  int64_t tall_;
+  Extent tall_;
+  /// The heights that tiles have for any number of rows in the size class.
+  int fewest_rows_;
+  int most_rows_;
 };
 
 struct TileOperands {

@@ -32,25 +32,28 @@ std::vector<int> loads_along(const Region& region, int axis) {
 
 }  // namespace
 
-std::optional<int> transposed_axis(const Region& region) {
-  if (region.extents.size() < 2 || region.extents.back() < kSide) return std::nullopt;
+std::optional<int> transposed_axis(Builder& builder, const Region& region) {
+  const auto fills_tile = [&](int axis) {
+    return DynamicIndices(builder, region).extent(axis).least() >= kSide;
+  };
+  if (region.extents.size() < 2 || !fills_tile(region.row_axis())) return std::nullopt;
   for (int axis = region.row_axis() - 1; axis >= 0; --axis) {
-    if (region.extents[axis] >= kSide && !loads_along(region, axis).empty()) return axis;
+    if (fills_tile(axis) && !loads_along(region, axis).empty()) return axis;
   }
   return std::nullopt;
 }
 
 void schedule_transposition(Builder& builder, const Region& region, int axis) {
   const int last = region.row_axis();
-  const int64_t height = region.extents[axis];
-  const int64_t width = region.extents[last];
+  std::vector<Extent> grid = DynamicIndices(builder, region).extents(last + 1);
+  const Extent height = grid[axis];
+  const Extent width = grid[last];
   std::vector<std::pair<int, int>> tiles;
   for (const int term : loads_along(region, axis)) {
     tiles.emplace_back(term, builder.allocate(kernel::Buffer::Space::Private,
                                               region.terms[term].dtype, int64_t{kSide} * kSide));
   }
 
-  Shape grid = region.extents;
   grid[axis] = divide_up(height, kSide);
   grid[last] = divide_up(width, kSide);
   const auto turn_tile = [&](const Index& item) {
@@ -58,7 +61,7 @@ void schedule_transposition(Builder& builder, const Region& region, int axis) {
     const Index top = position[axis] * kSide;
     const Index across = position[last];
     // The last tile reads from further up, so that it too reads whole vectors.
-    const Index first_read = builder.min(top, height - kSide);
+    const Index first_read = builder.min(top, (height - kSide).index());
     const auto turn = [&](const Index& left, int columns) {
       builder.loop(0, columns, [&](const Index& column) {
         position[axis] = first_read + builder.lanes(kSide);
@@ -68,7 +71,7 @@ void schedule_transposition(Builder& builder, const Region& region, int axis) {
           builder.store(tile, (column * kSide) + builder.lanes(kSide), point.value(term));
         }
       });
-      builder.loop(top, builder.min(top + kSide, height), [&](const Index& row) {
+      builder.loop(top, builder.min(top + kSide, height.index()), [&](const Index& row) {
         position[axis] = row;
         position[last] = left;
         const Index slot = (builder.lanes(columns) * kSide) + row - first_read;
@@ -81,12 +84,11 @@ void schedule_transposition(Builder& builder, const Region& region, int axis) {
                     });
       });
     };
-    builder.when(builder.inside(across, width / kSide), [&] { turn(across * kSide, kSide); });
-    if (const int rest = static_cast<int>(width % kSide); rest > 0) {
-      when_equal(builder, across, width / kSide, [&] { turn(width - rest, rest); });
-    }
+    builder.when(inside(builder, across, width / kSide), [&] { turn(across * kSide, kSide); });
+    if ((width % kSide).is_surely(0)) return;
+    when_equal(builder, across, width / kSide, [&] { for_the_rest(builder, width, kSide, turn); });
   };
-  parallel_loop(builder, element_count(grid), positions_per_task(region, 2) / kSide / kSide,
+  parallel_loop(builder, product_of(grid), positions_per_task(region, 2) / kSide / kSide,
                 turn_tile);
 }
 

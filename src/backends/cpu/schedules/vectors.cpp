@@ -124,12 +124,12 @@ int64_t positions_per_task(const Region& region, int lanes) {
   return divide_up(kInstructionsPerTask, region.cost()) * lanes;
 }
 
-void parallel_loop(Builder& builder, int64_t count, int64_t per_task,
+void parallel_loop(Builder& builder, const Extent& count, const Extent& per_task,
                    const std::function<void(const Index&)>& body) {
-  const int64_t tasks = divide_up(count, std::max<int64_t>(per_task, 1));
-  const int64_t even_share = divide_up(count, tasks);
-  const Index first = builder.tasks(divide_up(count, even_share)) * even_share;
-  builder.loop(first, builder.min(first + even_share, count), body);
+  const Extent tasks = divide_up(count, greater_of(per_task, 1));
+  const Extent even_share = divide_up(count, tasks);
+  const Index first = kernel::tasks(builder, divide_up(count, even_share)) * even_share;
+  builder.loop(first, builder.min(first + even_share.index(), count.index()), body);
 }
 
 void for_each_vector(Builder& builder, int64_t count, int lanes,
@@ -141,18 +141,28 @@ void for_each_vector(Builder& builder, int64_t count, int lanes,
   }
 }
 
-void when_equal(Builder& builder, const Index& index, int64_t value,
+void for_the_rest(Builder& builder, const Extent& count, int lanes,
+                  const std::function<void(const Index& first, int lanes)>& body) {
+  const Extent rest = count % lanes;
+  if (count.is_dynamic()) {
+    builder.loop((count - rest).index(), count.index(), [&](const Index& at) { body(at, 1); });
+  } else if (rest.value() > 0) {
+    body(count.value() - rest.value(), static_cast<int>(rest.value()));
+  }
+}
+
+void when_equal(Builder& builder, const Index& index, const Extent& value,
                 const std::function<void()>& body) {
-  builder.when(builder.inside(index - value, 1), body);
+  builder.when(builder.inside(index - value.index(), 1), body);
 }
 
 Expr emit_interior(Builder& builder, const Region& region, int axis, const Position& first,
                    int lanes, const VectorBody& body) {
   const Interior interior(region, axis, lanes);
+  const auto at_first = [&](int id, kernel::Range) { return first[id]; };
   Expr is_interior = builder.constant({DType::Bool}, 1);
   for (const auto& [index, extent] : interior.assumptions()) {
-    const Index tested = index.substitute([&](int id, kernel::Range) { return first[id]; });
-    is_interior = is_interior & builder.inside(tested, extent);
+    is_interior = is_interior & DynamicIndices(builder, region).inside(index, extent, at_first);
   }
   Position with_lane = first;
   with_lane.push_back(builder.lanes(lanes));
@@ -162,16 +172,19 @@ Expr emit_interior(Builder& builder, const Region& region, int axis, const Posit
 
 void prefetch_streams(Builder& builder, const Region& region, const Position& loads,
                       const Position& stores, int lanes) {
+  const DynamicIndices dynamic(builder, region);
   std::vector<int> fetched;
   const auto fetch = [&](int buffer, DType dtype, const Index& index, const Position& position) {
+    const int64_t bytes = (index.range().high - index.range().low) * size_bytes(dtype);
     if (index.stride(region.row_axis()) != 1 ||
-        (index.range().high - index.range().low) * size_bytes(dtype) < kFewestStreamBytes ||
+        (bytes < kFewestStreamBytes && !dynamic.grows(index, buffer)) ||
         std::find(fetched.begin(), fetched.end(), buffer) != fetched.end()) {
       return;
     }
     fetched.push_back(buffer);
-    const Index start = index.substitute(
-        [&](int id, kernel::Range) { return id <= region.row_axis() ? position[id] : 0; });
+    const Index start = dynamic.resolve(index, buffer, [&](int id, kernel::Range) {
+      return id <= region.row_axis() ? position[id] : 0;
+    });
     for (int64_t lane = 0; lane < lanes; lane += kCacheLineBytes / size_bytes(dtype)) {
       builder.prefetch(buffer, start + lane);
     }

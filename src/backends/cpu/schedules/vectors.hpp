@@ -4,14 +4,17 @@
 #include <functional>
 
 #include "backends/cpu/target.hpp"
+#include "compiler/dynamic_indices.hpp"
 #include "compiler/region.hpp"
 #include "kernel/builder.hpp"
 
 namespace adjoin::cpu {
 
+using compiler::DynamicIndices;
 using compiler::Region;
 using kernel::Builder;
 using kernel::Expr;
+using kernel::Extent;
 using kernel::Index;
 using kernel::Position;
 
@@ -26,15 +29,20 @@ int register_lanes(const Region& region, int axis, const Target& target);
 int64_t positions_per_task(const Region& region, int lanes);
 
 /// Runs `body` for each of `count` items, in tasks of about `per_task` neighbours.
-void parallel_loop(Builder& builder, int64_t count, int64_t per_task,
+void parallel_loop(Builder& builder, const Extent& count, const Extent& per_task,
                    const std::function<void(const Index&)>& body);
 
 /// Runs `body` for vectors of positions that cover [0, count).
 void for_each_vector(Builder& builder, int64_t count, int lanes,
                      const std::function<void(const Index&)>& body);
 
+/// Runs `body` for vectors that cover the last `count % lanes` of `count` positions, if there are
+/// any. That is one vector; or, so that the code suits any dynamic count, single positions.
+void for_the_rest(Builder& builder, const Extent& count, int lanes,
+                  const std::function<void(const Index& first, int lanes)>& body);
+
 /// Runs `body` if `index` equals `value`.
-void when_equal(Builder& builder, const Index& index, int64_t value,
+void when_equal(Builder& builder, const Index& index, const Extent& value,
                 const std::function<void()>& body);
 
 /// Gets a version of a region, with the same terms and stores, and a vector of its positions.
