@@ -26,6 +26,9 @@ class Routing(NamedTuple):
             raise ArgumentError(
                 f"oscillation_threshold: expected a number of 0 or more, got {threshold!r}"
             )
+        for name, switch in ("allow_large_n", allow_large_n), ("auto_widen", auto_widen):
+            if switch not in (False, True):
+                raise ArgumentError(f"{name}: expected True or False, got {switch!r}")
         return Routing(policy, float(threshold), bool(allow_large_n), bool(auto_widen))
 
 

@@ -37,6 +37,11 @@ std::vector<DeviceInfo> devices() {
   for (const auto list : {cuda::devices, vulkan::devices, webgpu::devices}) {
     for (DeviceInfo& info : list()) present.push_back(std::move(info));
   }
+  // WebGPU does not tell how much memory a device has, but another interface to it may.
+  for (DeviceInfo& info : present) {
+    const auto first = std::ranges::find(present, info.name, &DeviceInfo::name);
+    if (info.memory_bytes == 0) info.memory_bytes = first->memory_bytes;
+  }
   return present;
 }
 

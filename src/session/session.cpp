@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/integers.hpp"
 #include "compiler/compile.hpp"
+#include "compiler/passes/donate.hpp"
 #include "exec/available_threads.hpp"
 #include "session/devices.hpp"
 #include "session/explain.hpp"
@@ -26,6 +28,17 @@ SessionOptions resolve(SessionOptions options) {
   }
   if (options.threads == 0) options.threads = std::min(exec::available_threads(), kMostThreads);
   return options;
+}
+
+/// What a run needs on a GPU besides all that `memory_limit` bounds. Donated inputs become outputs.
+int64_t bytes_of_kept_inputs(const Graph& graph, const CompileOptions& options) {
+  const std::vector<Value> inputs = graph.inputs();
+  const std::vector<bool> is_donated = compiler::donated_inputs(graph, options.donate);
+  int64_t total = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_donated[i]) total = saturated_sum(total, size_bytes(inputs[i].type()));
+  }
+  return total;
 }
 
 /// What `attempt` gives for the first of `choices` that is up to it. Only the last may fail so.
@@ -59,8 +72,9 @@ struct Session::State {
     return on_best(choices, [&](const DeviceInfo& choice) {
       SessionOptions limited = options;
       if (choice.device != Device::cpu() && choice.memory_bytes > 0) {
+        const int64_t room = choice.memory_bytes - bytes_of_kept_inputs(graph, compile_options);
         limited.memory_limit =
-            std::min(options.memory_limit.value_or(INT64_MAX), choice.memory_bytes);
+            std::clamp<int64_t>(room, 0, options.memory_limit.value_or(INT64_MAX));
       }
       return Session(choice.device, limited).compile(graph, compile_options);
     });

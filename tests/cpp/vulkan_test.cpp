@@ -21,6 +21,8 @@ using enum DType;
 using Arrays = std::vector<Array>;
 using Values = std::vector<Value>;
 
+Values incremented(const Values& x) { return {x[0] + 1}; }
+
 class Vulkan : public testing::Test {
  protected:
   void SetUp() override {
@@ -229,19 +231,40 @@ TEST_F(Vulkan, ThousandsOfArraysShareFewAllocationsAndNeverOverlap) {
   EXPECT_NO_THROW(vulkan::Runtime::open(0)->allocate(64 << 20));
 }
 
-TEST_F(Vulkan, ALostDeviceAndForeignMemoryAreErrors) {
+TEST_F(Vulkan, ForeignMemoryIsAnErrorThatPasses) {
   const Arrays inputs = {device_put(random.array({8}), Device::vulkan())};
-  const Program program = Session(Device::vulkan()).compile(graph_of(inputs, [](const Values& x) {
-    return Values{x[0] + 1};
-  }));
-  {
-    const Replaced lost(vulkan::api().QueueSubmit, [](auto...) { return VK_ERROR_DEVICE_LOST; });
-    EXPECT_THROW(program.run_positional(inputs), DeviceError);
-  }
+  const Program program = Session(Device::vulkan()).compile(graph_of(inputs, incremented));
   alignas(16) std::array<float, 8> on_host = {};
   const Arrays foreign = {Array::borrow(inputs[0].type(), on_host.data(), Device::vulkan())};
   EXPECT_THROW(program.run_positional(foreign), ArgumentError);
   EXPECT_NO_THROW(program.run_positional(inputs));
+}
+
+TEST_F(Vulkan, ALostDeviceStaysLostThoughTheDriverSaysSoOnce) {
+  static const vulkan::Api real = vulkan::api();
+  static const auto lost_wait = [](VkDevice device, VkFence fence) {
+    real.WaitForFences(device, 1, &fence, VK_TRUE, UINT64_MAX);
+    return VK_ERROR_DEVICE_LOST;
+  };
+  for (const bool is_in_wait : {false, true}) {
+    limit("");
+    const Arrays inputs = {device_put(random.array({8}), Device::vulkan())};
+    const Program program = Session(Device::vulkan()).compile(graph_of(inputs, incremented));
+    if (is_in_wait) {
+      const Replaced polled(vulkan::api().GetFenceStatus, +lost_wait);
+      const Replaced waited(vulkan::api().WaitForFences,
+                            [](VkDevice device, std::uint32_t, const VkFence* fence, auto...) {
+                              return lost_wait(device, *fence);
+                            });
+      EXPECT_THROW(program.run_positional(inputs), DeviceError);
+    } else {
+      const Replaced lost(vulkan::api().QueueSubmit, [](auto...) { return VK_ERROR_DEVICE_LOST; });
+      EXPECT_THROW(program.run_positional(inputs), DeviceError);
+    }
+    EXPECT_THROW(program.run_positional(inputs), DeviceError);
+    EXPECT_THROW(device_put(inputs[0], Device::cpu()), DeviceError);
+    EXPECT_THROW(Session{Device::vulkan()}, DeviceError);
+  }
 }
 
 TEST_F(Vulkan, CommandsAreRecordedOnceWithBarriersBetweenDependentSteps) {

@@ -242,6 +242,31 @@ TEST_F(WebGpu, ALostDeviceAndForeignMemoryAreErrors) {
     EXPECT_THROW(program.run_positional(inputs), DeviceError);
   }
   EXPECT_THROW(program.run_positional(inputs), DeviceError);
+  EXPECT_THROW(Session{Device::webgpu()}, DeviceError);
+}
+
+TEST_F(WebGpu, AnOldLavapipeIsRefused) {
+  static std::string_view driver;
+  const Replaced unfreed(webgpu::api().AdapterInfoFreeMembers, [](auto...) {});
+  const Replaced told(webgpu::api().AdapterGetInfo,
+                      [](webgpu::c::Adapter, webgpu::c::AdapterInfo* info) -> std::uint32_t {
+                        *info = {.description = {driver.data(), driver.size()},
+                                 .adapterType = webgpu::c::AdapterType::CPU,
+                                 .vendorID = 0x10005};
+                        return 1;
+                      });
+  for (const char* const old :
+       {"Mesa 22.3.6 (LLVM 15.0.6)", "Mesa 26.1.9", "Mesa 9", "Mesa ", ""}) {
+    driver = old;
+    std::string refusals;
+    EXPECT_TRUE(webgpu::find_devices(&refusals).empty()) << old;
+    EXPECT_NE(refusals.find("lacks Mesa 26.2"), std::string::npos) << old;
+  }
+  for (const char* const sound :
+       {"Mesa 26.2.0 (LLVM 23.1.1)", "Mesa 26.10.1", "Mesa 27.0.0-devel"}) {
+    driver = sound;
+    EXPECT_FALSE(webgpu::find_devices().empty()) << sound;
+  }
 }
 
 TEST_F(WebGpu, APanicInWgpuIsAnError) {

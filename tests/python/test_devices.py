@@ -104,6 +104,23 @@ def test_auto_passes_over_a_device_too_small_for_a_loops_results(kind):
     assert output_of(script, **small_buffers(kind)) == ["False", "3.0", "True", "3.0"]
 
 
+@pytest.mark.usefixtures("with_vulkan")
+def test_auto_counts_inputs_and_does_not_try_a_full_gpu_again_through_webgpu():
+    script = """
+        x = np.ones(3 * 2**18, np.float32)
+        print(aj.jit(lambda x: x.max(), device="auto")(np.tile(x, 2)).device)
+        print(aj.jit(lambda x: x * 2, device="auto")(x).device)
+        in_place = aj.jit(lambda x: x * 2, device="auto", donate_argnums=0)
+        print(in_place(aj.device_put(x, "auto")).device)
+    """
+    places = output_of(
+        script,
+        ADJOIN_VULKAN_LIMIT=f"software=0,memory_bytes={2**22}",
+        ADJOIN_WEBGPU_LIMIT="software=0",
+    )
+    assert places == ["cpu", "cpu", "vulkan:0"]
+
+
 def test_without_a_driver_vulkan_is_absent_and_auto_is_the_cpu(tmp_path):
     script = """
         print(*aj.devices(), aj.Session("auto").device)
@@ -127,11 +144,11 @@ def test_a_forked_process_gets_an_error_from_vulkan():
                 double(x)
             except aj.DeviceError as error:
                 del double, x
-                print("fork" in str(error), flush=True)
+                print("fork" in str(error), *aj.devices(), flush=True)
             os._exit(0)
         print(os.wait()[1], np.asarray(double(x)).sum())
     """
-    assert output_of(script) == ["True", "0", "12.0"]
+    assert output_of(script) == ["True", "cpu", "0", "12.0"]
 
 
 @pytest.mark.usefixtures("with_vulkan")

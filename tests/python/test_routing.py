@@ -116,6 +116,15 @@ def test_each_policy_takes_each_route(session, normal, options, kind, route, rea
     assert_takes(route, program, product, x, weights, reason)
 
 
+@pytest.mark.parametrize("number", [np.nan, np.inf])
+def test_a_weight_without_a_score_is_wide(session, normal, number):
+    w = cosine(0.02, K, N)
+    w[3, 4] = number
+    explained = compiled(session, product, normal(M, K), {"w": w}, **OSCILLATION).explain()
+    assert routes(explained) == ["wide"]
+    assert "has no oscillation score" in explained
+
+
 def test_a_score_at_the_threshold_is_wide(session, normal):
     x, w = normal(M, K), normal(K, N)
     threshold = aj.oscillation_score(w)
@@ -378,7 +387,9 @@ def test_a_bad_override_is_refused(normal, monkeypatch, name, value):
 
 
 @pytest.mark.parametrize("value", ["fast", None, -1, float("nan")])
-@pytest.mark.parametrize("name", ["matmul_routing", "oscillation_threshold"])
+@pytest.mark.parametrize(
+    "name", ["matmul_routing", "oscillation_threshold", "allow_large_n", "auto_widen"]
+)
 def test_a_bad_option_is_refused(name, value):
     with pytest.raises(aj.ArgumentError, match=name):
         aj.jit(product, **{name: value})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/gpu/registry.hpp"
 #include "base/fail.hpp"
 #include "base/integers.hpp"
 
@@ -62,6 +63,8 @@ void Heap::add_gap(std::uint64_t address, int64_t bytes, std::shared_ptr<Block> 
 }
 
 void Heap::give_back(std::uint64_t address) {
+  // The mutex may be held for ever there.
+  if (is_forked()) return;
   const std::scoped_lock lock(mutex_);
   auto span = spans_.find(address);
   Gaps::node_type gap = std::move(span->second.gap);

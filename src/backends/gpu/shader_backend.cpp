@@ -19,8 +19,14 @@ std::vector<std::shared_ptr<const exec::Executable>> ShaderBackend::compile(
   std::vector<std::shared_ptr<const exec::Executable>> executables(fusions.size());
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
-    for (std::size_t i = next++; i < fusions.size(); i = next++) {
-      executables[i] = build(*fusions[i]);
+    try {
+      for (std::size_t i = next++; i < fusions.size(); i = next++) {
+        executables[i] = build(*fusions[i]);
+      }
+    } catch (...) {
+      // The other threads stop too, so that a graph is refused quickly.
+      next = fusions.size();
+      throw;
     }
   };
   const auto threads =

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <optional>
 
+#include "backends/gpu/lavapipe.hpp"
 #include "backends/gpu/limits.hpp"
 
 namespace adjoin::vulkan {
@@ -198,10 +199,10 @@ void read_types(Abilities& abilities, const Features& features) {
 Abilities read_abilities(VkPhysicalDevice device, const VkPhysicalDeviceProperties& properties) {
   require(properties.apiVersion >= VK_API_VERSION_1_3, "Vulkan 1.3");
   const Report report(device);
-  // That of Mesa 22.3 silently ends loops after 65,535 steps, and loses the signs of zeros.
   require(report.v12.driverID != VK_DRIVER_ID_MESA_LLVMPIPE ||
-              properties.driverVersion >= VK_MAKE_API_VERSION(0, 26, 2, 0),
-          "Mesa 26.2, the oldest lavapipe that is known to give right answers");
+              gpu::is_sound_lavapipe(VK_API_VERSION_MAJOR(properties.driverVersion),
+                                     VK_API_VERSION_MINOR(properties.driverVersion)),
+          gpu::kSoundLavapipe);
   require(report.features.v12.bufferDeviceAddress != 0, "buffer device addresses");
   require(report.features.v12.vulkanMemoryModel != 0, "the Vulkan memory model");
   Abilities abilities{.device = device,

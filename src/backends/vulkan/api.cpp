@@ -1,7 +1,5 @@
 #include "backends/vulkan/api.hpp"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
@@ -13,8 +11,6 @@
 
 namespace adjoin::vulkan {
 namespace {
-
-std::atomic<bool> has_forked = false;
 
 /// What the validation layer has said, and nobody has been told.
 class Complaints {
@@ -114,7 +110,7 @@ Api open_api() {
   const char* const setting = std::getenv("ADJOIN_VULKAN_VALIDATE");
   const bool validates = setting != nullptr && std::string_view(setting) == "1";
   Api api{create_instance(loader, validates)};
-  pthread_atfork(nullptr, nullptr, [] { has_forked = true; });
+  gpu::watch_for_fork();
   if (validates) listen_to_validation(loader, api.instance);
 #define ADJOIN_BIND(name) api.name = loader.require<PFN_vk##name>(api.instance, "vk" #name);
   ADJOIN_VULKAN_FUNCTIONS(ADJOIN_BIND)
@@ -127,14 +123,10 @@ Api open_api() {
 }  // namespace
 
 Api& api() {
-  if (is_forked()) {
-    fail<DeviceError>("vulkan: a driver does not survive fork; start a new process instead");
-  }
+  gpu::refuse_if_forked("vulkan");
   static Api opened = open_api();
   return opened;
 }
-
-bool is_forked() { return has_forked.load(std::memory_order_relaxed); }
 
 void check(VkResult result, std::string_view action) {
   Complaints::all().raise_any();

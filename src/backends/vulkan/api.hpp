@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "backends/gpu/registry.hpp"
 #include "backends/vulkan/newer_names.hpp"
 
 namespace adjoin::vulkan {
@@ -47,10 +48,6 @@ struct Api {
 /// environment, the instance has the Khronos validation layer.
 Api& api();
 
-/// Whether this process is a fork of the one that made the instance, which it must then leave
-/// alone.
-bool is_forked();
-
 /// Throws MemoryError or DeviceError, saying what could not be done, unless `result` is a success.
 /// Throws InternalError for whatever the validation layer has said since the last check.
 void check(VkResult result, std::string_view action);
@@ -77,7 +74,7 @@ struct Release {
   void (*destroy)(VkDevice, Handle, const VkAllocationCallbacks*) = nullptr;
 
   void operator()(Handle handle) const {
-    if (!is_forked()) destroy(device, handle, nullptr);
+    if (!gpu::is_forked()) destroy(device, handle, nullptr);
   }
 };
 

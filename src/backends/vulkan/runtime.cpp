@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <map>
 #include <thread>
 
 #include "backends/vulkan/context.hpp"
@@ -27,18 +26,7 @@ constexpr VkPipelineStageFlags kWorkStages =
     VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
 constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
 
-struct Registry {
-  /// Never destroyed: other threads may still be running when the process exits.
-  static Registry& all() {
-    // Fails in a forked process, where the mutex may be held for ever.
-    api();
-    static auto& registry = *new Registry();
-    return registry;
-  }
-
-  std::mutex mutex;
-  std::map<int, std::shared_ptr<Runtime>> opened;
-};
+gpu::Registry<Runtime>& registry() { return gpu::Registry<Runtime>::of("vulkan"); }
 
 /// With only the features that `abilities` has, so that validation notices the use of another.
 VkDevice create_device(const Abilities& abilities) {
@@ -130,6 +118,7 @@ void Stream::barrier(VkCommandBuffer commands) {
 
 void Stream::run(std::span<const VkCommandBuffer> commands) {
   using Clock = std::chrono::steady_clock;
+  runtime_.check_not_lost("run a program");
   VkDevice device = runtime_.handle();
   VkFence fence = fence_.get();
   check(api().ResetFences(device, 1, &fence), "run a program");
@@ -146,6 +135,8 @@ void Stream::run(std::span<const VkCommandBuffer> commands) {
     if (waited > kLongestSpin) std::this_thread::sleep_for(waited / kNapShare);
     result = api().GetFenceStatus(device, fence);
   }
+  // Whatever failed, the work may still be running, in memory that is about to be given back.
+  if (result != VK_SUCCESS) runtime_.lose();
   check(result, "run a program");
 }
 
@@ -202,25 +193,18 @@ struct Runtime::Copier {
 };
 
 std::shared_ptr<Runtime> Runtime::open(int index) {
-  auto& [mutex, opened] = Registry::all();
-  const std::scoped_lock lock(mutex);
-  if (!opened.contains(index)) {
+  return registry().open(index, [&] {
     std::string refusals;
     const std::vector<Abilities> found = find_devices(&refusals);
     if (index < 0 || index >= std::ssize(found)) {
       fail<DeviceError>("device vulkan:{} is absent: {} Vulkan device{} can be used{}", index,
                         found.size(), found.size() == 1 ? "" : "s", refusals);
     }
-    opened.emplace(index, std::make_shared<Runtime>(index, found[index]));
-  }
-  return opened.at(index);
+    return std::make_shared<Runtime>(index, found[index]);
+  });
 }
 
-void Runtime::install(const std::shared_ptr<Runtime>& runtime) {
-  auto& [mutex, opened] = Registry::all();
-  const std::scoped_lock lock(mutex);
-  opened[runtime->index_] = runtime;
-}
+void Runtime::install(const std::shared_ptr<Runtime>& runtime) { registry().install(runtime); }
 
 Runtime::Runtime(int index, Abilities abilities)
     : index_(index),
@@ -323,6 +307,7 @@ HostMemory Runtime::allocate_on_host(int64_t bytes) {
 }
 
 Place Runtime::locate(const void* address, int64_t bytes) const {
+  check_not_lost("use an array");
   return Buffer::place_of(device_heap_.locate(address, bytes));
 }
 
@@ -380,7 +365,12 @@ void Runtime::submit(std::span<const VkCommandBuffer> commands, VkFence fence) {
   const std::scoped_lock lock(queue_mutex_);
   // Only a failure throws here: work that was queued must be waited for.
   const VkResult result = api().QueueSubmit(queue_, 1, &info, fence);
+  if (result == VK_ERROR_DEVICE_LOST) lose();
   if (result != VK_SUCCESS) check(result, "run a program");
+}
+
+void Runtime::check_not_lost(std::string_view action) const {
+  if (is_lost_) check(VK_ERROR_DEVICE_LOST, action);
 }
 
 std::unique_ptr<exec::Context> Runtime::make_context(const exec::Plan& plan) {

@@ -91,6 +91,11 @@ class Runtime final : public exec::Runtime {
   Place locate(const void* address, std::int64_t bytes) const;
   void submit(std::span<const VkCommandBuffer> commands, VkFence fence);
 
+  /// A driver need not report a lost device twice, and may then claim success for work that it
+  /// has not done. So the runtime remembers, and `check_not_lost` throws DeviceError.
+  void lose() { is_lost_ = true; }
+  void check_not_lost(std::string_view action) const;
+
  private:
   struct Buffer;
   struct Copier;
@@ -103,6 +108,7 @@ class Runtime final : public exec::Runtime {
   VkDevice handle_;
   VkQueue queue_ = nullptr;
   std::mutex queue_mutex_;
+  std::atomic<bool> is_lost_ = false;
   Owned<VkPipelineLayout> layout_;
   std::atomic<std::int64_t> allocations_ = 0;
   std::atomic<std::int64_t> device_bytes_ = 0;

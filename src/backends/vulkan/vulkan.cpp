@@ -73,7 +73,9 @@ std::vector<DeviceInfo> devices() {
 std::shared_ptr<exec::Runtime> open_runtime(int index) { return Runtime::open(index); }
 
 std::shared_ptr<compiler::Backend> open_backend(int index) {
-  return std::make_shared<Backend>(Runtime::open(index));
+  const std::shared_ptr<Runtime> runtime = Runtime::open(index);
+  runtime->check_not_lost("start a session");
+  return std::make_shared<Backend>(runtime);
 }
 
 }  // namespace adjoin::vulkan

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <cstdlib>
 #include <map>
 
 #include "backends/gpu/heap.hpp"
+#include "backends/gpu/lavapipe.hpp"
 #include "backends/gpu/limits.hpp"
 #include "backends/webgpu/api.hpp"
 #include "base/fail.hpp"
@@ -16,6 +18,7 @@ namespace {
 
 constexpr std::uint32_t kNvidia = 0x10de;
 constexpr std::uint32_t kAmd = 0x1002;
+constexpr std::uint32_t kMesa = 0x10005;
 
 struct Feature {
   std::string_view name;
@@ -99,9 +102,30 @@ Abilities read_abilities(c::Adapter adapter, const c::AdapterInfo& info) {
   return abilities;
 }
 
+/// `driver` is such as "Mesa 22.3.6 (LLVM 15.0.6)".
+bool is_sound_lavapipe(std::string_view driver) {
+  constexpr std::string_view kPrefix = "Mesa ";
+  if (!driver.starts_with(kPrefix)) return false;
+  const char* const last = std::to_address(driver.end());
+  unsigned major = 0;
+  unsigned minor = 0;
+  const char* const point =
+      std::from_chars(std::to_address(driver.begin()) + kPrefix.size(), last, major).ptr;
+  if (point != last) std::from_chars(point + 1, last, minor);
+  return gpu::is_sound_lavapipe(major, minor);
+}
+
+/// Empty if the adapter will do. It may fall short of what the standard promises.
+std::string_view lack_of(const Abilities& abilities, const c::AdapterInfo& info) {
+  if (abilities.target.workgroup_threads < 128) return "workgroups of 128 threads";
+  if (abilities.bindings < 3) return "three buffers for a kernel";
+  const bool is_lavapipe = abilities.is_software && info.vendorID == kMesa;
+  return is_lavapipe && !is_sound_lavapipe(text_of(info.description)) ? gpu::kSoundLavapipe : "";
+}
+
 }  // namespace
 
-std::vector<Abilities> find_devices() {
+std::vector<Abilities> find_devices(std::string* refusals) {
   const char* const limits = std::getenv("ADJOIN_WEBGPU_LIMIT");
   std::multimap<std::pair<bool, c::AdapterType>, Abilities> ranked;
   for (c::Adapter adapter : api().adapters) {
@@ -109,9 +133,12 @@ std::vector<Abilities> find_devices() {
     api().AdapterGetInfo(adapter, &info);
     Abilities abilities = read_abilities(adapter, info);
     const std::pair rank(abilities.is_software, info.adapterType);
+    const std::string_view lack = lack_of(abilities, info);
     api().AdapterInfoFreeMembers(info);
-    // An adapter may fall short of what the standard promises.
-    if (abilities.target.workgroup_threads < 128 || abilities.bindings < 3) continue;
+    if (!lack.empty()) {
+      if (refusals != nullptr) *refusals += fmt::format("; {} lacks {}", abilities.name, lack);
+      continue;
+    }
     apply_limits(abilities, limits != nullptr ? limits : "");
     ranked.emplace(rank, std::move(abilities));
   }

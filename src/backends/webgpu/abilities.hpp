@@ -43,8 +43,8 @@ struct Abilities {
 };
 
 /// Discrete GPUs first and software last, each within `ADJOIN_WEBGPU_LIMIT`. Throws DeviceError if
-/// there is no library.
-std::vector<Abilities> find_devices();
+/// there is no library. `refusals` gets what each adapter that is left out lacks.
+std::vector<Abilities> find_devices(std::string* refusals = nullptr);
 
 /// Lowers abilities as `limits` says: "i64=0,bindings=8". Throws ArgumentError for any other text.
 void apply_limits(Abilities& abilities, std::string_view limits);

@@ -1,8 +1,5 @@
 #include "backends/webgpu/api.hpp"
 
-#include <pthread.h>
-
-#include <atomic>
 #include <csetjmp>
 #include <csignal>
 #include <cstdlib>
@@ -15,8 +12,6 @@
 
 namespace adjoin::webgpu {
 namespace {
-
-std::atomic<bool> has_forked = false;
 
 struct Failure {
   enum class Kind : std::uint8_t { Memory, Loss, Misuse };
@@ -110,7 +105,7 @@ Api open_api() {
   const c::InstanceExtras extras{{nullptr, c::SType::InstanceExtras}, c::InstanceBackend::Primary};
   const c::InstanceDescriptor descriptor{&extras.chain};
   c::Instance instance = api.CreateInstance(&descriptor);
-  pthread_atfork(nullptr, nullptr, [] { has_forked = true; });
+  gpu::watch_for_fork();
   if (instance == nullptr) return api;
   api.adapters.resize(api.InstanceEnumerateAdapters(instance, nullptr, nullptr));
   if (!api.adapters.empty()) api.InstanceEnumerateAdapters(instance, nullptr, api.adapters.data());
@@ -120,14 +115,10 @@ Api open_api() {
 }  // namespace
 
 Api& api() {
-  if (is_forked()) {
-    fail<DeviceError>("webgpu: a driver does not survive fork; start a new process instead");
-  }
+  gpu::refuse_if_forked("webgpu");
   static Api& opened = *new Api(open_api());
   return opened;
 }
-
-bool is_forked() { return has_forked.load(std::memory_order_relaxed); }
 
 c::Device open_device(c::Adapter adapter, std::span<const c::FeatureName> features,
                       const c::Limits& limits) {

@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "backends/gpu/registry.hpp"
 #include "backends/webgpu/declarations.hpp"
 
 namespace adjoin::webgpu {
@@ -18,9 +19,6 @@ struct Api : c::Functions {
 
 /// Throws DeviceError if there is no library of the right version.
 Api& api();
-
-/// Whether this process is a fork of the one that opened the library, which it must leave alone.
-bool is_forked();
 
 inline std::string_view text_of(c::StringView view) {
   if (view.data == nullptr) return {};
@@ -46,7 +44,7 @@ struct Release {
   void (*release)(Handle) = nullptr;
 
   void operator()(Handle handle) const {
-    if (!is_forked()) release(handle);
+    if (!gpu::is_forked()) release(handle);
   }
 };
 

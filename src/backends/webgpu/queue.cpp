@@ -66,13 +66,17 @@ Queue::Queue(const Abilities& abilities)
 
 double Queue::seconds_per_tick() const { return api().QueueGetTimestampPeriod(queue_) * 1e-9; }
 
+void Queue::check_not_lost() const {
+  if (is_lost_) fail<DeviceError>("webgpu: the device was lost, and its arrays with it");
+}
+
 Owned<c::Buffer> Queue::make_buffer(int64_t bytes, c::BufferUsage more) const {
   using enum c::BufferUsage;
   return create_buffer(device_, bytes, Storage | CopySrc | CopyDst | more);
 }
 
 void Queue::destroy(c::Buffer buffer) {
-  if (is_forked()) return;
+  if (gpu::is_forked()) return;
   const std::scoped_lock lock(mutex_);
   if (!is_lost_) api().BufferDestroy(buffer);
 }
@@ -106,7 +110,7 @@ void Queue::guarded(const Function& function) {
   const auto call = [](const void* closure) { (*static_cast<const Function*>(closure))(); };
   is_lost_ = is_lost_ || !survives(call, &function);
   check("run commands");
-  if (is_lost_) fail<DeviceError>("webgpu: the device was lost, and its arrays with it");
+  check_not_lost();
 }
 
 void Queue::submit(c::CommandBuffer commands) {

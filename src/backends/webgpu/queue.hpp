@@ -1,6 +1,7 @@
 // One opened WebGPU device: making objects, recording commands and running them.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <span>
@@ -58,6 +59,8 @@ class Queue {
 
   c::Device device() const { return device_; }
   double seconds_per_tick() const;
+  /// Throws DeviceError if the device is known to be lost.
+  void check_not_lost() const;
 
   /// For kernels and copies, and for `more`. Throws MemoryError.
   Owned<c::Buffer> make_buffer(int64_t bytes, c::BufferUsage more = {}) const;
@@ -85,7 +88,7 @@ class Queue {
   Owned<c::Buffer> staging_;
   /// Of writes, which wgpu holds until the next commands.
   int64_t pending_bytes_ = 0;
-  bool is_lost_ = false;
+  std::atomic<bool> is_lost_ = false;
 };
 
 inline c::BindGroupEntry entry_for(std::size_t binding, Place place, int64_t bytes) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
 
 #include "backends/webgpu/context.hpp"
 #include "base/fail.hpp"
@@ -36,18 +35,7 @@ fn main(@builtin(global_invocation_id) thread: vec3<u32>) {
   copy[word] = bits;
 })";
 
-struct Registry {
-  /// Never destroyed: other threads may still be running when the process exits.
-  static Registry& all() {
-    // Fails in a forked process, where the mutex may be held for ever.
-    api();
-    static auto& registry = *new Registry();
-    return registry;
-  }
-
-  std::mutex mutex;
-  std::map<int, std::shared_ptr<Runtime>> opened;
-};
+gpu::Registry<Runtime>& registry() { return gpu::Registry<Runtime>::of("webgpu"); }
 
 }  // namespace
 
@@ -68,25 +56,18 @@ struct Runtime::Block : gpu::Heap::Block {
 };
 
 std::shared_ptr<Runtime> Runtime::open(int index) {
-  auto& [mutex, opened] = Registry::all();
-  const std::scoped_lock lock(mutex);
-  if (!opened.contains(index)) {
-    const std::vector<Abilities> found = find_devices();
+  return registry().open(index, [&] {
+    std::string refusals;
+    const std::vector<Abilities> found = find_devices(&refusals);
     if (index < 0 || index >= std::ssize(found)) {
-      fail<DeviceError>("device webgpu:{} is absent: {} WebGPU adapter{} can be used", index,
-                        found.size(), found.size() == 1 ? "" : "s");
+      fail<DeviceError>("device webgpu:{} is absent: {} WebGPU adapter{} can be used{}", index,
+                        found.size(), found.size() == 1 ? "" : "s", refusals);
     }
-    opened.emplace(index, std::make_shared<Runtime>(index, found[index]));
-  }
-  return opened.at(index);
+    return std::make_shared<Runtime>(index, found[index]);
+  });
 }
 
-void Runtime::install(std::shared_ptr<Runtime> runtime) {
-  auto& [mutex, opened] = Registry::all();
-  const std::scoped_lock lock(mutex);
-  const int index = runtime->index_;
-  opened[index] = std::move(runtime);
-}
+void Runtime::install(const std::shared_ptr<Runtime>& runtime) { registry().install(runtime); }
 
 Runtime::Runtime(int index, Abilities abilities)
     : index_(index),

@@ -19,7 +19,7 @@ class Runtime final : public exec::Runtime {
   static std::shared_ptr<Runtime> open(int index);
   /// Makes `open` give this one from now on, as a test does to take abilities away. Arrays do not
   /// carry over.
-  static void install(std::shared_ptr<Runtime> runtime);
+  static void install(const std::shared_ptr<Runtime>& runtime);
 
   Runtime(int index, Abilities abilities);
 

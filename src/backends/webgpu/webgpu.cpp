@@ -112,6 +112,7 @@ std::shared_ptr<exec::Runtime> open_runtime(int index) { return Runtime::open(in
 
 std::shared_ptr<compiler::Backend> open_backend(int index) {
   const std::shared_ptr<Runtime> runtime = Runtime::open(index);
+  runtime->queue().check_not_lost();
   // One for each runtime, so that it measures once. Like a runtime, it is never destroyed.
   static std::mutex mutex;
   static auto& opened = *new std::map<const Runtime*, std::shared_ptr<Backend>>();

@@ -177,8 +177,9 @@ Verdict RoutingRules::on_weight(const Array& weight, DType half, int64_t slices)
   double worst = 0;
   for (int64_t i = 0; i < slices; ++i) {
     const std::span slice = elements.subspan(i * size, size);
-    worst =
-        std::max(worst, is_measured ? sampled_error(slice, columns, half) : oscillation_of(slice));
+    const double own = is_measured ? sampled_error(slice, columns, half) : oscillation_of(slice);
+    if (std::isnan(own)) return {true, "is not finite, and so has no oscillation score"};
+    worst = std::max(worst, own);
   }
   if (is_measured) {
     const bool is_wide = worst > tolerance_of(half);
