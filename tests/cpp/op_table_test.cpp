@@ -50,15 +50,8 @@ Tolerance tolerance_for(Tolerance epsilons, DType dtype) {
   return {epsilons.relative * epsilon, epsilons.relative * smallest + epsilons.absolute * epsilon};
 }
 
-/// On a software device, an operation runs in f32, its first dtype, and one in so many others.
-constexpr int kSampledDTypes = 12;
-
 class EveryOperation : public DeviceTest {
  protected:
-  static bool is_sampled(const OpCase& each, int period, int phase) {
-    return DeviceTest::is_sampled(&each - op_cases().data() + phase, period);
-  }
-
   /// A function of floats takes 64-bit integers to f64, which the device may not have.
   static bool is_within_reach(const OpCase& each, DType dtype) {
     if (has(DType::F64)) return true;
@@ -75,8 +68,6 @@ TEST_P(EveryOperation, MatchesTheEvaluatorInEveryDType) {
     Example example;
     example.widest = widest_float();
     for (const DTypeInfo& info : all_dtypes()) {
-      const bool is_wanted = is_sampled(each, kSampledDTypes, static_cast<int>(info.dtype));
-      if (!is_wanted && info.dtype != DType::F32 && !example.outputs.empty()) continue;
       // Complex values are computed in parts, and signal_test.cpp checks that.
       if (is_complex(info.dtype) || !is_within_reach(each, info.dtype)) continue;
       // Composites only convert other dtypes to floats.
@@ -228,7 +219,6 @@ TEST(OpTable, DerivativesMatchFiniteDifferences) {
 TEST_P(EveryOperation, HasASecondDerivativeThatCompiles) {
   Random random(3);
   for (const OpCase& each : op_cases()) {
-    if (!is_sampled(each, 10, 0)) continue;
     SCOPED_TRACE(each.name);
     const Function function = function_of(each, widest_float());
     const Subset all = float_inputs(function);
@@ -340,7 +330,6 @@ TEST(OpTable, ACompositeWithADerivativeHasABatchRule) {
 
 TEST_P(EveryOperation, HasABatchedGradientThatCompiles) {
   for (const OpCase& each : op_cases()) {
-    if (!is_sampled(each, 10, 5)) continue;
     SCOPED_TRACE(each.name);
     const Function function = function_of(each, widest_float());
     const Subset all = float_inputs(function);

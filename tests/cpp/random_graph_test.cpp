@@ -54,7 +54,6 @@ TEST_P(RandomGraphs, AgreeWithTheEvaluator) {
   const std::uint64_t first = setting("ADJOIN_TEST_FIRST_SEED", 0);
   const std::uint64_t count = setting("ADJOIN_TEST_SEEDS", 120);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
-    if (!is_sampled(static_cast<std::int64_t>(seed), 4)) continue;
     const RandomGraph example = random_graph(seed, widest_float());
     // One graph's text is enough for a failure, and the seed reproduces the others.
     SCOPED_TRACE("seed " + std::to_string(seed) +
@@ -88,7 +87,6 @@ TEST_P(RandomGraphs, StayCloseAtHalfPrecision) {
   const std::uint64_t first = setting("ADJOIN_TEST_FIRST_SEED", 1000);
   const std::uint64_t count = setting("ADJOIN_TEST_SEEDS", 60);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
-    if (!is_sampled(static_cast<std::int64_t>(seed), 20)) continue;
     SCOPED_TRACE("seed " + std::to_string(seed));
     const auto [graph, arguments] = random_graph(seed, widest_float());
     const bool is_f16 = seed % 3 != 0;
@@ -111,7 +109,6 @@ TEST_P(RandomGraphs, LongChainsOfOneStepAgree) {
   };
   Random random(1);
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    if (!is_sampled(static_cast<std::int64_t>(i), 6)) continue;
     SCOPED_TRACE(i);
     Graph graph;
     Value x = graph.input("x", {6, 35}, DType::I32);

@@ -87,8 +87,8 @@ Example with_an_infinite_state() {
 class SelectiveScan : public DeviceTest {};
 
 TEST_P(SelectiveScan, MatchesItsDecomposition) {
-  for (int number = 0; const Case& sizes : kCases) {
-    if (!is_sampled(number++, 4) || !has(sizes.dtype)) continue;
+  for (const Case& sizes : kCases) {
+    if (!has(sizes.dtype)) continue;
     const Example e = with_gradients(sizes);
     EXPECT_TRUE(all_close(run(e.graph, e.arguments), ops::evaluate(e.graph, e.arguments),
                           sizes.tolerance()))

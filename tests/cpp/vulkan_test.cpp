@@ -101,7 +101,7 @@ TEST_F(Vulkan, AValidationMessageIsAnError) {
       InternalError);
 }
 
-TEST_F(Vulkan, SpelledOutDivisionAndRootsAreCorrectlyRounded) {
+TEST_F(Vulkan, SpelledOutArithmeticIsCorrectlyRounded) {
   const bool has_f64 = abilities().f64;
   limit("own_rounding=0");
   for (const auto& [dtype, range] : {std::pair(F32, 60), std::pair(F64, 480)}) {
@@ -111,6 +111,8 @@ TEST_F(Vulkan, SpelledOutDivisionAndRootsAreCorrectlyRounded) {
     EXPECT_TRUE(agrees({a, b, huge}, [](const Values& x) {
       return Values{x[0] / x[1], sqrt(x[0]), x[0] % x[1], x[2] / x[0], (x[2] * -0.3) / x[2]};
     }));
+    EXPECT_TRUE(
+        agrees({a}, [](const Values& x) { return Values{round(x[0]), round(floor(x[0]) * 0.5)}; }));
   }
 }
 

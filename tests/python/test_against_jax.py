@@ -116,7 +116,7 @@ def program(lib, seed, dtype=np.float64):
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-@pytest.mark.software_cases(1)
+@pytest.mark.software_cases
 def test_a_random_program_agrees_with_jax(seed, device, has_f64, reference):
     x = np.random.default_rng([seed, 1]).uniform(-1, 1, (ROWS, COLUMNS))
     expected = reference.transforms.jit(program(reference, seed))(x)

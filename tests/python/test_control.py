@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
 
-pytestmark = pytest.mark.software_cases(1)
+pytestmark = pytest.mark.software_cases
 
 
 def unrolled(xp):

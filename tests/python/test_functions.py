@@ -12,7 +12,7 @@ from scipy import optimize
 
 import adjoin as aj
 
-pytestmark = pytest.mark.software_cases(1)
+pytestmark = pytest.mark.software_cases
 
 Pair = collections.namedtuple("Pair", "left right")
 

@@ -18,6 +18,8 @@ from signal_table import SIGNAL_ROWS
 from solver_table import SOLVER_ROWS
 from sparse_table import SPARSE_ROWS
 
+pytestmark = pytest.mark.software_cases
+
 ROWS = BASIC_ROWS + ARRAY_ROWS + NETWORK_ROWS + MAMBA_ROWS
 ROWS += SIGNAL_ROWS + SPARSE_ROWS
 ROWS += LINALG_ROWS
@@ -83,7 +85,6 @@ def test_every_public_operation_has_a_row():
 
 
 @each(ROWS)
-@pytest.mark.software_cases(8)
 def test_jitted_over_dtypes(row, device, has_f64, rng):
     cases = [row.operands(rng, dtype) for dtype in dtypes_of(row, has_f64)]
     results = aj.jit(lambda cases: [row.function(*case) for case in cases], device=device)(cases)
@@ -92,7 +93,6 @@ def test_jitted_over_dtypes(row, device, has_f64, rng):
 
 
 @each(ROWS)
-@pytest.mark.software_cases
 def test_run_at_once(row, device, rng):
     operands = row.operands(rng, aj.float32 if aj.float32 in row.dtypes else row.dtypes[0])
     result = row.function(*aj.device_put(operands, device))
@@ -101,7 +101,6 @@ def test_run_at_once(row, device, rng):
 
 
 @each(ROWS)
-@pytest.mark.software_cases(10)
 def test_in_an_unoptimised_graph(row, device, has_f64, rng):
     operands = row.operands(rng, widest_of(row, has_f64))
     graph = aj.Graph()
@@ -113,7 +112,6 @@ def test_in_an_unoptimised_graph(row, device, has_f64, rng):
 
 
 @each(ROWS)
-@pytest.mark.software_cases(60)
 def test_batches_match_a_loop(row, device, has_f64, rng):
     dtype = widest_of(row, has_f64)
     members = [row.operands(rng, dtype) for _ in range(2)]
@@ -144,7 +142,6 @@ def central_difference(function, point, direction, step=1e-6):
 
 
 @each(DIFFERENTIABLE)
-@pytest.mark.software_cases(60)
 def test_first_derivatives_with_each_subset_varying(row, device, has_f64, widest, rng):
     point = row.operands(rng, aj.float64, smooth=True)
     direction = [rng.standard_normal(x.shape) for x in point]
@@ -173,7 +170,6 @@ def test_first_derivatives_with_each_subset_varying(row, device, has_f64, widest
 
 
 @each(DIFFERENTIABLE)
-@pytest.mark.software_cases(3)
 def test_second_derivatives_in_every_order_of_modes(row, device, has_f64, widest, rng):
     point = row.operands(rng, aj.float64, smooth=True)
     direction = [rng.standard_normal(x.shape).astype(widest) for x in point]

@@ -143,6 +143,14 @@ Expr fma_through_f64(Expr a, Expr b, Expr c) {
   return convert((wide(a) * wide(b)) + wide(c), DType::F32);
 }
 
+Expr round_to_even(Expr x) {
+  const Expr below = floor(abs(x));
+  const Expr excess = abs(x) - below;
+  const Expr is_odd = floor(below * 0.5) * 2 < below;
+  const Expr goes_up = (excess > 0.5) | (equal(excess, 0.5) & is_odd);
+  return kernel::flip_sign(select(goes_up, below + 1, below), bits_of(x));
+}
+
 // The exponents of f32 and f16 differ by this much in bias, and their fractions by 13 bits.
 constexpr int kRebias = (127 - 15) << 23;
 
@@ -185,6 +193,7 @@ Expr replace_roundings(const Rewriting& old, const Exactness& exactness) {
       return from_f16(old.operand(0));
   }
   const Exactness::Operations& exact = dtype == DType::F64 ? exactness.f64 : exactness.f32;
+  if (old.instruction.opcode == Opcode::Round && !exact.round) return round_to_even(old.operand(0));
   if (old.instruction.opcode != Opcode::Fma || exact.fma) return old.keep();
   const auto replacement =
       dtype == DType::F32 && exactness.has_f64 ? fma_through_f64 : fma_in_parts;
@@ -227,15 +236,19 @@ Exactness::Operations measure_operations(const KernelRunner& run) {
   for (int i = 0; i < 2 * kSamples; ++i) operands[i] = static_cast<T>(sample(i));
   // A quotient that is taken by way of the reciprocal fails here.
   operands[0] = operands[kSamples] = std::numeric_limits<T>::max();
-  const std::vector<T> results = run_on_samples(
-      operands, run, [](Expr a, Expr b) { return std::vector{fma(a, b, -2), a / b, sqrt(a)}; }, 3);
-  Exactness::Operations exact{true, true, true};
+  const auto formulas = [](Expr a, Expr b) {
+    const Expr halves = floor((a - b) * 64) * 0.5;
+    return std::vector{fma(a, b, -2), a / b, sqrt(a), round(halves)};
+  };
+  const std::vector<T> results = run_on_samples(operands, run, formulas, 4);
+  Exactness::Operations exact{true, true, true, true};
   for (int i = 0; i < kSamples; ++i) {
     const T a = operands[i];
     const T b = operands[kSamples + i];
     exact.fma &= results[i] == std::fma(a, b, T{-2});
     exact.divide &= results[kSamples + i] == a / b;
     exact.sqrt &= results[(2 * kSamples) + i] == std::sqrt(a);
+    exact.round &= results[(3 * kSamples) + i] == std::nearbyint(std::floor((a - b) * 64) / 2);
   }
   return exact;
 }

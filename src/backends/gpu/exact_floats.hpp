@@ -16,6 +16,7 @@ struct Exactness {
     bool fma = false;
     bool divide = false;
     bool sqrt = false;
+    bool round = false;
   };
 
   Operations f32;

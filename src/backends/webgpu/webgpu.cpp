@@ -55,7 +55,7 @@ class Backend final : public gpu::ShaderBackend {
   explicit Backend(std::shared_ptr<Runtime> runtime)
       : runtime_(std::move(runtime)), abilities_(runtime_->abilities()) {
     const gpu::Exactness own{
-        .f32 = {true, true, true}, .from_f16 = abilities_.f16, .to_f16 = abilities_.f16};
+        .f32 = {true, true, true, true}, .from_f16 = abilities_.f16, .to_f16 = abilities_.f16};
     const auto run = [&](const kernel::Kernel& kernel, std::span<const Array> arrays) {
       gpu::run_alone(*runtime_,
                      build_pipeline(*runtime_, gpu::with_exact_floats(kernel, own), abilities_),

@@ -73,11 +73,6 @@ void DeviceTest::SetUp() {
   }
 }
 
-bool DeviceTest::is_sampled(std::int64_t number, int period) {
-  return number % period == 0 || !info_about(device()).is_software ||
-         std::getenv("ADJOIN_TEST_EVERYTHING") != nullptr;
-}
-
 bool DeviceTest::has(DType dtype) {
   return (dtype != DType::F64 && dtype != DType::C128) ||
          info_about(device()).abilities.find("no f64") == std::string::npos;

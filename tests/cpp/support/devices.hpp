@@ -26,10 +26,6 @@ class DeviceTest : public testing::TestWithParam<Device> {
   static Device device() { return GetParam(); }
   const Session& session() const { return session_.value(); }
 
-  /// Whether to run item `number` of a long list. A software device compiles so slowly that it
-  /// takes one item in `period`, unless ADJOIN_TEST_EVERYTHING is set.
-  static bool is_sampled(std::int64_t number, int period);
-
   /// Whether the device computes in `dtype`. Some have no f64.
   static bool has(DType dtype);
   static DType widest_float() { return has(DType::F64) ? DType::F64 : DType::F32; }
