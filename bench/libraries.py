@@ -24,6 +24,7 @@ PEERS = (
     "torch-compiled",
     "scipy",
     "cupy",
+    "llama.cpp",
 )
 
 Function = Callable[..., Any]

@@ -32,7 +32,11 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "linalg": ("extension", "backends/cuda"),
     "session": ("backends/cpu", "backends/cuda", "backends/vulkan", "backends/webgpu"),
     "formats": ("linalg", "sparse", "session", "extension", "optim"),
+    "generation": ("formats",),
 }
+
+# These use no other folder but through its public headers, as a user's own library would.
+ON_PUBLIC_HEADERS = ("generation",)
 
 # The folder that implements each public header. To include the header is to use that folder.
 PUBLIC_HEADERS = {
@@ -77,7 +81,8 @@ PUBLIC_HEADERS = {
     "npy": "formats",
     "onnx": "formats",
     "weights": "formats",
-    "adjoin": "formats",
+    "generation": "generation",
+    "adjoin": "generation",
 }
 
 # The C++ tests are not listed, since they also test what is hidden.
@@ -112,6 +117,10 @@ def project_includes(root: Path, path: Path) -> Iterator[tuple[int, Path]]:
                     break
 
 
+def is_private_to_another(header: Path, layer: str) -> bool:
+    return header.parts[0] != "include" and layer_of(header) != layer
+
+
 def violations(root: Path) -> Iterator[str]:
     usable = usable_layers()
     for top in ("src", *PUBLIC_ONLY):
@@ -124,6 +133,8 @@ def violations(root: Path) -> Iterator[str]:
             for line, target in project_includes(root, path):
                 if top in PUBLIC_ONLY and target.parts[0] not in ("include", top):
                     yield f"{path}:{line}: {top} may use only public headers, not {target}"
+                elif layer in ON_PUBLIC_HEADERS and is_private_to_another(target, layer):
+                    yield f"{path}:{line}: {layer} may use only public headers, not {target}"
                 elif layer is not None and layer_of(target) not in usable[layer]:
                     yield f"{path}:{line}: {layer} may not use {target}"
 

@@ -4,6 +4,7 @@ from functools import partial
 
 from bench.workload import Target, Workload
 from bench.workloads import (
+    decode,
     dense,
     derivatives,
     direct,
@@ -34,6 +35,9 @@ WORKLOADS = (
     Workload("encoder-short", partial(encoder.single, length=16), {"cpu": Target(1.25, 1.9)}),
     Workload("encoder-batch", encoder.batch, {"cpu": Target(1, 1.25), "cuda": Target(1.1, 2)}),
     Workload("encoder-new-length", encoder.new_lengths, {"cpu": Target()}),
+    Workload("decode", decode.in_floats, {"cpu": Target(1.05, 1.3), "cuda": Target(2, 6)}),
+    Workload("decode-quantized", partial(decode.quantized, "q8_0"), {"cpu": Target(1, 1.25)}),
+    Workload("decode-quantized-q4", partial(decode.quantized, "q4_0"), {"cpu": Target(1, 1.25)}),
     Workload("train-mlp", training.mlp, {"cpu": Target(1.25, 1.8), "cuda": Target(1.5, 3)}),
     Workload("train-transformer", training.transformer, {"cpu": Target(1.3, 2)}),
     Workload("hvp", derivatives.hvp, {"cpu": Target(2, 5), "cuda": Target(2.5, 4.5)}),

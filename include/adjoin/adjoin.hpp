@@ -13,6 +13,7 @@
 #include "adjoin/extension.hpp"
 #include "adjoin/fft.hpp"
 #include "adjoin/functions.hpp"
+#include "adjoin/generation.hpp"
 #include "adjoin/gguf.hpp"
 #include "adjoin/graph.hpp"
 #include "adjoin/jit.hpp"

@@ -37,6 +37,10 @@ struct AttentionOptions {
   std::optional<std::int64_t> window = std::nullopt;
   /// 1 / sqrt(width) if absent.
   std::optional<double> scale = std::nullopt;
+  /// An integer, or one for each of the batch, clamped to [0, keys]. `causal` and `window` take
+  /// query i to be at position offset + i, as after `offset` cached keys. Keys that are out of
+  /// reach cost no time, but must be finite.
+  Value offset = {};
 };
 
 /// softmax(scale * q kᵀ + bias) v, on [batch, heads, length, width]. A query whose keys are all

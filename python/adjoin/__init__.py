@@ -131,6 +131,7 @@ from adjoin._functions import (
     tan,
     trunc,
 )
+from adjoin._generation import Decoder, DecoderConfig, Sampler, TokenSequence
 from adjoin._graph import Graph, Node
 from adjoin._indexing import dynamic_slice, dynamic_update_slice, take_along_axis
 from adjoin._jacobians import hessian, jacfwd, jacrev, linearize, vjp
@@ -225,6 +226,8 @@ __all__ = [
     "CustomOp",
     "DType",
     "DTypeError",
+    "Decoder",
+    "DecoderConfig",
     "Device",
     "DeviceBuffer",
     "DeviceError",
@@ -248,11 +251,13 @@ __all__ = [
     "Profile",
     "Program",
     "ProgramStatistics",
+    "Sampler",
     "Session",
     "ShapeDtypeStruct",
     "ShapeError",
     "StepProfile",
     "Tensor",
+    "TokenSequence",
     "TracerError",
     "UnsupportedError",
     "Value",

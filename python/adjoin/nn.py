@@ -103,6 +103,7 @@ def attention(
     causal: bool = False,
     window: int | None = None,
     scale: float | None = None,
+    offset: ArrayLike | None = None,
 ) -> Tensor:
     """softmax(scale * q kᵀ + bias) v, on [batch, heads, length, width].
 
@@ -110,14 +111,18 @@ def attention(
     keys]. With `causal`, query i attends to keys 0 to i; with `window`, to keys i - window to
     i + window. `scale` is 1 / sqrt(width) by default. A query with no key to attend to gives zeros.
     `k` and `v` may have fewer heads than `q`: each then serves a run of neighbouring query heads.
+
+    `offset` is an integer, or one for each of the batch, clamped to [0, keys]. `causal` and
+    `window` take query i to be at position offset + i, as after `offset` cached keys. Keys that are
+    out of reach cost no time, but must be finite.
     """
     options = (
         bool(causal),
         None if window is None else integer(window),
         None if scale is None else float(scale),
     )
-    operation = Operation(_core.attention, options, apart=1, takes_none=True)
-    return apply(operation, mask, q, k, v, bias)
+    operation = Operation(_core.attention, options, apart=2, takes_none=True)
+    return apply(operation, mask, offset, q, k, v, bias)
 
 
 def rope(

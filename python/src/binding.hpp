@@ -25,6 +25,7 @@ void bind_fft(nb::module_& module);
 void bind_quantized(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_files(nb::module_& module);
+void bind_generation(nb::module_& module);
 void bind_solvers(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_transforms(nb::module_& module);

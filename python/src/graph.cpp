@@ -192,13 +192,14 @@ void bind_nn(nb::module_& module) {
       required, optional, required);
   module.def(
       "attention",
-      [](const OptionalValue& mask, const Value& q, const Value& k, const Value& v,
-         const OptionalValue& bias, bool causal, std::optional<std::int64_t> window,
+      [](const OptionalValue& mask, const OptionalValue& offset, const Value& q, const Value& k,
+         const Value& v, const OptionalValue& bias, bool causal, std::optional<std::int64_t> window,
          std::optional<double> scale) {
-        return nn::attention(
-            q, k, v, {mask.value_or(Value()), bias.value_or(Value()), causal, window, scale});
+        return nn::attention(q, k, v,
+                             {mask.value_or(Value()), bias.value_or(Value()), causal, window, scale,
+                              offset.value_or(Value())});
       },
-      optional, required, required, required, optional, required, optional, optional);
+      optional, optional, required, required, required, optional, required, optional, optional);
 }
 
 void add_callback(nb::callable function, const std::vector<Value>& values) {

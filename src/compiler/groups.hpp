@@ -31,7 +31,7 @@ struct Group {
   enum class Kind : std::uint8_t {
     Open,     ///< May take on further writes, a row or an anchor.
     Closed,   ///< May not.
-    Scatter,  ///< Adds the updates of the `scatter_add` at `root`.
+    Scatter,  ///< Adds or writes the updates of the scatter at `root`.
     Callback,
   };
 

@@ -25,7 +25,8 @@ constexpr int64_t kBias = 3;
 
 /// How many of a call's operands are those of kAttention, which come first.
 std::size_t primal_count(const ir::Attributes& attributes) {
-  return 3 + attributes.integer("has_bias") + attributes.integer("has_mask");
+  return 3 + attributes.integer("has_bias") + attributes.integer("has_mask") +
+         attributes.integer("has_offset");
 }
 
 /// [batch, heads, queries, keys]. Throws ShapeError if the three shapes do not fit each other.
@@ -53,8 +54,11 @@ std::vector<TensorType> infer_attention(const ir::OpDef& op, Types operands,
          "attention's operands have one dtype");
   ensure(!has_bias || operands[kBias] == TensorType{scores, result.dtype},
          "attention's bias has the type of its scores");
-  ensure(!has_mask || operands.back() == TensorType{scores, DType::Bool},
+  ensure(!has_mask || operands[kBias + (has_bias ? 1 : 0)] == TensorType{scores, DType::Bool},
          "attention's mask has the shape of its scores");
+  ensure(attributes.integer("has_offset") == 0 ||
+             operands.back() == TensorType{{scores[0], 1, 1, 1}, DType::I32},
+         "attention has an offset for each of the batch");
   result.shape[3] = operands[2].shape[3];
   return {result};
 }
@@ -68,16 +72,20 @@ Value attended_keys(const ir::Call& call) {
   const int64_t after = call.attributes.integer("after");
 
   const bool has_mask = call.attributes.integer("has_mask") != 0;
-  Value attended = has_mask ? call.operands[primal_count(call.attributes) - 1] : Value();
-  if (before == queries && after == keys) return attended;
+  const bool has_offset = call.attributes.integer("has_offset") != 0;
+  const int64_t positions = queries + (has_offset ? keys : 0);
+  Value attended = has_mask ? call.operands[kBias + call.attributes.integer("has_bias")] : Value();
+  if (before == positions && after == keys) return attended;
   const auto require = [&](const Value& condition) {
     attended = attended ? logical_and(attended, condition) : condition;
   };
   // Positions as narrow as the scores fill whole vectors.
-  const DType dtype =
-      std::max(queries, keys) <= std::numeric_limits<std::int32_t>::max() ? DType::I32 : DType::I64;
-  const Value lead = arange(graph, keys, dtype) - expand_dims(arange(graph, queries, dtype), 1);
-  if (before < queries) require(lead >= -before);
+  const DType dtype = std::max(positions, keys) <= std::numeric_limits<std::int32_t>::max()
+                          ? DType::I32
+                          : DType::I64;
+  Value lead = arange(graph, keys, dtype) - expand_dims(arange(graph, queries, dtype), 1);
+  if (has_offset) lead = lead - call.operands.back();
+  if (before < positions) require(lead >= -before);
   if (after < keys) require(lead <= after);
   return attended;
 }
@@ -119,9 +127,8 @@ Values decompose_attention(const ir::Call& call) {
   return {grouped_product(weights_of(call), call.operands[2])};
 }
 
-/// The attributes that `call` shares with kAttention, then `further` ones.
-template <class... Entries>
-ir::Attributes attributes_of(const ir::Call& call, const Entries&... further) {
+/// The attributes that `call` shares with kAttention.
+ir::Attributes attributes_of(const ir::Call& call) {
   const auto copied = [&](std::string_view name) {
     return ir::Attributes::Entry(name, call.attributes.integer(name));
   };
@@ -130,16 +137,26 @@ ir::Attributes attributes_of(const ir::Call& call, const Entries&... further) {
           copied("after"),
           copied("has_bias"),
           copied("has_mask"),
-          further...};
+          copied("has_offset")};
 }
 
 // The tangent
 
 Values attention_jvp(const ir::Call& call, ValueSpan /*results*/, ValueSpan tangents) {
   Values operands(call.operands.begin(), call.operands.end());
+  ir::Attributes attributes = attributes_of(call);
+  if (attributes.integer("has_offset") != 0) {
+    // The offset becomes part of the mask, so that the gradient's kernels need not know of it.
+    const Shape scores = score_shape(operands[0].shape(), operands[1].shape(), operands[2].shape());
+    operands.resize(kBias + attributes.integer("has_bias"));
+    operands.push_back(broadcast_to(attended_keys(call), scores));
+    attributes = attributes.with("before", scores[2])
+                     .with("after", scores[3])
+                     .with("has_mask", int64_t{1})
+                     .with("has_offset", int64_t{0});
+  }
   const Axes varying = append_tangents(operands, tangents);
-  return {ir::apply(kAttentionTangent, operands,
-                    attributes_of(call, ir::Attributes::Entry("varying", varying)))};
+  return {ir::apply(kAttentionTangent, operands, attributes.with("varying", varying))};
 }
 
 std::vector<TensorType> infer_tangent(const ir::OpDef& op, Types operands,
@@ -221,6 +238,19 @@ Values decompose_gradient(const ir::Call& call) {
   return {concat(shares, 2)};
 }
 
+/// The operand that `AttentionOptions::offset` becomes.
+Value offset_operand(const Value& offset, const Shape& scores) {
+  if (!is_integer(offset.dtype())) {
+    fail<DTypeError>("attention: offset must hold integers, got {}", to_string(offset.dtype()));
+  }
+  if (scores[3] > std::numeric_limits<std::int32_t>::max()) {
+    fail<UnsupportedError>("attention: an offset needs fewer than 2^31 keys, got {}", scores[3]);
+  }
+  const Value wide = size_bytes(offset.dtype()) < 4 ? astype(offset, DType::I32) : offset;
+  const Value clamped = astype(minimum(maximum(wide, 0), scores[3]), DType::I32);
+  return reshape(fitted("attention", "offset", clamped, {scores[0]}), {scores[0], 1, 1, 1});
+}
+
 constexpr ir::OpDef composite(ir::OpDef op) {
   op.family = ir::Family::Composite;
   op.precision_class = ir::PrecisionClass::Product;
@@ -269,11 +299,17 @@ Value attention(const Value& q, const Value& k, const Value& v, const AttentionO
   }
 
   const int64_t reach = options.window.value_or(std::numeric_limits<int64_t>::max());
-  const ir::Attributes attributes = {{"scale", scale},
-                                     {"before", std::min(reach, scores[2])},
-                                     {"after", options.causal ? 0 : std::min(reach, scores[3])},
-                                     {"has_bias", int64_t{options.bias ? 1 : 0}},
-                                     {"has_mask", int64_t{options.mask ? 1 : 0}}};
+  const int64_t after = options.causal ? 0 : std::min(reach, scores[3]);
+  const Value offset = options.offset ? offset_operand(options.offset, scores) : Value();
+  const bool has_offset = offset && (after < scores[3] || reach < scores[2] + scores[3]);
+  if (has_offset) operands.push_back(offset);
+  const ir::Attributes attributes = {
+      {"scale", scale},
+      {"before", std::min(reach, scores[2] + (has_offset ? scores[3] : 0))},
+      {"after", after},
+      {"has_bias", int64_t{options.bias ? 1 : 0}},
+      {"has_mask", int64_t{options.mask ? 1 : 0}},
+      {"has_offset", int64_t{has_offset ? 1 : 0}}};
   return astype(ir::apply(kAttention, operands, attributes), dtype);
 }
 

@@ -19,6 +19,9 @@ extern const ir::OpDef kSoftmax;
 /// unmasked keys from `i - before` to `i + after`; `before` is at most `queries` and `after` at
 /// most `keys`, which mean no limit. A row of scores that are all minus infinity gives zeros.
 /// k and v may have fewer heads, a divisor of q's: head h then reads their head h / group.
+///
+/// If `has_offset`, a last operand, i32 [batch, 1, 1, 1] within [0, keys], is added to i, and it is
+/// a `before` of `queries + keys` that means no limit. The derivatives never have an offset.
 extern const ir::OpDef kAttention;
 
 /// (the operands of kAttention, then the cotangent of its result), with its attributes. Gives

@@ -132,7 +132,7 @@ Value constant_in_parts(Graph target, const Array& array) {
 /// Whether the operation acts on real and imaginary parts alike, without mixing them.
 bool is_partwise(const ir::OpDef& op) {
   const auto others = std::to_array({&kNegative, &kAdd, &kSubtract, &kSelect, &kScatterAdd,
-                                     &kReduceSum, &kCumulativeSum, &kBarrier});
+                                     &kScatterSet, &kReduceSum, &kCumulativeSum, &kBarrier});
   return op.family == ir::Family::View || op.family == ir::Family::Assembly ||
          std::ranges::count(others, &op) > 0;
 }

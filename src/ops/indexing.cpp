@@ -49,7 +49,7 @@ void evaluate_check_index(const ir::OpDef& /*op*/, std::span<const Array> operan
   narrow(indices, results[0]);
 }
 
-// gather and scatter_add
+// gather and the scatters
 
 TensorType gathered_type(const ir::OpDef& op, const TensorType& x, const TensorType& indices,
                          int64_t axis) {
@@ -98,14 +98,16 @@ std::vector<Value> gather_transpose(const ir::Call& call, Types types, Values co
   return {ir::apply(kScatterAdd, {zeros, call.operands[1], cotangents[0]}, call.attributes), {}};
 }
 
-std::vector<TensorType> infer_scatter_add(const ir::OpDef& op, Types operands,
-                                          const ir::Attributes& attributes) {
+std::vector<TensorType> infer_scatter(const ir::OpDef& op, Types operands,
+                                      const ir::Attributes& attributes) {
   require_operands(op, operands, 3);
   require_same_dtype(op, operands[0], operands[2]);
-  const TensorType base = elementwise_type(op, operands.first(1), 1, Accepts::Numbers);
+  const TensorType base = &op == &kScatterSet
+                              ? operands[0]
+                              : elementwise_type(op, operands.first(1), 1, Accepts::Numbers);
   const TensorType updates = gathered_type(op, base, operands[1], attributes.integer("axis"));
   if (operands[2] != updates) {
-    fail<ShapeError>("scatter_add: expected updates of {}, got {}", to_string(updates),
+    fail<ShapeError>("{}: expected updates of {}, got {}", op.name, to_string(updates),
                      to_string(operands[2]));
   }
   return {base};
@@ -126,6 +128,27 @@ void evaluate_scatter_add(const ir::OpDef& /*op*/, std::span<const Array> operan
 std::vector<Value> scatter_add_transpose(const ir::Call& call, Types /*types*/, Values cotangents) {
   return {
       cotangents[0], {}, ir::apply(kGather, {cotangents[0], call.operands[1]}, call.attributes)};
+}
+
+void evaluate_scatter_set(const ir::OpDef& /*op*/, std::span<const Array> operands,
+                          const ir::Attributes& attributes, std::span<Array> results) {
+  const int64_t width = size_bytes(results[0].dtype());
+  const auto* update = static_cast<const std::byte*>(operands[2].data());
+  auto* target = static_cast<std::byte*>(results[0].data());
+  std::copy_n(static_cast<const std::byte*>(operands[0].data()), results[0].size_bytes(), target);
+  for (const int64_t offset :
+       gathered_offsets(operands[0].shape(), operands[1], attributes.integer("axis"))) {
+    std::memcpy(target + (offset * width), update, width);
+    update += width;
+  }
+}
+
+std::vector<Value> scatter_set_transpose(const ir::Call& call, Types /*types*/, Values cotangents) {
+  const Value& indices = call.operands[1];
+  const Value replaced = ir::apply(kGather, {cotangents[0], indices}, call.attributes);
+  return {ir::apply(kScatterSet, {cotangents[0], indices, zeros_like(replaced)}, call.attributes),
+          {},
+          replaced};
 }
 
 /// Batched `indices` into an axis of this `extent`, as indices into that axis merged with the
@@ -150,17 +173,16 @@ ir::Batched gather_batch(const ir::Call& call, const std::vector<bool>& is_batch
   return all_batched({with_axis_moved(ir::apply(kGather, {x, indices}, call.attributes), axis, 0)});
 }
 
-ir::Batched scatter_add_batch(const ir::Call& call, const std::vector<bool>& is_batched,
-                              int64_t size) {
+ir::Batched scatter_batch(const ir::Call& call, const std::vector<bool>& is_batched, int64_t size) {
   const int64_t axis = call.attributes.integer("axis");
   const std::vector<Value> operands = batched_operands(call, is_batched, size);
   if (!is_batched[1]) {
-    return all_batched({ir::apply(kScatterAdd, {operands[0], call.operands[1], operands[2]},
-                                  {{"axis", axis + 1}})});
+    return all_batched(
+        {ir::apply(call.op, {operands[0], call.operands[1], operands[2]}, {{"axis", axis + 1}})});
   }
   const Value base = with_axis_moved(operands[0], 0, axis);
   const Value totals =
-      ir::apply(kScatterAdd,
+      ir::apply(call.op,
                 {with_axes_merged(base, axis), merged_indices(operands[1], base.extent(axis + 1)),
                  with_axis_moved(operands[2], 0, axis)},
                 call.attributes);
@@ -184,12 +206,20 @@ constexpr ir::OpDef kGather{.name = "gather",
 
 constexpr ir::OpDef kScatterAdd{.name = "scatter_add",
                                 .family = ir::Family::Opaque,
-                                .infer = infer_scatter_add,
+                                .infer = infer_scatter,
                                 .evaluate = evaluate_scatter_add,
                                 .jvp = linear_jvp,
                                 .transpose = scatter_add_transpose,
-                                .batch = scatter_add_batch};
+                                .batch = scatter_batch};
 
-OpList indexing_primitives() { return {&kCheckIndex, &kGather, &kScatterAdd}; }
+constexpr ir::OpDef kScatterSet{.name = "scatter_set",
+                                .family = ir::Family::Opaque,
+                                .infer = infer_scatter,
+                                .evaluate = evaluate_scatter_set,
+                                .jvp = linear_jvp,
+                                .transpose = scatter_set_transpose,
+                                .batch = scatter_batch};
+
+OpList indexing_primitives() { return {&kCheckIndex, &kGather, &kScatterAdd, &kScatterSet}; }
 
 }  // namespace adjoin::ops

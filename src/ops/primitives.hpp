@@ -55,6 +55,11 @@ extern const ir::OpDef kGather;
 /// (base, i64 indices, updates): base plus the transpose of `gather` applied to the updates,
 /// added in the indices' order. Attribute: `axis`.
 extern const ir::OpDef kScatterAdd;
+/// As kScatterAdd, but the updates replace base's elements. The clamped indices must be distinct.
+/// Where base is donated, the work is that of the updates alone.
+extern const ir::OpDef kScatterSet;
+
+inline bool is_scatter(const ir::OpDef* op) { return op == &kScatterAdd || op == &kScatterSet; }
 
 // Each drops `axes`, which are sorted and distinct, and keeps the dtype.
 extern const ir::OpDef kReduceSum;

@@ -233,17 +233,26 @@ Value dynamic_slice(const Value& x, const std::vector<Value>& starts, const Shap
 Value dynamic_update_slice(const Value& x, const Value& update, const std::vector<Value>& starts) {
   const std::vector<Value> firsts = block_starts("dynamic_update_slice", x, starts, update.shape());
   if (update.size() == 0) return x;
-  Value stretched = ops::to_value("dynamic_update_slice", update, x.dtype(), x);
-  Value is_updated = full(x.graph(), {}, true, DType::Bool);
+  // Narrows `x` down to the block an axis at a time, then puts each level back in the one before.
+  struct Level {
+    Value whole;
+    Value positions;
+    int64_t axis = 0;
+  };
+  std::vector<Level> levels;
+  Value block = x;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const int64_t extent = update.extent(axis);
-    if (extent == x.extent(axis)) continue;
-    const Value positions = ops::positions_along(x, axis) - firsts[axis];
-    is_updated = is_updated & (positions >= 0) & (positions < extent);
-    if (extent == 1) continue;
-    stretched = ir::apply(ops::kGather, {stretched, reshape(positions, {-1})}, {{"axis", axis}});
+    if (update.extent(axis) == x.extent(axis)) continue;
+    const Value positions = firsts[axis] + arange(x.graph(), update.extent(axis));
+    levels.push_back({block, positions, axis});
+    block = ir::apply(ops::kGather, {block, positions}, {{"axis", axis}});
   }
-  return where(is_updated, stretched, x);
+  block = ops::to_value("dynamic_update_slice", update, x.dtype(), x);
+  for (auto level = levels.rbegin(); level != levels.rend(); ++level) {
+    block = ir::apply(ops::kScatterSet, {level->whole, level->positions, block},
+                      {{"axis", level->axis}});
+  }
+  return block.with_weakness(x.is_weak() && update.is_weak());
 }
 
 }  // namespace adjoin

@@ -109,3 +109,32 @@ def test_a_batch_of_gradients_keeps_the_fused_kernel(rng):
         ):
             assert_allclose(part, expected, atol=1e-13)
     assert "attention_gradient" in str(aj.trace(batched, queries))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sizes", "options"),
+    [
+        ("f4", (6, 2, 1, 301, 64, 64), {"causal": True}),
+        ("f4", (7, 1, 3, 150, 24, 77), {"causal": True, "window": 40, "mask": 0.7}),
+        ("f4", (2, 2, 37, 301, 8, 41), {"causal": True}),
+        ("f4", (3, 1, 20, 170, 3, 3), {"window": 25}),
+        ("f8", (4, 2, 2, 45, 8, 9), {"window": 3, "mask": 0.5}),
+        ("f4", (2, 1, 1, 1, 1, 1), {}),
+    ],
+)
+@pytest.mark.software_cases(2)
+def test_an_offset_moves_the_queries(dtype, sizes, options, device, rng):
+    arrays = operands(rng, dtype, *sizes)
+    queries, keys = sizes[2:4]
+    mask = rng.random((2, 1, queries, keys)) < options.get("mask", 1)
+    options = options | {"mask": mask if "mask" in options else None}
+    jitted = aj.jit(lambda at, *x: with_gradients(*x, offset=at, **options), device=device)
+    for offsets in [0, keys - queries], [keys // 2, -3], [2**40, 7]:
+        positions = np.clip(offsets, 0, keys).reshape(2, 1, 1, 1) + np.arange(queries)[:, None]
+        lead = np.arange(keys) - positions
+        reached = (abs(lead) <= options.get("window", np.inf)) & (
+            lead <= (0 if "causal" in options else np.inf)
+        )
+        expected = reference(*arrays, mask & reached)
+        for ours, theirs in zip(jitted(np.array(offsets), *arrays), expected, strict=True):
+            assert_allclose(ours, theirs, atol=2e-5 if dtype == "f4" else 1e-13)

@@ -38,6 +38,12 @@ AttentionWalk::AttentionWalk(kernel::Builder& builder, const compiler::Fusion& f
   batch_ = place[0];
   head_ = place[1];
   first_query_ = place[2] * shape.queries;
+  position_count_ = query_count_;
+  if (fusion.attributes.integer("has_offset") != 0) {
+    const StridedView& view = fusion.operands.back();
+    offset_ = builder.index(builder.load(view.buffer, view.at({batch_, 0, 0, 0})), {0, key_count_});
+    position_count_ += key_count_;
+  }
 }
 
 kernel::Position AttentionWalk::head_in(const StridedView& operand) const {
@@ -52,11 +58,11 @@ Expr AttentionWalk::load(const StridedView& operand, const Index& row, const Ind
 }
 
 void AttentionWalk::for_each_tile(const std::function<void(const Index&)>& body) const {
-  const Index begin = before_ < query_count_ ? builder_.max(first_query_ - before_, 0) : 0;
-  const Index last =
-      after_ < key_count_
-          ? builder_.min(first_query_ + (shape_.queries - 1 + after_), key_count_ - 1)
-          : key_count_ - 1;
+  const Index first = offset_ + first_query_;
+  const Index begin = before_ < position_count_ ? builder_.max(first - before_, 0) : 0;
+  const Index last = after_ < key_count_
+                         ? builder_.min(first + (shape_.queries - 1 + after_), key_count_ - 1)
+                         : key_count_ - 1;
   builder_.loop(begin / shape_.keys, (last / shape_.keys) + 1,
                 [&](const Index& tile) { body(tile * shape_.keys); });
 }
@@ -75,8 +81,9 @@ Expr AttentionWalk::attends(const Share& query, const Share& key) const {
   if (fusion_.attributes.integer("has_mask") != 0) {
     result = result & load_pair(3 + fusion_.attributes.integer("has_bias"), query, key);
   }
-  if (before_ < query_count_) result = result & (builder_.value(query.item - key.item) <= before_);
-  if (after_ < key_count_) result = result & (builder_.value(key.item - query.item) <= after_);
+  const Index position = offset_ + query.item;
+  if (before_ < position_count_) result = result & (builder_.value(position - key.item) <= before_);
+  if (after_ < key_count_) result = result & (builder_.value(key.item - position) <= after_);
   return result;
 }
 

@@ -88,6 +88,9 @@ class AttentionWalk {
   kernel::Index batch_;
   kernel::Index head_;
   kernel::Index first_query_;
+  /// Query i is at position `offset_ + i`, which is below `position_count_`.
+  kernel::Index offset_;
+  int64_t position_count_ = 0;
 };
 
 }  // namespace adjoin::gpu

@@ -89,6 +89,7 @@ Value gradient_in_parts(const ir::Call& call) {
                       {"after", given.integer("after")},
                       {"has_bias", given.integer("has_bias")},
                       {"has_mask", given.integer("has_mask")},
+                      {"has_offset", given.integer("has_offset")},
                       {"part", static_cast<int64_t>(part)}});
   };
   operands.push_back(apply(GradientPart::Statistics));

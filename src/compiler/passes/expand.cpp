@@ -24,7 +24,7 @@ bool holds_halves(const Value& value) { return is_half(value.dtype()); }
 
 /// A primitive with an empty operand, whose result is not empty.
 Value without_empty_operands(const Graph& target, const ir::Call& call, const TensorType& result) {
-  if (&call.op == &ops::kScatterAdd) return call.operands[0];
+  if (ops::is_scatter(&call.op)) return call.operands[0];
   if (&call.op == &ops::kPad) return broadcast_to(call.operands[1], result.shape);
   if (&call.op == &ops::kConcat) {
     Values parts(call.operands.begin(), call.operands.end());

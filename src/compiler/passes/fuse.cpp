@@ -111,7 +111,7 @@ class Fuser {
       alias(id, node, uses);
     } else if (node.results.size() > 1) {
       open_for_results(id);
-    } else if (node.op == &ops::kScatterAdd) {
+    } else if (ops::is_scatter(node.op)) {
       scatter(id, node);
     } else if (node.op == &ops::kConcat && is_better_in_pieces(node)) {
       assemble(id, node);
@@ -302,9 +302,11 @@ class Fuser {
   void scatter(NodeId id, const ir::Node& node) {
     const Shape& updates = shape_of(node.operands[2]);
     const int group = open(Group::Kind::Scatter, id, updates);
-    std::vector<int> row(shape_of(node.operands[1]).size());
-    std::iota(row.begin(), row.end(), static_cast<int>(node.attributes.integer("axis")));
-    groups_[group].row = std::move(row);
+    if (node.op == &ops::kScatterAdd) {
+      std::vector<int> row(shape_of(node.operands[1]).size());
+      std::iota(row.begin(), row.end(), static_cast<int>(node.attributes.integer("axis")));
+      groups_[group].row = std::move(row);
+    }
     const Position position = kernel::variables_over(updates);
     add_demand(node.operands[1], {group, IndexedPosition(graph_, node, position).in_indices()});
     add_demand(node.operands[2], {group, position});

@@ -280,7 +280,8 @@ class GroupLowering {
     const int update = term_for(node.operands[2], everywhere);
     region_.stores.push_back({homes_.storage_of(target),
                               offset_in(target, position.in_table(kFirstTermVariable + index)),
-                              position.extent() == 1 ? after_check(index, update) : update, true});
+                              position.extent() == 1 ? after_check(index, update) : update,
+                              node.op == &ops::kScatterAdd});
   }
 
   /// The region over the group's other axes, and then its row as one axis.

@@ -195,6 +195,18 @@ Values scatter_cases(Example& e) {
           scatter({5}, {}, {}, 0), scatter({5, 2}, {0}, {0, 2}, 0)};
 }
 
+Values scatter_set_cases(Example& e) {
+  const auto scatter = [&](const Shape& base, int64_t count, int64_t axis) {
+    Shape updates = base;
+    updates[axis] = count;
+    const Value start = minimum(maximum(e.indices({}, -2, 7), 0), base[axis] - count);
+    const Value indices = start + arange(start.graph(), count);
+    return ir::apply(ops::kScatterSet, {e.data(base), indices, e.data(updates)}, {{"axis", axis}});
+  };
+  return {scatter({5, 19}, 2, 0), scatter({3, 24}, 19, 1), scatter({5}, 1, 0),
+          scatter({5, 2}, 0, 0)};
+}
+
 Values dot_cases(Example& e) {
   const auto dot = [&](const Shape& a, const Shape& b) {
     return ir::apply(ops::kDot, {e.data(a, -1, 1), e.data(b, -1, 1)});
@@ -228,6 +240,7 @@ Values attention_derivative(Example& e, std::string_view name) {
                      {"after", int64_t{3}},
                      {"has_bias", int64_t{1}},
                      {"has_mask", int64_t{1}},
+                     {"has_offset", int64_t{0}},
                      {"varying", Axes{0, 1, 2, 3}}})};
 }
 
@@ -399,6 +412,7 @@ std::vector<OpCase> structured_cases() {
                        concat({e.data({1, 19}), e.data({3, 19})}, 0)};
        }},
       {"gather", gather_cases},
+      {"scatter_set", scatter_set_cases},
       {"scatter_add", scatter_cases, nullptr, kSummed},
       reduction("reduce_sum", kSummed),
       reduction("reduce_max", kExact),

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cpu/schedules/attention.hpp"
-#include "backends/cpu/schedules/queries_in_lanes.hpp"
+#include "backends/cpu/schedules/attention_operands.hpp"
 #include "compiler/region_emitter.hpp"
 #include "kernel/math.hpp"
 
@@ -12,10 +12,10 @@ using kernel::Variable;
 
 /// Keys and values are read a scalar at a time, with any strides and no packing. Halves are first
 /// widened a chunk at a time, since one scalar costs as much to widen as a vector does.
-class Attention : QueriesInLanes {
+class Attention : AttentionOperands {
  public:
   Attention(Builder& builder, const compiler::Fusion& fusion, const Target& target)
-      : QueriesInLanes(builder, fusion, target),
+      : AttentionOperands(builder, fusion, target),
         chunk_(divide_up(key_extent_, divide_up(key_extent_, kMostKeysPerChunk))),
         key_tiles_(chunk_, target),
         value_tiles_(value_width_, target),
@@ -63,8 +63,8 @@ class Attention : QueriesInLanes {
 
     const Variable peak(filled(-kInfinity));
     const Variable total(filled(0));
-    const Index begin = before_ < queries_ ? builder_.max(first - before_, 0) : 0;
-    const Index end = builder_.min(first + lanes_ + reach(after_).index(), key_extent_.index());
+    const Index begin = first_key_for(first);
+    const Index end = end_key_for(first, lanes_);
     builder_.loop(0, (end - begin + (chunk_ - 1).index()) / chunk_, [&](const Index& chunk) {
       const Index first_key = begin + (chunk * chunk_);
       const Index count = builder_.min(end - first_key, chunk_.index());
@@ -107,7 +107,7 @@ class Attention : QueriesInLanes {
                                                                       const Index& count) {
     if (!holds_halves(operand)) {
       const bool may_overrun =
-          operand == 1 && (!(key_extent_ % chunk_).is_surely(0) || before_ < queries_);
+          operand == 1 && (!(key_extent_ % chunk_).is_surely(0) || has_left_edge());
       return [=, this](const Index& key, const Index& column) {
         const Index row = first_key + key;
         return read(operand, may_overrun ? confined(builder_, row, key_extent_) : row, column);
@@ -183,7 +183,7 @@ class Attention : QueriesInLanes {
 }  // namespace
 
 void schedule_attention(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
-  Attention(builder, fusion, target).emit();
+  if (!schedule_few_queries(builder, fusion, target)) Attention(builder, fusion, target).emit();
 }
 
 }  // namespace adjoin::cpu

@@ -8,6 +8,10 @@ namespace adjoin::cpu {
 
 void schedule_attention(Builder& builder, const compiler::Fusion& fusion, const Target& target);
 
+/// Emits nothing and returns false unless a fixed number of queries would leave most lanes idle,
+/// and the rows of k and v are contiguous, those of k in whole vectors.
+bool schedule_few_queries(Builder& builder, const compiler::Fusion& fusion, const Target& target);
+
 /// Its scratch memory is linear in the number of keys.
 void schedule_attention_gradient(Builder& builder, const compiler::Fusion& fusion,
                                  const Target& target);

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cpu/schedules/attention.hpp"
-#include "backends/cpu/schedules/queries_in_lanes.hpp"
+#include "backends/cpu/schedules/attention_operands.hpp"
 #include "compiler/region_emitter.hpp"
 #include "kernel/math.hpp"
 
@@ -13,10 +13,10 @@ using kernel::Variable;
 /// A task is one head. It takes the queries a vector at a time, finds their weights again, and adds
 /// their part to the gradients of the keys and values. So every sum has one order, and no score
 /// outlives its vector of queries.
-class AttentionGradient : QueriesInLanes {
+class AttentionGradient : AttentionOperands {
  public:
   AttentionGradient(Builder& builder, const compiler::Fusion& fusion, const Target& target)
-      : QueriesInLanes(builder, fusion, target),
+      : AttentionOperands(builder, fusion, target),
         query_tiles_(lanes_, target),
         height_(query_tiles_.most_rows()),
         padded_keys_(round_up(keys_, height_)),

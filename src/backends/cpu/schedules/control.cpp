@@ -90,7 +90,7 @@ class Survey {
       for (const ir::Ref operand : node.operands) {
         if (!ir::is_leaf(ir::node_at(body, operand.node))) count(ir::type_of(body, operand));
       }
-    } else if (compiler::combiner_of(op) != nullptr || &op == &ops::kScatterAdd) {
+    } else if (compiler::combiner_of(op) != nullptr || ops::is_scatter(&op)) {
       count(ir::type_of(body, node.operands.back()));
     } else if (op.family != ir::Family::Elementwise && !is_assembled(op) && &op != &ops::kGather &&
                &op != &ir::kConstant && &op != &ops::kIota) {
@@ -336,7 +336,7 @@ class Pass {
       for (const ir::Ref operand : node.operands) operands.push_back(whole(operand));
       return emitter_.emit(node, std::move(operands), {});
     }
-    if (node.op == &ops::kScatterAdd) return {scatter(node)};
+    if (ops::is_scatter(node.op)) return {scatter(node)};
     Tensor result;
     for (const Position& position : positions_in(node.results.front().shape)) {
       result.scalars.push_back(compute(node, position));
@@ -391,9 +391,11 @@ class Pass {
     emitter_.store(totals, whole(node.operands[0]), element_count(shape));
     for (const Position& position : positions_in(shape_of(node.operands[2]))) {
       const Index offset = kernel::flatten(indexed(node, position), shape);
-      const Expr update = element({node.operands[2], position});
-      builder_.store(totals.buffer, offset,
-                     apply(ops::kAdd, {builder_.load(totals.buffer, offset), update}, dtype));
+      Expr update = element({node.operands[2], position});
+      if (node.op == &ops::kScatterAdd) {
+        update = apply(ops::kAdd, {builder_.load(totals.buffer, offset), update}, dtype);
+      }
+      builder_.store(totals.buffer, offset, update);
     }
     return totals;
   }

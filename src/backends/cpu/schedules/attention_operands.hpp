@@ -14,11 +14,11 @@ inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr int64_t kMostKeysPerChunk = 144;
 inline constexpr int64_t kFewestAttentionProducts = 1 << 16;
 
-/// What attention and its gradient share. Each lane is one query, so the softmax needs no work
-/// across lanes.
-class QueriesInLanes {
+/// What the schedules of attention and its gradient share. Where queries are many, each lane is
+/// one of them, so the softmax needs no work across lanes.
+class AttentionOperands {
  protected:
-  QueriesInLanes(Builder& builder, const compiler::Fusion& fusion, const Target& target)
+  AttentionOperands(Builder& builder, const compiler::Fusion& fusion, const Target& target)
       : builder_(builder),
         fusion_(fusion),
         dynamic_(builder, fusion.region),
@@ -29,6 +29,7 @@ class QueriesInLanes {
         value_width_(fusion.operands[2].type.shape[3]),
         before_(fusion.attributes.integer("before")),
         after_(fusion.attributes.integer("after")),
+        has_offset_(fusion.attributes.integer("has_offset") != 0),
         query_extent_(dynamic_.extent(fusion.operands[0], 2)),
         key_extent_(dynamic_.extent(fusion.operands[1], 2)),
         lanes_(tile_lanes(query_extent_.is_dynamic() ? Extent::kLeastLarge : queries_, dtype_,
@@ -52,6 +53,25 @@ class QueriesInLanes {
         builder_.load(view.buffer, dynamic_.at(view, {batch_, head_ / group, row, column})));
   }
 
+  /// The position of the running batch's first query.
+  Index offset() const {
+    if (!has_offset_) return 0;
+    const compiler::StridedView& view = fusion_.operands.back();
+    return builder_.index(builder_.load(view.buffer, dynamic_.at(view, {batch_, 0, 0, 0})),
+                          {0, key_extent_.index().range().high});
+  }
+
+  /// Whether some query may be too late for the first key.
+  bool has_left_edge() const { return before_ < queries_ + (has_offset_ ? keys_ : 0); }
+
+  /// The first key that a query from `first` on reaches, and the end of those that `count` do.
+  Index first_key_for(const Index& first) const {
+    return has_left_edge() ? builder_.max(offset() + first - before_, 0) : 0;
+  }
+  Index end_key_for(const Index& first, int64_t count) const {
+    return builder_.min(offset() + first + count + reach(after_).index(), key_extent_.index());
+  }
+
   /// The score of `key`, from its product with the queries.
   Expr adjusted(Expr product, const Index& key) const {
     const ir::Attributes& attributes = fusion_.attributes;
@@ -66,10 +86,10 @@ class QueriesInLanes {
     if (attributes.integer("has_mask") != 0) {
       x = select(read(3 + attributes.integer("has_bias"), query_, key), x, fill);
     }
-    if (before_ < queries_ || after_ < keys_) {
-      x = select(
-          inside(builder_, key - query_ + reach(before_).index(), reach(before_ + after_ + 1)), x,
-          fill);
+    if (has_left_edge() || after_ < keys_) {
+      x = select(inside(builder_, key - query_ - offset() + reach(before_).index(),
+                        reach(before_ + after_ + 1)),
+                 x, fill);
     }
     return x;
   }
@@ -84,6 +104,7 @@ class QueriesInLanes {
   int64_t value_width_;
   int64_t before_;
   int64_t after_;
+  bool has_offset_;
   /// `queries_` and `keys_` again, for a kernel that serves other lengths too.
   Extent query_extent_;
   Extent key_extent_;
