@@ -11,6 +11,7 @@
 
 #include "adjoin/error.hpp"
 #include "adjoin/npy.hpp"
+#include "adjoin/quantize_graph.hpp"
 #include "comparison.hpp"
 #include "inputs.hpp"
 #include "options.hpp"
@@ -39,6 +40,13 @@ Session open_session(const Options& options) {
                  {.precision = parse_precision(options.precision), .threads = options.threads});
 }
 
+Model with_weights_as_asked(const Model& model, const Options& options, const NamedArrays& inputs) {
+  if (!options.quantized_dtype) return model;
+  const std::string& name = *options.quantized_dtype;
+  if (name == "int8") return model.quantized({.weights = DType::Q8_0}, inputs);
+  return model.quantized({.weights = name == "int4" ? DType::Q4_0 : parse_dtype(name)}, inputs);
+}
+
 Graph graph_for(const Model& model, const NamedArrays& inputs) {
   NamedShapes shapes;
   for (const auto& [name, array] : inputs) shapes[name] = array.shape();
@@ -64,16 +72,17 @@ RunReport run(const Options& options) {
   require_distinct(files);
   const NamedArrays inputs = read_inputs(model, options);
 
-  const Graph graph = graph_for(model, inputs);
-  const auto run_at = [&](Precision precision) {
-    Program program =
-        session.compile(graph, {.precision = precision, .dynamic_axes = model.dynamic_axes()});
+  const auto run_at = [&](const Model& version, Precision precision) {
+    Program program = session.compile(
+        graph_for(version, inputs), {.precision = precision, .dynamic_axes = model.dynamic_axes()});
     if (precision == report.precision) report.device = program.device();
-    program.set_params(model.params());
+    program.set_params(version.params());
     return program.run(inputs);
   };
-  const std::vector<Array> results = run_at(report.precision);
-  const auto references = report.reference ? run_at(*report.reference) : std::vector<Array>();
+  const std::vector<Array> results =
+      run_at(with_weights_as_asked(model, options, inputs), report.precision);
+  const auto references =
+      report.reference ? run_at(model, *report.reference) : std::vector<Array>();
 
   for (std::size_t position = 0; position < results.size(); ++position) {
     const Array result = device_put(results[position], Device::cpu());
@@ -99,10 +108,11 @@ BenchReport bench(const Options& options) {
   const Session session = open_session(options);
   BenchReport report{session.device(), session.precision(), session.threads()};
   Stopwatch stopwatch;
-  const Model model = load_onnx(options.file);
+  Model model = load_onnx(options.file);
   report.load_time = stopwatch.lap();
 
   NamedArrays inputs = read_or_invent_inputs(model, options);
+  model = with_weights_as_asked(model, options, inputs);
   stopwatch.lap();
   Program program =
       session.compile(graph_for(model, inputs), {.dynamic_axes = model.dynamic_axes()});
@@ -145,6 +155,10 @@ Report inspect(const Options& options) {
   if (holds_weights(options.file)) return summarize_weights(options.file);
 
   ModelReport report{load_onnx(options.file)};
+  if (options.quantized_dtype) {
+    report.model =
+        with_weights_as_asked(report.model, options, read_or_invent_inputs(report.model, options));
+  }
   for (const auto& [name, array] : report.model.params()) {
     report.parameter_elements += array.size();
     report.parameter_bytes += array.size_bytes();

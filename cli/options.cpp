@@ -24,6 +24,10 @@ void add_model_options(CLI::App& command, Options& options) {
   command
       .add_option("--precision", options.precision, "How f32 values are stored: f32, f16 or bf16")
       ->capture_default_str();
+  command
+      .add_option("--quantize", options.quantized_dtype,
+                  "Pack the weights: int8, int4 or a quantised dtype such as q4_k")
+      ->type_name("DTYPE");
   command.add_option("--threads", options.threads, "CPU threads; 0 uses all that are allowed")
       ->capture_default_str();
   add_assignments(command, "--input", options.inputs, "NAME=FILE.npy",

@@ -17,6 +17,7 @@ struct Options {
   std::string device = "cpu";
   std::string precision = "f32";
   std::optional<std::string> compared_precision;
+  std::optional<std::string> quantized_dtype;
   int threads = 0;
   /// As typed, NAME=VALUE. Only the model can tell where a name that holds '=' ends.
   std::vector<std::string> inputs;

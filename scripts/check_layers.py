@@ -31,7 +31,8 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "backends/webgpu": ("backends/gpu",),
     "linalg": ("extension", "backends/cuda"),
     "session": ("backends/cpu", "backends/cuda", "backends/vulkan", "backends/webgpu"),
-    "formats": ("linalg", "sparse", "session", "extension", "optim"),
+    "quantization": ("session",),
+    "formats": ("linalg", "sparse", "quantization", "extension", "optim"),
     "generation": ("formats",),
 }
 
@@ -70,6 +71,7 @@ PUBLIC_HEADERS = {
     "session": "session",
     "jit": "session",
     "profile": "session",
+    "quantize_graph": "quantization",
     "debug": "extension",
     "extension": "extension",
     "sparse": "sparse",

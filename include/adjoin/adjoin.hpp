@@ -29,6 +29,7 @@
 #include "adjoin/precision.hpp"
 #include "adjoin/profile.hpp"
 #include "adjoin/quantize.hpp"
+#include "adjoin/quantize_graph.hpp"
 #include "adjoin/random.hpp"
 #include "adjoin/routing.hpp"
 #include "adjoin/scalar.hpp"

@@ -17,6 +17,8 @@
 
 namespace adjoin {
 
+struct QuantizeOptions;
+
 /// One axis of a model's input or output: a fixed extent, a symbolic name, or neither.
 struct Dimension {
   std::optional<std::int64_t> extent;
@@ -61,6 +63,10 @@ class ADJOIN_API Model {
   /// If the elements of an input or a parameter determine a shape, `read` is asked for them, once,
   /// and the graph is right only for those. Without `read`, such a model is an UnsupportedError.
   Graph graph(const NamedShapes& shapes = {}, const InputReader& read = {}) const;
+
+  /// A model whose `params()` are packed as a `Quantizer` packs them, and which keeps no floats of
+  /// those. If it cannot run with 1 for each free dimension, give an `example` of its inputs.
+  Model quantized(const QuantizeOptions& options, const NamedArrays& example = {}) const;
 
  private:
   friend ADJOIN_API Model load_onnx(const std::string& path);

@@ -153,7 +153,9 @@ from adjoin._manipulation import (
 )
 from adjoin._onnx import Model, ModelPort, load_onnx
 from adjoin._precision import PrecisionPolicy, pin_f32
+from adjoin._quantize_model import calibrate, quantize_model
 from adjoin._quantized import dequantize, from_blocks, round_to_int8, to_blocks
+from adjoin._quantizers import fake_quantize, quantize
 from adjoin._reductions import matmul, max, mean, min, sum
 from adjoin._routing import oscillation_score
 from adjoin._session import Port, Profile, Program, ProgramStatistics, Session, StepProfile
@@ -292,6 +294,7 @@ __all__ = [
     "bool",
     "broadcast_arrays",
     "broadcast_to",
+    "calibrate",
     "can_cast",
     "ceil",
     "checkpoint",
@@ -327,6 +330,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fake_quantize",
     "fft",
     "finfo",
     "flip",
@@ -419,6 +423,8 @@ __all__ = [
     "q5_k",
     "q6_k",
     "q8_0",
+    "quantize",
+    "quantize_model",
     "random",
     "real",
     "reciprocal",

@@ -471,6 +471,38 @@ def open_session(
 def load_onnx_file(path: bytes, /) -> Model: ...
 def load_onnx_bytes(contents: bytes, /) -> Model: ...
 
+class QuantizeOptions:
+    def __init__(
+        self,
+        weights: str,
+        embeddings: str,
+        exclude: list[str],
+        constants: bool,
+        activations: Mapping[str, tuple[float, float]],
+        dynamic_activations: bool,
+        /,
+    ) -> None: ...
+
+class Quantizer:
+    def __init__(self, options: QuantizeOptions, /) -> None: ...
+    def quantize(
+        self, graph: Graph, params: Mapping[str, Array], /
+    ) -> tuple[Graph, dict[str, Array]]: ...
+
+class Calibrator:
+    def __init__(self, session: Session, /) -> None: ...
+    def observe(
+        self, graph: Graph, params: Mapping[str, Array], samples: list[dict[str, Array]], /
+    ) -> None: ...
+    def ranges(self, percentile: float, /) -> dict[str, tuple[float, float]]: ...
+
+def quantize(numbers: Array, dtype: str, /) -> Array: ...
+def quantize_model(
+    model: Model, options: QuantizeOptions, example: Mapping[str, Array], /
+) -> Model: ...
+
+fake_quantize: Callable[..., Value]
+
 class Metadata:
     def values(self) -> dict[str, Any]: ...
 

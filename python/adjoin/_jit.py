@@ -124,17 +124,28 @@ def jit(
         raise ArgumentError(f"jit: argument {max(both, key=str)!r} is both static and donated")
     target = Target.checked(device, precision, threads, policy)
     routing = Routing.checked(matmul_routing, oscillation_threshold, allow_large_n, auto_widen)
-    jitted = compile_on_demand(
-        function,
-        target,
-        positions,
-        names,
+    compile_with_options = functools.partial(
+        compile_on_demand,
+        target=target,
+        static_positions=positions,
+        static_names=names,
         donated=donated,
         dynamic_axes=axes_by_name("jit", dynamic_axes),
         check_finite=check_finite,
         routing=routing,
     )
+    return _jitted(function, compile_with_options)
+
+
+def jit_like(original: Callable[..., Any], function: Callable[..., Any]) -> Jitted:
+    """`jit(function)`, with the options of `original` if that is jitted."""
+    return _jitted(function, getattr(original, "_compile_with_options", compile_on_demand))
+
+
+def _jitted(function: Callable[..., Any], compile_with_options: Callable[..., Any]) -> Jitted:
+    jitted = compile_with_options(function)
     functools.update_wrapper(jitted, function, updated=())
+    jitted._compile_with_options = compile_with_options
     return cast(Jitted, jitted)
 
 

@@ -102,10 +102,13 @@ class Trace:
         is_number = array.ndim == 0 and array.device == "cpu"
         if self._capture is Capture.CONSTANT or (self._capture is Capture.PARAMETER and is_number):
             return self.graph.constant(array.to_device("cpu"))
-        name = self._claim(f"captured_{len(self.captured)}")
+        name = self._claim(self._name_for(array))
         self.captured[name] = array
         add = self.graph.param if self._capture is Capture.PARAMETER else self.graph.input
         return add(name, array.shape, array.dtype.value)
+
+    def _name_for(self, array: Array) -> str:
+        return f"captured_{len(self.captured)}"
 
     def _claim(self, name: str) -> str:
         unique, suffix = name, 0

@@ -23,6 +23,7 @@ void bind_dlpack(nb::module_& module);
 void bind_arrays(nb::module_& module);
 void bind_fft(nb::module_& module);
 void bind_quantized(nb::module_& module);
+void bind_quantization(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_generation(nb::module_& module);

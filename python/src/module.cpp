@@ -231,6 +231,7 @@ void bind(nb::module_& module) {
   bind_session(module);
   bind_files(module);
   bind_generation(module);
+  bind_quantization(module);
   bind_training(module);
   bind_sparse(module);
   bind_dispatcher(module);

@@ -151,7 +151,11 @@ bool inflate_into(Source& source, const ZipMember& member, Bytef* target) {
 
 }  // namespace
 
-bool is_zip(Source& source) { return starts_at(source, 0, kHeader) || starts_at(source, 0, kEnd); }
+bool is_zip(Source& source) {
+  const std::string_view start =
+      source.view({0, std::min(std::ssize(kEnd.signature), source.size())});
+  return start == kHeader.signature || start == kEnd.signature;
+}
 
 std::vector<ZipMember> list_members(Source& source) {
   const auto [directory, entries] = find_directory(source);

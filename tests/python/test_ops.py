@@ -26,10 +26,13 @@ ROWS += LINALG_ROWS
 ROWS += SOLVER_ROWS
 
 NOT_OPERATIONS = {"block_until_ready", "device_put", "devices", "from_dlpack", "load_onnx"}
-NOT_OPERATIONS |= {"load_weights", "oscillation_score", "save_weights"}
+NOT_OPERATIONS |= {"load_metadata", "load_weights", "oscillation_score", "save_weights"}
 NOT_OPERATIONS |= {"can_cast", "finfo", "iinfo", "isdtype", "result_type"}
 # These work on whole blocks, which the tables have none of: see test_quantized.py.
 NOT_OPERATIONS |= {"dequantize", "from_blocks", "round_to_int8", "to_blocks"}
+# Its derivative is not that of its values, so test_quantizers.py checks it in place of a row.
+NOT_OPERATIONS |= {"fake_quantize"}
+NOT_OPERATIONS |= {"calibrate", "quantize", "quantize_model"}
 TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad", "vmap", "checkpoint"}
 TRANSFORMS |= {"custom_jvp", "custom_vjp", "hessian", "jacfwd", "jacrev", "linearize", "vjp"}
 # These take functions too. The C++ table holds the loops and `cond` to every rule.

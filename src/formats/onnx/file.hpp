@@ -95,7 +95,7 @@ struct File {
   NamedArrays params;
   /// Its inputs are `inputs` and then `params`.
   Body main;
-  std::map<std::string, std::unique_ptr<LocalFunction>> functions;
+  std::map<std::string, std::shared_ptr<LocalFunction>> functions;
 };
 
 /// `path` is where external data is looked for, and is empty for a model in memory. Throws

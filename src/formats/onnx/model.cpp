@@ -5,6 +5,7 @@
 
 #include "adjoin/jit.hpp"
 #include "adjoin/onnx.hpp"
+#include "adjoin/quantize_graph.hpp"
 #include "base/fail.hpp"
 #include "compiler/passes/raise.hpp"
 #include "formats/onnx/file.hpp"
@@ -104,6 +105,31 @@ Graph build_graph(const File& file, const NamedShapes& shapes, const InputReader
   return graph;
 }
 
+/// Without an example, each free dimension is 1.
+Graph example_graph(const Model& model, const NamedArrays& example) {
+  NamedShapes shapes;
+  for (const auto& [name, array] : example) shapes[name] = array.shape();
+  const auto read = [&](const std::string& name) {
+    if (model.params().contains(name)) return model.params().at(name);
+    if (example.contains(name)) return example.at(name);
+    fail<BindingError>("a shape depends on the elements of '{}', which are not given", name);
+  };
+  if (!example.empty()) return model.graph(shapes, read);
+  for (const ModelPort& input : model.inputs()) {
+    if (!input.dimensions) continue;
+    Shape& shape = shapes[input.name];
+    for (const Dimension& axis : *input.dimensions) shape.push_back(axis.extent.value_or(1));
+  }
+  try {
+    return model.graph(shapes, read);
+  } catch (const Error& error) {
+    fail<BindingError>(
+        "quantize: the model needs an example of its inputs, since with 1 for each free dimension: "
+        "{}",
+        error.what());
+  }
+}
+
 void count_operators(const Body& body, std::map<std::string, int64_t>& counts) {
   for (const FileNode& node : body.nodes) {
     ++counts[node.type];
@@ -116,7 +142,11 @@ void count_operators(const Body& body, std::map<std::string, int64_t>& counts) {
 }  // namespace
 }  // namespace onnx
 
-struct Model::State : onnx::File {};
+struct Model::State : onnx::File {
+  /// Both are set in a quantised model, whose packed weights are donated in the file's `params`.
+  std::optional<Quantizer> quantizer = std::nullopt;
+  NamedArrays quantized_params = {};
+};
 
 std::string to_string(const ModelPort& port) {
   if (!port.dimensions) return fmt::format("{}[...]", to_string(port.dtype));
@@ -138,7 +168,9 @@ const std::vector<ModelPort>& Model::inputs() const { return state_->inputs; }
 
 const std::vector<ModelPort>& Model::outputs() const { return state_->outputs; }
 
-const NamedArrays& Model::params() const { return state_->params; }
+const NamedArrays& Model::params() const {
+  return state_->quantizer ? state_->quantized_params : state_->params;
+}
 
 DynamicAxes Model::dynamic_axes() const {
   DynamicAxes axes;
@@ -162,7 +194,19 @@ std::map<std::string, int64_t> Model::operator_counts() const {
 }
 
 Graph Model::graph(const NamedShapes& shapes, const InputReader& read) const {
-  return compiler::raise_composites(onnx::build_graph(*state_, shapes, read));
+  const Graph graph = compiler::raise_composites(onnx::build_graph(*state_, shapes, read));
+  return state_->quantizer ? state_->quantizer->rewrite(graph) : graph;
+}
+
+Model Model::quantized(const QuantizeOptions& options, const NamedArrays& example) const {
+  if (state_->quantizer) fail<ArgumentError>("quantize: the model is quantised already");
+  auto state = std::make_shared<State>(*state_);
+  const Graph floats = onnx::example_graph(*this, example);
+  state->quantized_params = state->quantizer.emplace(options).quantize(floats, params()).params;
+  for (auto& [name, array] : state->params) {
+    if (state->quantized_params.at(name).type() != array.type()) array.donate();
+  }
+  return Model(std::move(state));
 }
 
 Jitted jit(const Model& model, Session session, JitOptions options) {
