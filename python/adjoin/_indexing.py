@@ -94,6 +94,8 @@ class Selection:
 def index(x: Tensor, key: Any, mode: str = "error") -> Tensor:
     """`x[key]`."""
     plan, arrays = _plan(key, x.shape, mode)
+    if x.dtype.is_quantized:
+        raise DTypeError(f"cannot index {x.dtype}{list(x.shape)}; index the result of dequantize")
     if isinstance(x, Array) and x.device == "cpu" and not arrays and active_trace([x]) is None:
         return _copy_on_host(x, plan)
     return apply(Operation(_read, (plan,), apart=len(arrays)), *arrays, x)

@@ -41,6 +41,10 @@ std::vector<Value> packed(Value bytes, const BlockFormat& format, int64_t lanes)
                   bitcast(part(format.scale_byte, format.halves(), DType::U16), DType::F16)});
 }
 
+bool takes_blocks(const ir::OpDef* op) {
+  return ops::is_quantized_product(op) || op == &ops::kQuantizedDotBack;
+}
+
 std::uint32_t ones(int width) { return (1U << width) - 1; }
 
 /// The low byte of `bits`, whose other bytes are 0, as the f32 that it stands for.
@@ -56,30 +60,40 @@ const ir::OpDef kPanelDot{.name = "quantized_dot",
                           .infer = infer_panel_dot,
                           .precision_class = ir::PrecisionClass::Product};
 
+const ir::OpDef kPanelDotBack{.name = "quantized_dot_back",
+                              .infer = infer_panel_dot,
+                              .precision_class = ir::PrecisionClass::Product};
+
+bool has_quantized_products(const Graph& graph) {
+  for (ir::NodeId id = 0; id < ir::node_count(graph); ++id) {
+    if (takes_blocks(ir::node_at(graph, id).op)) return true;
+  }
+  return false;
+}
+
 Graph pack_quantized_products(const Graph& graph,
                               const std::function<int64_t(const ir::Call&)>& lanes_for) {
-  bool has_any = false;
-  for (ir::NodeId id = 0; id < ir::node_count(graph); ++id) {
-    has_any = has_any || ops::is_quantized_product(ir::node_at(graph, id).op);
-  }
-  if (!has_any) return graph;
+  if (!has_quantized_products(graph)) return graph;
 
   // Barriers are never merged, so a matrix of several products is looked up instead.
   std::map<std::tuple<ir::NodeId, std::uint32_t, int64_t>, std::vector<Value>> panels;
-  return ir::rewrite(graph, [&](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
-    if (!ops::is_quantized_product(&call.op)) return std::nullopt;
-    const Value& bytes = call.operands[1];
-    const DType format = call.attributes.dtype("format");
-    const int64_t lanes = lanes_for(call);
-    std::vector<Value>& known = panels[{ir::ref_of(bytes).node, ir::ref_of(bytes).result, lanes}];
-    if (known.empty()) known = packed(bytes, format_of(format), lanes);
-    std::vector<Value> operands = {call.operands[0], known[0], known[1]};
-    operands.insert(operands.end(), call.operands.begin() + 2, call.operands.end());
-    return {{ir::apply(kPanelDot, operands,
+  return ir::rewrite(
+      graph, [&](const Graph&, ir::NodeId id, const ir::Call& call) -> ir::Replacement {
+        if (!takes_blocks(&call.op)) return std::nullopt;
+        const Value& bytes = call.operands[1];
+        const DType format = call.attributes.dtype("format");
+        const int64_t lanes = lanes_for(call);
+        std::vector<Value>& known =
+            panels[{ir::ref_of(bytes).node, ir::ref_of(bytes).result, lanes}];
+        if (known.empty()) known = packed(bytes, format_of(format), lanes);
+        std::vector<Value> operands = {call.operands[0], known[0], known[1]};
+        operands.insert(operands.end(), call.operands.begin() + 2, call.operands.end());
+        return {
+            {ir::apply(&call.op == &ops::kQuantizedDotBack ? kPanelDotBack : kPanelDot, operands,
                        {{"format", format},
-                        {"columns", bytes.extent(0)},
+                        {"columns", ir::node_at(graph, id).results[0].shape[1]},
                         {"rounds", int64_t{&call.op == &ops::kInt8Dot ? 1 : 0}}})}};
-  });
+      });
 }
 
 BlockDecoder::BlockDecoder(kernel::Builder& builder, const Fusion& fusion, Index panel, Index block,

@@ -20,7 +20,17 @@ namespace adjoin::compiler {
 /// Attributes: `format`, `columns`, and `rounds`, which is 1 if it was an `int8_dot`.
 extern const ir::OpDef kPanelDot;
 
-/// Replaces each `quantized_dot` and `int8_dot` by a `kPanelDot` with `lanes_for` it.
+/// The same for a `quantized_dot_back`, for a back end that claims it: the panels' lanes are then
+/// along the depth, and each block along the columns.
+extern const ir::OpDef kPanelDotBack;
+
+inline bool reads_panels(const ir::OpDef* op) { return op == &kPanelDot || op == &kPanelDotBack; }
+
+/// Whether a node is a product that `pack_quantized_products` replaces.
+bool has_quantized_products(const Graph& graph);
+
+/// Replaces each `quantized_dot` and `int8_dot` by a `kPanelDot` with `lanes_for` it, and each
+/// `quantized_dot_back` by a `kPanelDotBack`.
 Graph pack_quantized_products(const Graph& graph,
                               const std::function<int64_t(const ir::Call&)>& lanes_for);
 
@@ -28,7 +38,7 @@ Graph pack_quantized_products(const Graph& graph,
 /// be unknown, but constants give shorter code. Asking twice emits nothing new.
 class BlockDecoder {
  public:
-  /// The anchor of `fusion` is a `kPanelDot`.
+  /// The anchor of `fusion` is one of the two above.
   BlockDecoder(kernel::Builder& builder, const Fusion& fusion, Index panel, Index block,
                Index lane);
 

@@ -58,6 +58,13 @@ std::vector<TensorType> infer_product(const ir::OpDef& /*op*/, Types operands,
   return {{{operands[0].shape[0], operands[1].shape[0]}, DType::F32}};
 }
 
+std::vector<TensorType> infer_product_back(const ir::OpDef& /*op*/, Types operands,
+                                           const ir::Attributes& attributes) {
+  const DType format = attributes.dtype("format");
+  const int64_t blocks = operands[1].shape[1] / size_bytes(format);
+  return {{{operands[0].shape[0], blocks * block_size(format)}, DType::F32}};
+}
+
 std::vector<Value> decompose_quantized_dot(const ir::Call& call) {
   // The decoding is a composite of its own, since the compiler knows its nodes by that tag.
   const Graph graph = call.operands[0].graph();
@@ -65,7 +72,8 @@ std::vector<Value> decompose_quantized_dot(const ir::Call& call) {
   tags.composite = nullptr;
   const ir::TagScope scope(graph, tags);
   const Value matrix = dequantize_bytes(call.operands[1], call.attributes.dtype("format"));
-  return {ir::apply(kDot, {call.operands[0], matrix_transpose(matrix)})};
+  const bool is_back = &call.op == &kQuantizedDotBack;
+  return {ir::apply(kDot, {call.operands[0], is_back ? matrix : matrix_transpose(matrix)})};
 }
 
 std::vector<Value> decompose_int8_dot(const ir::Call& call) {
@@ -91,6 +99,12 @@ constexpr ir::OpDef kQuantizedDot{.name = "quantized_dot",
                                   .infer = infer_product,
                                   .decompose = decompose_quantized_dot,
                                   .precision_class = ir::PrecisionClass::Product};
+
+constexpr ir::OpDef kQuantizedDotBack{.name = "quantized_dot_back",
+                                      .family = ir::Family::Composite,
+                                      .infer = infer_product_back,
+                                      .decompose = decompose_quantized_dot,
+                                      .precision_class = ir::PrecisionClass::Product};
 
 constexpr ir::OpDef kInt8Dot{.name = "int8_dot",
                              .family = ir::Family::Composite,

@@ -68,11 +68,15 @@ Values checkpoint_transpose(const ir::Call& call, std::span<const TensorType> /*
                             std::span<const Value> cotangents) {
   Values leaves(call.operands.begin(), call.operands.end());
   Values known = leaves;
-  std::erase_if(known, [](const Value& operand) { return !operand; });
+  // A quantised weight stays outside the barrier, so that both passes share its packed form.
+  const auto passes = [](const Value& operand) {
+    return !operand || is_quantized(operand.dtype());
+  };
+  std::erase_if(known, passes);
   known = barrier(known);
   auto next = known.begin();
   for (Value& leaf : leaves) {
-    if (leaf) leaf = *next++;
+    if (!passes(leaf)) leaf = *next++;
   }
   return transpose(graph_of_cotangents(cotangents), call.attributes.graph("body"), leaves,
                    cotangents)

@@ -6,7 +6,7 @@
 #include "backends/cpu/schedules/regions.hpp"
 #include "backends/cpu/schedules/selective_scan.hpp"
 #include "backends/cpu/schedules/sparse.hpp"
-#include "backends/cpu/schedules/tile.hpp"
+#include "backends/cpu/schedules/staged_rows.hpp"
 #include "backends/cpu/schedules/vectors.hpp"
 #include "base/dtype_info.hpp"
 #include "compiler/block_panels.hpp"
@@ -52,7 +52,8 @@ void schedule_walks(Builder& builder, const compiler::Fusion& fusion, const Targ
 
 bool claims(const ir::Call& call, const Target& /*target*/) {
   if (&call.op == &nn::kAttention || &call.op == &nn::kAttentionGradient) return true;
-  if (compiler::is_selective_scan(call.op) || ops::is_quantized_product(&call.op)) return true;
+  if (compiler::is_selective_scan(call.op)) return true;
+  if (ops::is_quantized_product(&call.op) || &call.op == &ops::kQuantizedDotBack) return true;
   if (&call.op != &ops::kDot || !is_float(call.operands[0].dtype())) return false;
   // Packing pays only for an operand that is used more than once, so not beside a vector.
   const int64_t rows = call.operands[0].extent(-2);
@@ -66,16 +67,14 @@ Graph lay_out(const Graph& graph, const Target& target) {
   const auto cuts = [&](const nn::ScanExtents& extents, DType dtype) {
     return scan_cuts(extents, dtype, target);
   };
-  const Graph with_panels = compiler::pack_quantized_products(graph, [&](const ir::Call& call) {
-    return tile_lanes(call.operands[1].extent(0), DType::F32, target);
-  });
+  const Graph with_panels = lay_out_quantized_products(graph, target);
   return pack_products(compiler::with_scan_anchors(with_panels, cuts), target);
 }
 
 bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
                     const compiler::StridedView& view) {
   if (compiler::is_sparse(&anchor)) return is_sparse_operand(view);
-  if (&anchor == &compiler::kPanelDot && operand == 0) {
+  if ((compiler::reads_panels(&anchor) || &anchor == &kStageRows) && operand == 0) {
     return view.type.dtype == DType::F32 && view.strides.back() == 1;
   }
   if (&anchor != &kPackedDot) return true;
@@ -99,7 +98,9 @@ kernel::Kernel schedule(const compiler::Fusion& given, const Target& target) {
   Builder builder(fusion.buffers);
   if (fusion.anchor == &kPackedDot) {
     schedule_product(builder, fusion, target);
-  } else if (fusion.anchor == &compiler::kPanelDot) {
+  } else if (fusion.anchor == &kStageRows) {
+    schedule_staged_rows(builder, fusion);
+  } else if (compiler::reads_panels(fusion.anchor)) {
     schedule_quantized_product(builder, fusion, target);
   } else if (fusion.anchor == &nn::kAttention) {
     schedule_attention(builder, fusion, target);

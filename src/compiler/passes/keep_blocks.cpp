@@ -96,29 +96,38 @@ std::optional<Value> rounding_of(const Value& rows) {
   return keeps_spans ? std::optional(layout->base) : std::nullopt;
 }
 
-/// [batch..., m, k] times the transpose of the matrix.
-Value times_transpose(const Value& rows, const Blocks& matrix) {
-  const ir::OpDef* op = &ops::kQuantizedDot;
-  Values operands = {rows, matrix.bytes};
-  if (const std::optional<Value> rounded = rounding_of(rows)) {
-    op = &ops::kInt8Dot;
-    operands[0] = Viewed(rows).of(ir::operand_of(*rounded, 0));
-    if (ir::node_of(*rounded).operands.size() > 1) operands.push_back(ir::operand_of(*rounded, 1));
-  }
-  operands[0] = reshape(operands[0], {rows.size() / rows.extent(-1), rows.extent(-1)});
-  Shape shape = rows.shape();
-  shape.back() = matrix.bytes.extent(0);
-  return reshape(ir::apply(*op, operands, {{"format", matrix.format}}), shape);
+/// `op` of `operands`, with all leading axes of the first as the rows of one matrix.
+Value of_all_rows(const ir::OpDef& op, Values operands, DType format) {
+  Shape shape = operands[0].shape();
+  operands[0] = reshape(operands[0], {operands[0].size() / shape.back(), shape.back()});
+  const Value product = ir::apply(op, operands, {{"format", format}});
+  shape.back() = product.extent(1);
+  return reshape(product, shape);
 }
 
-Value product_of_blocks(const Value& left, const Value& right) {
+/// [batch..., m, k] times the transpose of the matrix.
+Value times_transpose(const Value& rows, const Blocks& matrix) {
+  const std::optional<Value> rounded = rounding_of(rows);
+  if (!rounded) return of_all_rows(ops::kQuantizedDot, {rows, matrix.bytes}, matrix.format);
+  Values operands = {Viewed(rows).of(ir::operand_of(*rounded, 0)), matrix.bytes};
+  if (ir::node_of(*rounded).operands.size() > 1) operands.push_back(ir::operand_of(*rounded, 1));
+  return of_all_rows(ops::kInt8Dot, operands, matrix.format);
+}
+
+/// No value unless `right` is a quantised matrix, or the transpose of one.
+Value times_blocks(const Value& left, const Value& right) {
   if (const std::optional<Blocks> matrix = matrix_of_blocks(matrix_transpose(right))) {
     return times_transpose(left, *matrix);
   }
-  if (const std::optional<Blocks> matrix = matrix_of_blocks(left)) {
-    return matrix_transpose(times_transpose(matrix_transpose(right), *matrix));
-  }
-  return {};
+  const std::optional<Blocks> matrix = matrix_of_blocks(right);
+  return matrix ? of_all_rows(ops::kQuantizedDotBack, {left, matrix->bytes}, matrix->format)
+                : Value();
+}
+
+Value product_of_blocks(const Value& left, const Value& right) {
+  if (Value product = times_blocks(left, right)) return product;
+  const Value turned = times_blocks(matrix_transpose(right), matrix_transpose(left));
+  return turned ? matrix_transpose(turned) : Value();
 }
 
 /// A gather or a concat, whose first `count` operands are the tensors that it takes rows from.

@@ -89,7 +89,7 @@ std::string outcome_of(const ir::Node& root, std::size_t count) {
 std::string halves_in(const Fusion& fusion) {
   const auto holds_halves = [](const StridedView& view) { return is_half(view.type.dtype); };
   if (fusion.anchor == &kRoutedDot) return "";  // That depends on its route.
-  if (fusion.anchor == &kPanelDot) {
+  if (reads_panels(fusion.anchor)) {
     return fmt::format("; takes {}, {}", fusion.attributes.integer("rounds") != 0 ? "i8" : "f32",
                        to_string(fusion.attributes.dtype("format")));
   }

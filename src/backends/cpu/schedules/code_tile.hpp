@@ -5,56 +5,26 @@
 #include <vector>
 
 #include "backends/cpu/schedules/vectors.hpp"
-#include "compiler/block_panels.hpp"
+#include "compiler/fusion.hpp"
 
 namespace adjoin::cpu {
 
-class CodeTile {
- public:
-  /// Allocates scratch memory for `rows` staged rows.
-  CodeTile(Builder& builder, const compiler::Fusion& fusion, int64_t rows, const Target& target);
-
-  /// Copies a row of the left operand to `slot`, in the form that `multiply` reads.
-  void stage(const Index& slot, const Index& row) const;
-
-  /// The products of `height` staged rows, from `slot` on, with one panel.
-  std::vector<Expr> multiply(const Index& slot, int height, const Index& panel) const;
-
- private:
-  /// Where a row's span of neighbours is staged.
-  struct Place {
-    Index slot;
-    Index span;
-  };
-
-  Index element_at(const Place& place, const Index& element) const;
-  Index group_at(const Place& place, int group) const;
-  void stage_floats(const Place& place, const Index& first) const;
-  void stage_integers(const Place& place, const Index& first) const;
-
-  /// For each row, the sum of one group's codes, less their zero, times the row's elements.
-  /// `quad` is the group's first in its block.
-  std::vector<Expr> float_sums(const compiler::BlockDecoder& decoder, const Index& quad,
-                               const std::vector<Place>& places, int group) const;
-  std::vector<Expr> integer_sums(const compiler::BlockDecoder& decoder, const Index& quad,
-                                 const std::vector<Place>& places, int group) const;
-  void prefetch(const Index& panel, const Index& block, const Index& part) const;
-
-  Builder& builder_;
-  const compiler::Fusion& fusion_;
-  const BlockFormat& format_;
-  bool rounds_;
-  bool has_byte_dot_;
-  int lanes_;
-  int64_t depth_;
-  /// Of a span.
-  int groups_;
-  /// Scratch: the elements, the step of each span, and for each group its first sum and the sum of
-  /// its elements.
-  int elements_ = 0;
-  int steps_ = 0;
-  int starts_ = 0;
-  int totals_ = 0;
+/// `height` rows of the result, and `lanes` columns within one panel.
+struct CodeTile {
+  Index first_row;
+  int height = 1;
+  Index panel;
+  Index first_lane;
+  int lanes = 1;
 };
+
+/// A vector for each row. The anchor of `fusion` is a `kPanelDot` whose last two operands are the
+/// results of `kStageRows`.
+std::vector<Expr> multiply_code_tile(Builder& builder, const compiler::Fusion& fusion,
+                                     const Target& target, const CodeTile& tile);
+
+/// Fetches one span's share of a block. A block past the end of its panel is in the next one.
+void prefetch_span(Builder& builder, const compiler::Fusion& fusion, const Index& panel,
+                   const Index& block, const Index& span);
 
 }  // namespace adjoin::cpu

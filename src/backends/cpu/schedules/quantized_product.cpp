@@ -1,11 +1,14 @@
 #include "backends/cpu/schedules/quantized_product.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cpu/schedules/code_tile.hpp"
+#include "backends/cpu/schedules/staged_rows.hpp"
 #include "backends/cpu/schedules/tile.hpp"
 #include "compiler/block_panels.hpp"
 #include "compiler/region_emitter.hpp"
+#include "ir/rewrite.hpp"
 #include "ops/quantized_product.hpp"
 
 namespace adjoin::cpu {
@@ -16,7 +19,7 @@ using ops::kSpan;
 
 /// Enough tasks to keep a machine's cores evenly busy, unless each would get fewer products than
 /// are worth handing over.
-constexpr int64_t kEnoughTasks = 16;
+constexpr int64_t kEnoughTasks = 32;
 constexpr int64_t kFewestProductsPerTask = 1 << 14;
 /// With more f32 rows than this, decoding a panel into scratch memory pays.
 constexpr int64_t kMostRowsOnCodes = 3;
@@ -25,9 +28,12 @@ constexpr int64_t kMostRowsOnCodes = 3;
 constexpr int64_t kDecodedDepth = 256;
 constexpr int64_t kMostDecodedTiles = 32;
 constexpr int64_t kMostDecodedPanels = 4;
-/// Each task stages its rows again, which this many panels make up for.
-constexpr int64_t kMostCodePanels = 32;
+constexpr int64_t kMostCodePanels = 16;
 constexpr int64_t kMostCodeTiles = 8;
+
+bool multiplies_codes(int64_t rows, const ir::Attributes& attributes) {
+  return attributes.integer("rounds") != 0 || rows <= kMostRowsOnCodes;
+}
 
 /// A task multiplies a band of rows by a block of panels into a strip of scratch memory, and then
 /// runs the epilogue on the strip.
@@ -40,10 +46,11 @@ class QuantizedProduct {
         format_(format_of(fusion.attributes.dtype("format"))),
         rows_(fusion.region.extents[0]),
         depth_(fusion.operands[0].type.shape[1]),
-        panels_(fusion.operands[1].type.shape[0]),
         lanes_(static_cast<int>(fusion.operands[1].type.shape[3])),
+        panels_(divide_up(fusion.region.extents[1], lanes_)),
+        is_back_(fusion.anchor == &compiler::kPanelDotBack),
         rounds_(fusion.attributes.integer("rounds") != 0),
-        decodes_(!rounds_ && rows_ > kMostRowsOnCodes),
+        decodes_(is_back_ || !multiplies_codes(rows_, fusion.attributes)),
         // Beside their sums, codes take a register for their totals and some for decoding.
         tiles_(decodes_ ? RowTiles(rows_, target) : RowTiles(rows_, target.vector_registers / 4)),
         bands_(divide_up(tiles_.count(), decodes_ ? kMostDecodedTiles : kMostCodeTiles)) {
@@ -106,14 +113,20 @@ class QuantizedProduct {
   }
 
   void multiply_codes(const Task& task) const {
-    const CodeTile tile(builder_, fusion_, band_rows(), target_);
-    builder_.loop(0, task.rows, [&](const Index& row) { tile.stage(row, task.first_row + row); });
     builder_.loop(0, task.panels, [&](const Index& panel) {
       for_each_tile(task, [&](const Index& first, int height) {
-        const std::vector<Expr> sums = tile.multiply(first, height, task.first_panel + panel);
-        for (int row = 0; row < height; ++row) {
-          builder_.store(strip_, strip_slot(first + row, panel, lanes_), sums[row]);
-        }
+        // More rows take one register each, or LLVM would spill the elements that two share.
+        const int lanes =
+            rows_ <= kMostRowsOnCodes ? lanes_ : std::min(lanes_, target_.lanes(DType::F32));
+        builder_.loop(0, lanes_ / lanes, [&](const Index& part) {
+          const CodeTile tile{task.first_row + first, height, task.first_panel + panel,
+                              part * lanes, lanes};
+          const std::vector<Expr> sums = multiply_code_tile(builder_, fusion_, target_, tile);
+          for (int row = 0; row < height; ++row) {
+            builder_.store(strip_, strip_slot(first + row, panel, lanes) + tile.first_lane,
+                           sums[row]);
+          }
+        });
       });
       if (rounds_) return;
       builder_.loop(0, task.rows, [&](const Index& row) { redo_unless_finite(task, row, panel); });
@@ -136,36 +149,62 @@ class QuantizedProduct {
     });
   }
 
+  Index piece_slot(const Index& depth, const Index& lane) const { return (depth * lanes_) + lane; }
+
+  /// Fills `piece` with the weights of a panel of the result, at `count` depths from `first` on.
+  void decode(int piece, const Index& panel, const Index& first, const Index& count) const {
+    builder_.loop(0, count / kSpan, [&](const Index& span) {
+      const Index start = first + (span * kSpan);
+      const BlockDecoder block = decoder(panel, start / format_.elements());
+      prefetch_span(builder_, fusion_, panel + 1, start / format_.elements(),
+                    start % format_.elements() / kSpan);
+      for (int i = 0; i < kSpan; ++i) {
+        builder_.store(piece, piece_slot((span * kSpan) + i, builder_.lanes(lanes_)),
+                       block.weight((start % format_.elements()) + i));
+      }
+    });
+  }
+
+  /// The same where the stored panels' lanes are depths, so that each vector becomes a column.
+  void decode_turned(int piece, const Index& panel, const Index& first, const Index& count) const {
+    const Index column = panel * lanes_;
+    builder_.loop(0, (count + (lanes_ - 1)) / lanes_, [&](const Index& stored) {
+      const BlockDecoder block = decoder((first / lanes_) + stored, column / format_.elements());
+      builder_.loop(0, lanes_, [&](const Index& lane) {
+        builder_.store(piece, piece_slot((stored * lanes_) + builder_.lanes(lanes_), lane),
+                       block.weight((column % format_.elements()) + lane));
+      });
+    });
+  }
+
   void multiply_decoded(const Task& task) const {
     const int piece =
         builder_.allocate(kernel::Buffer::Space::Private, DType::F32, kDecodedDepth * lanes_);
-    const auto piece_slot = [&](const Index& depth) {
-      return (depth * lanes_) + builder_.lanes(lanes_);
-    };
     const Expr zeros = builder_.constant({DType::F32, lanes_}, 0);
     builder_.loop(0, task.rows * block_panels_, [&](const Index& vector) {
       builder_.store(strip_, strip_slot(0, vector, lanes_), zeros);
     });
     builder_.loop(0, divide_up(depth_, kDecodedDepth), [&](const Index& run) {
       const Index first = run * kDecodedDepth;
-      const Index spans = builder_.min((depth_ - first) / kSpan, kDecodedDepth / kSpan);
+      // Counting in units tells the builder which loops have no remainder.
+      const int64_t unit = std::gcd(depth_, int64_t{kSpan});
+      const Index count = builder_.min((depth_ - first) / unit, kDecodedDepth / unit) * unit;
       builder_.loop(0, task.panels, [&](const Index& panel) {
-        builder_.loop(0, spans, [&](const Index& span) {
-          const Index start = first + (span * kSpan);
-          const BlockDecoder block = decoder(task.first_panel + panel, start / format_.elements());
-          for (int i = 0; i < kSpan; ++i) {
-            builder_.store(piece, piece_slot((span * kSpan) + i),
-                           block.weight((start % format_.elements()) + i));
-          }
-        });
+        if (is_back_) {
+          decode_turned(piece, task.first_panel + panel, first, count);
+        } else {
+          decode(piece, task.first_panel + panel, first, count);
+        }
         for_each_tile(task, [&](const Index& top, int height) {
-          const TileOperands operands{
-              [&](int row, const Index& depth) {
-                return left_at(task.first_row + top + row, first + depth);
-              },
-              [&](const Index& depth) { return builder_.load(piece, piece_slot(depth)); }};
+          const TileOperands operands{[&](int row, const Index& depth) {
+                                        return left_at(task.first_row + top + row, first + depth);
+                                      },
+                                      [&](const Index& depth) {
+                                        return builder_.load(
+                                            piece, piece_slot(depth, builder_.lanes(lanes_)));
+                                      }};
           const std::vector<Expr> sums =
-              multiply_tile(builder_, std::vector(height, zeros), spans * kSpan, operands);
+              multiply_tile(builder_, std::vector(height, zeros), count, operands);
           for (int row = 0; row < height; ++row) {
             const Index slot = strip_slot(top + row, panel, lanes_);
             builder_.store(strip_, slot, builder_.load(strip_, slot) + sums[row]);
@@ -203,8 +242,10 @@ class QuantizedProduct {
   const BlockFormat& format_;
   int64_t rows_;
   int64_t depth_;
-  int64_t panels_;
   int lanes_;
+  /// Of the result.
+  int64_t panels_;
+  bool is_back_;
   bool rounds_;
   bool decodes_;
   RowTiles tiles_;
@@ -214,6 +255,26 @@ class QuantizedProduct {
 };
 
 }  // namespace
+
+Graph lay_out_quantized_products(const Graph& graph, const Target& target) {
+  if (!compiler::has_quantized_products(graph)) return graph;
+  const Graph packed = compiler::pack_quantized_products(graph, [&](const ir::Call& call) {
+    return tile_lanes(call.operands[1].extent(0), DType::F32, target);
+  });
+  return ir::rewrite(packed, [](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
+    const ir::Attributes& given = call.attributes;
+    if (&call.op != &compiler::kPanelDot || !multiplies_codes(call.operands[0].extent(0), given)) {
+      return std::nullopt;
+    }
+    std::vector<Value> rows(call.operands.begin(), call.operands.end());
+    rows.erase(rows.begin() + 1, rows.begin() + 3);
+    const std::vector<Value> staged = ir::apply_all(
+        kStageRows, rows, {{"format", given.dtype("format")}, {"rounds", given.integer("rounds")}});
+    std::vector<Value> operands(call.operands.begin(), call.operands.end());
+    operands.insert(operands.end(), staged.begin(), staged.end());
+    return ir::apply_all(call.op, operands, given);
+  });
+}
 
 void schedule_quantized_product(Builder& builder, const compiler::Fusion& fusion,
                                 const Target& target) {

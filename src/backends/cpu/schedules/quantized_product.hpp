@@ -7,7 +7,10 @@
 
 namespace adjoin::cpu {
 
-/// For a fusion whose anchor is a `compiler::kPanelDot`, with f32 rows that are contiguous.
+/// Packs the weights of each quantised product, and stages its rows if it multiplies codes.
+Graph lay_out_quantized_products(const Graph& graph, const Target& target);
+
+/// For a fusion whose anchor reads panels of blocks, and f32 rows that are contiguous.
 void schedule_quantized_product(Builder& builder, const compiler::Fusion& fusion,
                                 const Target& target);
 
