@@ -27,10 +27,10 @@ __all__ = [
 class BackendRep(base.BackendRep):  # type: ignore[misc]
     """A model that is ready to run."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, output_names: Sequence[str]) -> None:
         self._model = model
         self._input_names = [port.name for port in model.inputs]
-        self._output_names = [port.name for port in model.outputs]
+        self._output_names = list(output_names)
         self._outputs = base.namedtupledict("Outputs", self._output_names)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -63,7 +63,8 @@ class Backend(base.Backend):  # type: ignore[misc]
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """Takes `load_onnx`'s `precision`, `policy` and `threads`, and ignores other options."""
         options = {key: kwargs[key] for key in ("precision", "policy", "threads") if key in kwargs}
-        return BackendRep(load_onnx(model.SerializeToString(), device=device.lower(), **options))
+        loaded = load_onnx(model.SerializeToString(), device=device.lower(), **options)
+        return BackendRep(loaded, [output.name for output in model.graph.output])
 
     @classmethod
     def run_node(

@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 
 import adjoin as aj
+from adjoin import onnx_backend
 from onnx_models import NARROW_TYPES, linear_model, make_model, port, reference_outputs
 
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
@@ -222,6 +223,14 @@ def test_what_a_shape_is_computed_from_is_not_a_parameter():
     np.testing.assert_array_equal(y, [15] * 4)
 
 
+def test_an_output_that_is_listed_twice_is_given_once():
+    outputs = [port(name, [1]) for name in "yyx"]
+    model = make_model([make_node("Neg", ["x"], ["y"])], [port("x", [1])], outputs)
+    x = np.float32([3])
+    assert {name: float(y[0]) for name, y in load(model)(x=x).items()} == {"y": -3, "x": 3}
+    np.testing.assert_array_equal(onnx_backend.run_model(model, x), [-x, -x, x])
+
+
 def test_node_names_label_the_graph(rng):
     sources = {node.source for node in load(linear_model(rng)).graph({"x": (2, 5)}).nodes()}
     assert {"/layer/MatMul", "/layer/Add", "/layer/Relu", "z"} <= sources
@@ -362,7 +371,7 @@ def test_an_input_that_determines_a_shape_joins_the_signature():
 
 
 def test_everything_unsupported_is_listed_at_once():
-    branch = helper.make_graph([make_node("Unique", ["x"], ["d"])], "branch", [], [port("d", [])])
+    branch = helper.make_graph([make_node("RoiAlign", ["x"], ["d"])], "branch", [], [port("d", [])])
     nodes = [
         make_node("Bernoulli", ["x"], ["a"]),
         make_node("Bernoulli", ["a"], ["b"]),
@@ -376,8 +385,8 @@ def test_everything_unsupported_is_listed_at_once():
     with pytest.raises(aj.UnsupportedError) as caught:
         load(make_model(nodes, [port("x", [1])], [port("y", [1])], [words, outside]))
     assert str(caught.value).endswith(
-        "operators Bernoulli, Gelu (in opset 17), Squeeze (with attribute 'axes' in opset 17), "
-        "Unique, com.example.Relu; element type string; "
+        "operators Bernoulli, Gelu (in opset 17), RoiAlign, "
+        "Squeeze (with attribute 'axes' in opset 17), com.example.Relu; element type string; "
         "external data, for a model that is not loaded from a path"
     )
 

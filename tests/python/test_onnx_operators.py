@@ -314,6 +314,8 @@ case("TensorScatter", real(2, 3, 5, 4), real(2, 3, 2, 4), np.int64([1, 3]))
 case("ReverseSequence", real(5, 3, 2), np.int64([5, 1, 3]))
 case("TopK", real(3, 7), k=3, outputs=2, until=9)
 case("TopK", real(7, 3), np.int64([4]), axis=0, largest=0, outputs=2, since=11)
+for options in [{}, {"sorted": 0}, {"axis": 0}, {"axis": 0, "sorted": 0}]:
+    case("Unique", whole(13, 3, low=-1, high=0).astype(np.float32), outputs=4, **options)
 case("NonZero", truth(3, 7))
 case("Compress", real(3, 7), truth(6), axis=1, since=11)
 
@@ -359,6 +361,7 @@ case("LinearAttention", *real(3, 2, 5, 6) / 2, **HEADS, **LATEST)
 case("RotaryEmbedding", real(2, 3, 5, 8), real(9, 4), real(9, 4), whole(2, 5, low=0, high=8))
 case("DFT", real(2, 8, 2) / 8, inverse=1)
 case("STFT", real(2, 37, 1) / 8, np.array(3), positive(8))
+case("MelWeightMatrix", *map(np.array, [7, 51, 8000, np.float32(30), np.float32(3900)]))
 for name in ["HannWindow", "HammingWindow", "BlackmanWindow"]:
     case(name, np.array(11), periodic=0)
 
@@ -382,6 +385,8 @@ for name, shapes in [("QLinearMatMul", [(3, 7), (7, 5)]), ("QLinearConv", [(2, 3
 for options, count in [({"bits": 3}, 11), ({"bits": 4}, 7), ({"radix": 3, "group_size": 25}, 31)]:
     codes = whole(count, 3, low=0, high=2, dtype=np.uint8)
     case("Pack", codes, axis=0, output_type=TensorProto.UINT32, **options, **LATEST)
+BLOCKS = np.hstack([real(3, 1, dtype=np.float16).view(np.uint8), levels(3, 16)]).ravel()
+case("DequantizePacked", BLOCKS, format="gguf:q4_0", shape=[3, 32], **LATEST)
 case("Unpack", levels(3, 5), np.array(13), bits=3, **LATEST)
 case("Unpack", levels(4, 3) % 243, np.array(18), axis=0, radix=3, group_size=5, **LATEST)
 

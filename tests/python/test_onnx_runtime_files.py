@@ -147,6 +147,35 @@ CASES = [
     case("SkipLayerNormalization", *real(2, 2, 3, 7), *real(3, 7), outputs=SUM, epsilon=0.1),
     case("SkipSimplifiedLayerNormalization", *real(2, 2, 3, 7), *real(2, 7), outputs=SUM),
 ]
+TABLES = real(2, 20, 8)
+GROUPS = {"num_heads": 4, "kv_num_heads": 2, "outputs": ("y", "keys", "values")}
+# A prompt, a token for a cache that must grow, one for a cache with room, and a chunk.
+for fresh, past, last, total in [
+    (5, 0, [4, 4], 5),
+    (1, 6, [6, 3], 7),
+    (1, 9, [2, 4], 5),
+    (3, 4, [6], 7),
+]:
+    batch = len(last)
+    rest = [*real(2, batch, 2, past, 16), np.int32(last), np.array(total, np.int32)]
+    apart = [real(batch, fresh, 64), *real(2, batch, fresh, 32)]
+    packed = [real(batch, fresh, 128), None, None]
+    CASES += [
+        case("GroupQueryAttention", *apart, *rest, local_window_size=3, scale=0.3, **GROUPS),
+        case("GroupQueryAttention", *packed, *rest, *TABLES, do_rotary=1, **GROUPS),
+    ]
+PLACES = np.int64([[3, 1, 4], [1, 5, 9]])
+PROJECTION = [real(2, 3, 7), real(7, 18) / 3, real(18)]
+EMBEDDINGS = [np.int32(PLACES), np.int32(PLACES % 2), real(10, 7), real(5, 7), real(2, 7)]
+MASK = np.int32([[1, 1, 1], [1, 1, 0]])
+CASES += [
+    case("RotaryEmbedding", real(2, 3, 48), PLACES, *TABLES),
+    case("RotaryEmbedding", real(2, 5, 3, 16), np.int64([4]), *TABLES, interleaved=1),
+    case("RotaryEmbedding", real(2, 3, 48), PLACES, *TABLES, num_heads=2, rotary_embedding_dim=16),
+    case("Attention", *PROJECTION, np.int32([3, 2]), num_heads=2, qkv_hidden_sizes=[4, 4, 10]),
+    case("Attention", *PROJECTION, MASK, None, real(2, 2, 3, 3), num_heads=2, unidirectional=1),
+    case("EmbedLayerNormalization", *EMBEDDINGS, *real(2, 7), MASK, outputs=("y", "n", "total")),
+]
 for bits, zero_points in [(4, None), (4, levels(5, 2)), (4, real(5, 3)), (8, levels(5, 3))]:
     operands = [real(2, 41), levels(5, 3, 2 * bits), steps(5, 3) / bits, zero_points, None, real(5)]
     CASES.append(case("MatMulNBits", *operands, K=41, N=5, bits=bits, block_size=16))

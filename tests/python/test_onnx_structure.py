@@ -91,6 +91,35 @@ def test_a_loop_is_not_unrolled_and_has_a_gradient(is_stacked):
     np.testing.assert_allclose(gradient["w"], 4 * x * np.asarray(model.params["w"]) ** 3, 1e-6)
 
 
+@pytest.mark.parametrize("is_stacked", [False, True])
+def test_the_body_ends_a_loop_that_has_no_first_condition(is_stacked):
+    model = loop_model(SCALING, is_stacked, ends_early=True, count=9)
+    model.graph.node[0].input[1] = ""
+    assert_agrees(model, load(model), x=np.float32([1, 1, 3]))
+
+
+def test_a_branch_that_is_not_taken_need_not_fit_the_shapes():
+    nodes = [choice(make_node("Gather", ["x", "first"], ["a"]), make_node("Neg", ["x"], ["b"]))]
+    model = make_model(nodes, [port("x", ["n"]), FLAG], [port("y", None)], {"first": [0]})
+    assert_agrees(model, load(model), x=np.float32([]), flag=np.array(False))
+
+
+@pytest.mark.parametrize("direction", [0, 1])
+def test_scan_with_sequence_lengths(direction):
+    nodes = [make_node("Add", ["old", "item"], ["new"]), make_node("Neg", ["new"], ["out"])]
+    ports = [port(name, []) for name in ["old", "item", "new", "out"]]
+    body = helper.make_graph(nodes, "body", ports[:2], ports[2:])
+    options = {"body": body, "num_scan_inputs": 1, "directions": [direction]}
+    scan = make_node("Scan", ["n", "s", "x"], ["t", "y"], **options)
+    inputs = [port("n", [2], np.int64), port("s", [2]), port("x", [2, 3])]
+    model = make_model([scan], inputs, [port("t", None), port("y", None)], opset=8)
+    x = np.float32([[1, 2, 4], [8, 16, 32]])
+    outputs = load(model)(n=np.int64([3, 2]), s=np.float32([100, 0]), x=x)
+    np.testing.assert_array_equal(outputs["t"], [107, 24])
+    totals = [[104, 106, 107], [16, 24, 0]] if direction else [[101, 103, 107], [8, 24, 0]]
+    np.testing.assert_array_equal(outputs["y"], np.negative(totals))
+
+
 def test_a_parameter_that_ends_a_stacked_loop_joins_the_signature():
     model = load(loop_model(SCALING, is_stacked=True, ends_early=True, count=9))
     x = np.float32([1, 1, 1])

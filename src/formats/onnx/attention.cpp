@@ -1,4 +1,6 @@
 // ONNX's attention operators, and the rotary embedding.
+#include "formats/onnx/attention.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -16,16 +18,6 @@ namespace adjoin::onnx {
 namespace {
 
 using Values = std::vector<Value>;
-
-/// From [batch, length, heads * width] to [batch, heads, length, width].
-Value split_heads(const Value& x, int64_t heads) {
-  require_rank(x, 3, 3);
-  return permute_dims(reshape(x, {x.extent(0), x.extent(1), bounded("heads", heads),
-                                  x.extent(2) / bounded("heads", heads)}),
-                      {0, 2, 1, 3});
-}
-
-Value merge_heads(const Value& x) { return flatten_from(permute_dims(x, {0, 2, 1, 3}), 2); }
 
 Value with_heads(const Call& call, std::size_t input, std::string_view heads) {
   const Value x = call.input(input);
@@ -173,21 +165,9 @@ Results rotary_embedding(const Call& call) {
   const int64_t given = bounded("rotary_embedding_dim", call.integer("rotary_embedding_dim", 0), 0);
   const int64_t width = given == 0 ? x.extent(3) : given;
   const auto table = [&](std::size_t input) {
-    const Value rows = call.input(3) ? take(call.input(input), call.input(3)) : call.input(input);
-    require_rank(rows, 3, 3);
-    return expand_dims(ops::slice_along(rows, 2, {0, width / 2}), 1);
+    return call.input(3) ? take(call.input(input), call.input(3)) : call.input(input);
   };
-  const bool is_interleaved = call.flag("interleaved", false);
-  const Value first =
-      ops::slice_along(x, 3, is_interleaved ? Slice{0, width, 2} : Slice{0, width / 2});
-  const Value second =
-      ops::slice_along(x, 3, is_interleaved ? Slice{1, width, 2} : Slice{width / 2, width});
-  const Value cosines = table(1);
-  const Value sines = table(2);
-  const Value turned =
-      stack({(first * cosines) - (second * sines), (first * sines) + (second * cosines)},
-            is_interleaved ? 4 : 3);
-  const Value y = concat({flatten_from(turned, 3), ops::slice_along(x, 3, {width})}, 3);
+  const Value y = rotate_pairs(x, table(1), table(2), width, call.flag("interleaved", false));
   return call.input(0).rank() == 3 ? merge_heads(y) : y;
 }
 
@@ -207,6 +187,33 @@ constexpr auto kOperators = std::to_array<Operator>({
 });
 
 }  // namespace
+
+Value split_heads(const Value& x, int64_t heads) {
+  require_rank(x, 3, 3);
+  return permute_dims(reshape(x, {x.extent(0), x.extent(1), bounded("heads", heads),
+                                  x.extent(2) / bounded("heads", heads)}),
+                      {0, 2, 1, 3});
+}
+
+Value merge_heads(const Value& x) { return flatten_from(permute_dims(x, {0, 2, 1, 3}), 2); }
+
+Value rotate_pairs(const Value& x, const Value& cosines, const Value& sines, int64_t width,
+                   bool is_interleaved) {
+  const auto for_heads = [&](const Value& table) {
+    require_rank(table, 3, 3);
+    return expand_dims(ops::slice_along(table, 2, {0, width / 2}), 1);
+  };
+  const Value first =
+      ops::slice_along(x, 3, is_interleaved ? Slice{0, width, 2} : Slice{0, width / 2});
+  const Value second =
+      ops::slice_along(x, 3, is_interleaved ? Slice{1, width, 2} : Slice{width / 2, width});
+  const Value cosine = for_heads(cosines);
+  const Value sine = for_heads(sines);
+  const Value turned =
+      stack({(first * cosine) - (second * sine), (first * sine) + (second * cosine)},
+            is_interleaved ? 4 : 3);
+  return concat({flatten_from(turned, 3), ops::slice_along(x, 3, {width})}, 3);
+}
 
 std::span<const Operator> attention_operators() { return kOperators; }
 

@@ -26,18 +26,26 @@ Values part(const Values& values, std::size_t begin, std::size_t end) {
 }
 
 /// `preferred()`, unless its shapes cannot be static and `fallback()` has the values that it needs.
+/// A branch or a step that never runs need not fit the shapes either.
 template <class Preferred, class Fallback>
 Values first_that_fits(const Preferred& preferred, const Fallback& fallback) {
-  try {
-    return preferred();
-  } catch (const NotKnown&) {
-    return fallback();
-  } catch (const ShapeError& error) {
+  const auto instead_of = [&](const Error& error) {
     try {
       return fallback();
     } catch (const NotKnown& lack) {
       fail<NotKnown>("{}; and {}", error.what(), lack.what());
     }
+  };
+  try {
+    return preferred();
+  } catch (const NotKnown&) {
+    return fallback();
+  } catch (const ShapeError& error) {
+    return instead_of(error);
+  } catch (const IndexError& error) {
+    return instead_of(error);
+  } catch (const ArgumentError& error) {
+    return instead_of(error);
   }
 }
 
@@ -58,7 +66,8 @@ Results branch(const Call& call) {
 }
 
 /// The body maps the step's number, the condition and the carry to the next condition, the next
-/// carry and a slice of each stacked output. Without a first condition, later ones are ignored.
+/// carry and a slice of each stacked output. The standard would ignore the body's condition if
+/// there is no first one, but ONNX Runtime obeys it, and ONNX Script writes `break` that way.
 class Loop {
  public:
   explicit Loop(const Call& call)
@@ -71,7 +80,6 @@ class Loop {
       fail<FormatError>("expected a body with at least {} outputs, got {}", initial_.size() + 1,
                         body_.outputs.size());
     }
-    if (!count_ && !condition_) throw FormatError("expected a trip count or a condition");
   }
 
   Values build() const {
@@ -91,8 +99,7 @@ class Loop {
     const Values outputs =
         call_.run(body_, number.graph(), joined(Values{number, condition}, carry));
     const std::size_t end = carry.size() + 1;
-    return {condition_ ? outputs[0] : condition,
-            {part(outputs, 1, end), part(outputs, end, outputs.size())}};
+    return {outputs[0], {part(outputs, 1, end), part(outputs, end, outputs.size())}};
   }
 
   Value truth(const Graph& graph) const {
@@ -184,8 +191,9 @@ std::size_t state_count(const Call& call, const Values& inputs) {
   return inputs.size() - scanned;
 }
 
-/// The last state, then the stacked outputs.
-Values scan_sequences(const Call& call, const Values& inputs) {
+/// The last state, then the stacked outputs. Given a `length`, only so many slices count, and the
+/// later outputs are zeros.
+Values scan_sequences(const Call& call, const Values& inputs, const Value& length = {}) {
   const std::size_t states = state_count(call, inputs);
   const auto option = [&](std::string_view name, std::size_t count) {
     std::vector<int64_t> entries = call.integers(name, std::vector<int64_t>(count));
@@ -198,10 +206,19 @@ Values scan_sequences(const Call& call, const Values& inputs) {
       option(call.opset() == 8 ? "directions" : "scan_input_directions", xs.size());
   for (std::size_t index = 0; index < xs.size(); ++index) {
     xs[index] = moveaxis(xs[index], {input_axes[index]}, {0});
-    if (reversed_inputs[index] != 0) xs[index] = flip(xs[index], {0});
+    if (reversed_inputs[index] == 0) continue;
+    xs[index] = length ? take(xs[index], length - 1 - arange(length.graph(), xs[index].extent(0)),
+                              0, IndexMode::Clamp)
+                       : flip(xs[index], {0});
   }
+  if (length) xs.push_back(arange(length.graph(), xs[0].extent(0)) < length);
   const auto advance = [&](const Values& carry, const Values& x) {
-    const Values outputs = call.run(call.body("body"), x[0].graph(), joined(carry, x));
+    const Values slices = part(x, 0, inputs.size() - states);
+    Values outputs = call.run(call.body("body"), x[0].graph(), joined(carry, slices));
+    for (std::size_t index = 0; length && index < outputs.size(); ++index) {
+      outputs[index] = where(x.back(), outputs[index],
+                             index < states ? carry[index] : zeros_like(outputs[index]));
+    }
     return ScanResult{part(outputs, 0, states), part(outputs, states, outputs.size())};
   };
   auto [results, ys] = scan(advance, part(inputs, 0, states), xs);
@@ -218,11 +235,14 @@ Results scan_once(const Call& call) { return scan_sequences(call, call.inputs_fr
 
 /// In opset 8, every input has a batch axis first.
 Results scan_batch(const Call& call) {
-  if (call.input(0)) throw UnsupportedError("sequences of several lengths");
-  const auto one = [&](const Values& /*carry*/, const Values& inputs) {
-    return ScanResult{{}, scan_sequences(call, inputs)};
+  Values xs = call.inputs_from(1);
+  const std::size_t count = xs.size();
+  if (call.input(0)) xs.push_back(call.input(0));
+  const auto one = [&](const Values& /*carry*/, const Values& x) {
+    return ScanResult{{},
+                      scan_sequences(call, part(x, 0, count), call.input(0) ? x.back() : Value())};
   };
-  return scan(one, {}, call.inputs_from(1)).ys;
+  return scan(one, {}, xs).ys;
 }
 
 constexpr auto kOperators = std::to_array<Operator>({

@@ -186,7 +186,13 @@ class FileReader {
     refuse_unsupported();
 
     file_.source_name = source_.name();
-    for (const ModelPort& output : file_.outputs) file_.main.outputs.push_back(output.name);
+    // Outputs go by name, so one that the file lists twice is given once.
+    std::set<std::string> listed;
+    for (ModelPort& output : std::exchange(file_.outputs, {})) {
+      if (!listed.insert(output.name).second) continue;
+      file_.main.outputs.push_back(output.name);
+      file_.outputs.push_back(std::move(output));
+    }
     validate(source_, file_);
     separate_params();
     return std::move(file_);

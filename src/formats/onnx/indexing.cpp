@@ -2,6 +2,7 @@
 #include <array>
 
 #include "adjoin/arrays.hpp"
+#include "adjoin/control.hpp"
 #include "base/fail.hpp"
 #include "formats/onnx/operator.hpp"
 
@@ -152,6 +153,35 @@ Results compress(const Call& call) {
   return take(x, known_nonzero(call, call.input(1))[0], call.integer("axis", 0));
 }
 
+/// Each row's rank among the distinct rows, in lexicographic order. Columns refine it in turn.
+Value distinct_ranks(const Value& rows) {
+  const int64_t count = rows.extent(0);
+  const auto ranks_of = [&](const Value& x) { return unique_all(x, count).inverse_indices; };
+  const auto refine = [&](const Values& ranks, const Values& column) {
+    return ScanResult{{ranks_of((ranks[0] * count) + ranks_of(column[0]))}};
+  };
+  if (rows.extent(1) == 1) return ranks_of(reshape(rows, {count}));
+  return scan(refine, {full(rows.graph(), {count}, 0, DType::I64)}, {matrix_transpose(rows)})
+      .carry[0];
+}
+
+Results find_unique(const Call& call) {
+  const Value x = call.has("axis") ? call.input(0) : flatten_from(call.input(0), 0);
+  const int64_t axis = resolve_axis(call.integer("axis", 0), x.rank());
+  if (x.extent(axis) == 0) {
+    const Value none = arange(call.graph(), 0);
+    return Values{x, none, none, none};
+  }
+  const Value ranks = distinct_ranks(flatten_from(moveaxis(x, {axis}, {0}), 1));
+  Unique found = unique_all(ranks, call.known_scalar<int64_t>(max(ranks)) + 1);
+  if (!call.flag("sorted", true)) {
+    const Value order = argsort(found.indices);
+    found = {
+        {}, take(found.indices, order), take(found.counts, order), take(argsort(order), ranks)};
+  }
+  return Values{take(x, found.indices, axis), found.indices, found.inverse_indices, found.counts};
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"Gather", 1, gather_axis, {2, 2, "axis"}},
     {"GatherElements", 11, gather_by<element_indices>, {2, 2, "axis"}},
@@ -164,6 +194,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"TopK", 1, top, {1, 1, "axis k", 2}},
     {"TopK", 10, top, {2, 2, "axis largest sorted", 2}},
     {"NonZero", 9, find_nonzero},
+    {"Unique", 11, find_unique, {1, 1, "axis sorted", 4}},
     {"Compress", 9, compress, {2, 2, "axis"}},
 });
 

@@ -155,7 +155,7 @@ const Operator* find_operator(std::string_view name, int64_t opset) {
          {elementwise_operators, creation_operators, layout_operators, reduction_operators,
           network_operators, control_operators, convolution_operators, indexing_operators,
           attention_operators, recurrent_operators, resize_operators, quantization_operators,
-          signal_operators, packing_operators, contributed_operators}) {
+          signal_operators, packing_operators, contributed_operators, transformer_operators}) {
       for (const Operator& row : family()) rows.emplace(row.name, &row);
     }
     return rows;

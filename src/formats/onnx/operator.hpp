@@ -142,6 +142,7 @@ std::span<const Operator> quantization_operators();
 std::span<const Operator> signal_operators();
 std::span<const Operator> packing_operators();
 std::span<const Operator> contributed_operators();
+std::span<const Operator> transformer_operators();
 
 /// Null if we have no such operator in that opset.
 const Operator* find_operator(std::string_view name, int64_t opset);

@@ -1,12 +1,14 @@
 // ONNX's operators on packed integers.
 #include "formats/onnx/packing.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <climits>
 
 #include "adjoin/arrays.hpp"
 #include "adjoin/elementwise.hpp"
+#include "adjoin/quantize.hpp"
 #include "base/fail.hpp"
 #include "formats/onnx/fold.hpp"
 #include "formats/onnx/operator.hpp"
@@ -102,7 +104,24 @@ Results unpack(const Call& call) {
   return moveaxis(astype(split_digits(fields, radix, digits, count), DType::U8), {-1}, axis);
 }
 
+/// The bytes become a constant of one of our quantised dtypes, which products read as it is.
+Results dequantize_packed(const Call& call) {
+  constexpr std::string_view kPrefix = "gguf:";
+  const std::string format = call.text("format", "");
+  const std::string name = format.starts_with(kPrefix) ? format.substr(kPrefix.size()) : "";
+  if (!lists_word("q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k", name))
+    fail<UnsupportedError>("the format '{}'", format);
+  const TensorType type{call.integers("shape", {}), parse_dtype(name)};
+  require_shape(call.input(0), {size_bytes(type)});
+  const std::vector<uint8_t> bytes = call.known<uint8_t>(call.input(0));
+  const Array blocks = Array::empty(type.shape, type.dtype);
+  std::ranges::copy(bytes, static_cast<uint8_t*>(blocks.data()));
+  return astype(dequantize(call.graph().constant(blocks)),
+                dtype_from_code(call.integer("output_dtype", 1)));
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
+    {"DequantizePacked", 29, dequantize_packed, {1, 1, "format output_dtype shape"}},
     {"Pack", 29, pack, {1, 1, "axis bits group_size output_type radix"}},
     {"Unpack", 29, unpack, {2, 2, "axis bits group_size radix"}},
 });

@@ -82,10 +82,33 @@ Results hamming(const Call& call) {
   return cosine_window(call, call.real("alpha", 0.54F), call.real("beta", 0.46F));
 }
 
+/// Triangles between neighbouring edges, which are evenly spaced in mels and rounded down to bins.
+Results mel_weights(const Call& call) {
+  constexpr double kCorner = 700;
+  const int64_t bands = bounded("num_mel_bins", call.known_scalar<int64_t>(call.input(0)), 0);
+  const int64_t length = bounded("dft_length", call.known_scalar<int64_t>(call.input(1)));
+  const auto number = [&](std::size_t input) {
+    return astype(reshape(call.input(input), {}), DType::F64);
+  };
+  const Value low = log1p(number(3) / kCorner);
+  const Value spacing = (log1p(number(4) / kCorner) - low) / (bands + 2);
+  const auto edge = [&](int offset) {
+    const Value mels = low + (spacing * (arange(call.graph(), bands, DType::F64) + offset));
+    return floor((length + 1) * kCorner * expm1(mels) / number(2));
+  };
+  const Value bins = positions(call.graph(), (length / 2) + 1, 0, 2);
+  const Value rising = (bins - edge(0)) / (edge(1) - edge(0));
+  const Value falling = (edge(2) - bins) / (edge(2) - edge(1));
+  const Value weights = where(equal(bins, edge(1)), 1, where(bins < edge(1), rising, falling));
+  return astype(where(weights > 0, weights, 0),
+                dtype_from_code(call.integer("output_datatype", 1)));
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"DFT", 17, transform, {1, 2, "axis inverse onesided"}},
     {"DFT", 20, transform, {1, 3, "inverse onesided"}},
     {"STFT", 17, short_time_transform, {2, 4, "onesided"}},
+    {"MelWeightMatrix", 17, mel_weights, {5, 5, "output_datatype"}},
     {"HannWindow", 17, hann, {1, 1, "output_datatype periodic"}},
     {"BlackmanWindow", 17, blackman, {1, 1, "output_datatype periodic"}},
     {"HammingWindow", 17, exact_hamming, {1, 1, "output_datatype periodic"}},
