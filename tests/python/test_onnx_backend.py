@@ -4,6 +4,7 @@ import copy
 import re
 import warnings
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -85,7 +86,14 @@ def test_node_tests_of_conversions_to_and_from_narrow_types(tests):
         model, feeds = with_ordinary_ports(test)
         (expected,) = arrays(test.data_sets[0][1])
         (actual,) = onnx_backend.prepare(model, threads=1).run(feeds)
-        np.testing.assert_array_equal(actual, expected.astype(np.float32), test.name)
+        expected = expected.astype(np.float32)
+        if match := re.match(r"test_cast(?:like)?_FLOAT(?:16)?_to_(U?INT\d)", test.name):
+            # The standard leaves a float outside an integer's range open. We saturate.
+            limits = ml_dtypes.iinfo(getattr(ml_dtypes, match[1].lower()))
+            x = arrays(test.data_sets[0][0])[0]
+            expected = np.where(x < limits.min, limits.min, expected)
+            expected = np.where(x > limits.max, limits.max, expected)
+        np.testing.assert_array_equal(actual, expected, test.name)
         count += 1
     assert count > 100
 

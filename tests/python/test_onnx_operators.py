@@ -210,7 +210,7 @@ case("Gather", real(2, 5, 3), whole(7, low=-5, high=4, dtype=np.int32), axis=-2,
 case("Gather", real(2, 5), known(-1), axis=1, since=11)
 case("Pad", real(3, 4), pads=[1, 0, 2, 3], value=1.5, until=10)
 case("Pad", real(3, 4), known([1, -1, -2, 3]), since=11)
-case("Pad", whole(3), known([-4, 2]), whole(), since=25, until=25)
+case("Pad", whole(3), known([-4, 2]), whole(), since=NEWEST_OPSET, until=NEWEST_OPSET)
 case("Pad", whole(3, 4), known([2, 1]), whole(), known([-1]), since=18, until=18)
 for mode in ["edge", "reflect"]:
     case("Pad", real(3, 4), pads=[1, 0, 2, 3], mode=mode, until=10)
