@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "compiler/passes/bodies.hpp"
+#include "compiler/passes/channels_last.hpp"
 #include "compiler/passes/check_finite.hpp"
 #include "compiler/passes/donate.hpp"
 #include "compiler/passes/dynamic_axes.hpp"
@@ -74,6 +75,7 @@ Graph laid_out(Graph graph, const Backend& backend, const CompileOptions& option
   if (rounds && options.policy) graph = pin_labelled(graph, options.policy->pinned);
   if (options.optimize) graph = merge_products(simplify(prune_bodies(graph)));
   if (rounds) graph = expand(round_to_precision(graph, precisions, part != Part::Program), backend);
+  if (options.optimize) graph = keep_channels_last(graph);
   graph = lower_bodies(backend.lay_out(graph), stages_of_body);
   return rounds ? round_stacks_early(graph) : graph;
 }

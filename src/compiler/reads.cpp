@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "ops/primitives.hpp"
+#include "ops/windows.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -13,6 +14,13 @@ namespace {
 Position viewed_position(const ir::Node& node, const Shape& operand, const Position& position) {
   if (node.op == &ops::kReshape) {
     return kernel::unflatten(kernel::flatten(position, node.results.front().shape), operand);
+  }
+  if (node.op == &ops::kWindows) {
+    const auto [axis, length, stride, dilation] = ops::Windows::of(node.attributes);
+    Position source = position;
+    source[axis] = (position[axis] * dilation) + (position[axis + 1] * stride);
+    source.erase(source.begin() + axis + 1);
+    return source;
   }
   Position source(operand.size());
   for (std::size_t axis = 0; axis < operand.size(); ++axis) {

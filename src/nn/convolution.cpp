@@ -1,4 +1,4 @@
-// Convolution and pooling. Both lay each window out along axes of its own, with views and gathers:
+// Convolution and pooling. Both lay each window out along axes of its own, with views:
 // a convolution is then one matrix product, and pooling a reduction.
 #include "adjoin/convolution.hpp"
 
@@ -7,7 +7,9 @@
 #include <numeric>
 
 #include "nn/definitions.hpp"
+#include "ops/batching.hpp"
 #include "ops/operands.hpp"
+#include "ops/windows.hpp"
 #include "transforms/transpose.hpp"
 
 namespace adjoin::nn {
@@ -18,8 +20,6 @@ using std::int64_t;
 
 /// No product of two numbers up to this overflows.
 constexpr int64_t kLargestOption = std::numeric_limits<std::int32_t>::max();
-/// A longer window is gathered, so that the graph does not grow with it.
-constexpr int64_t kMostSlices = 8;
 
 /// How windows slide along one spatial axis.
 struct Sliding {
@@ -75,53 +75,49 @@ Slidings slidings_of(std::string_view name, const Value& x, const Shape& window,
   return slidings;
 }
 
-/// Replaces `axis` by two: the position within a window, and the window.
+/// Replaces `axis` by two: the place within a window, and the window.
 Value unfold(const Value& x, int64_t axis, const Sliding& sliding) {
-  const int64_t count = ((x.extent(axis) - sliding.reach()) / sliding.stride) + 1;
-  std::vector<Slice> ranges(axis + 1);
-  if (sliding.stride == sliding.window && sliding.dilation == 1) {
-    ranges[axis].stop = count * sliding.window;
-    Shape shape = x.shape();
-    shape[axis] = sliding.window;
-    shape.insert(shape.begin() + axis, count);
-    Axes order(shape.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::swap(order[axis], order[axis + 1]);
-    return permute_dims(reshape(slice(x, ranges), shape), order);
+  if (sliding.stride != sliding.window || sliding.dilation != 1) {
+    return ops::Windows{axis, sliding.window, sliding.stride, sliding.dilation}.over(x);
   }
-  if (sliding.window > kMostSlices) {
-    const Value offsets = expand_dims(arange(x.graph(), sliding.window) * sliding.dilation, 1);
-    return take(x, offsets + (arange(x.graph(), count) * sliding.stride), axis, IndexMode::Clamp);
-  }
-  std::vector<Value> shifted;
-  for (int64_t start = 0; start < sliding.reach(); start += sliding.dilation) {
-    ranges[axis] = {start, start + ((count - 1) * sliding.stride) + 1, sliding.stride};
-    shifted.push_back(slice(x, ranges));
-  }
-  return stack(shifted, axis);
+  // Windows that tile the axis are a reshape, whose transpose adds nothing up.
+  const int64_t count = x.extent(axis) / sliding.window;
+  const Value tiles = reshape(ops::slice_along(x, axis, {0, count * sliding.window}),
+                              ops::replace_axes(x.shape(), axis, 1, {count, sliding.window}));
+  return ops::with_axis_moved(tiles, axis + 1, axis);
 }
 
-/// [batch, channels, positions within a window..., windows...]
-Value windows_of(std::string_view name, Value x, const Slidings& slidings, const Operand& fill) {
-  const int64_t axes = std::ssize(slidings);
-  Padding widths(2);
-  for (int64_t i = 0; i < axes; ++i) {
+void require_fit(std::string_view name, const Value& x, const Slidings& slidings) {
+  for (int64_t i = 0; i < std::ssize(slidings); ++i) {
     if (slidings[i].padded(x.extent(2 + i)) < slidings[i].reach()) {
       reject<ShapeError>(x, "{}: a window that spans {} does not fit axis {} of {}, padded to {}",
                          name, slidings[i].reach(), 2 + i, to_string(x.shape()),
                          slidings[i].padded(x.extent(2 + i)));
     }
-    widths.push_back(slidings[i].padding);
   }
-  x = pad(x, widths, fill);
-  Axes order(2 + (2 * axes));
-  order[1] = 1;
+}
+
+/// Replaces the spatial axes, which start at `first`, by [places within a window..., windows...].
+Value unfold_all(Value x, int64_t first, const Slidings& slidings, const Operand& fill) {
+  const int64_t axes = std::ssize(slidings);
+  Padding widths(x.rank());
+  for (int64_t i = 0; i < axes; ++i) widths[first + i] = slidings[i].padding;
+  if (widths != Padding(x.rank())) x = pad(x, widths, fill);
+  Axes order(x.rank() + axes);
+  std::iota(order.begin(), order.end(), 0);
   for (int64_t i = axes - 1; i >= 0; --i) {
-    x = unfold(x, 2 + i, slidings[i]);
-    order[2 + i] = 2 + (2 * i);
-    order[2 + axes + i] = 3 + (2 * i);
+    x = unfold(x, first + i, slidings[i]);
+    order[first + i] = first + (2 * i);
+    order[first + axes + i] = first + (2 * i) + 1;
   }
   return permute_dims(x, order);
+}
+
+/// [batch, channels, places within a window..., windows...]
+Value windows_of(std::string_view name, const Value& x, const Slidings& slidings,
+                 const Operand& fill) {
+  require_fit(name, x, slidings);
+  return unfold_all(x, 2, slidings, fill);
 }
 
 // Convolution
@@ -140,9 +136,36 @@ Slidings conv_slidings(std::string_view name, const Value& x, const Value& weigh
                      {options.stride, options.padding, options.dilation});
 }
 
-Value correlate(std::string_view name, const Value& x, const Value& weights,
-                const Slidings& slidings, int64_t groups) {
-  const Value windows = windows_of(name, x, slidings, 0);
+/// Patches times filters, with channels last throughout. A line of a patch is then one stretch of
+/// memory, so a product can read patches where they lie.
+Value with_filters_as_columns(const Value& x, const Value& weights, const Slidings& slidings,
+                              int64_t groups) {
+  const int64_t axes = std::ssize(slidings);
+  const int64_t last = axes + 1;
+  const Value windows = unfold_all(ops::with_axis_moved(x, 1, last), 1, slidings, 0);
+  const Value grouped = reshape(
+      windows, ops::replace_axes(windows.shape(), last + axes, 1, {groups, weights.extent(1)}));
+  // To [groups, batch, windows..., places within a window..., channels].
+  Axes order(grouped.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + 1, order.begin() + last, order.end() - 2);
+  std::rotate(order.begin(), order.end() - 2, order.end() - 1);
+  const Value patches = permute_dims(grouped, order);
+
+  Shape result(patches.shape().begin() + 1, patches.shape().begin() + 1 + last);
+  const int64_t depth = element_count({weights.shape().begin() + 1, weights.shape().end()});
+  const Value filters =
+      reshape(ops::with_axis_moved(weights, 1, last), {groups, weights.extent(0) / groups, depth});
+  const Value product =
+      matmul(reshape(patches, {groups, element_count(result), depth}), matrix_transpose(filters));
+  result.push_back(weights.extent(0));
+  return ops::with_axis_moved(reshape(ops::with_axis_moved(product, 0, 1), result), last, 1);
+}
+
+/// For one filter to a group, which would not fill a vector: filters times patches.
+Value with_filters_as_rows(const Value& x, const Value& weights, const Slidings& slidings,
+                           int64_t groups) {
+  const Value windows = unfold_all(x, 2, slidings, 0);
   // The batch joins the windows as columns, so that each group has one large product.
   const int64_t axes = std::ssize(slidings);
   Axes order(windows.rank());
@@ -156,10 +179,14 @@ Value correlate(std::string_view name, const Value& x, const Value& weights,
              reshape(permute_dims(windows, order), {groups, depth, element_count(result)}));
 
   result.insert(result.begin(), weights.extent(0));
-  Axes swap(result.size());
-  std::iota(swap.begin(), swap.end(), 0);
-  std::swap(swap[0], swap[1]);
-  return permute_dims(reshape(product, result), swap);
+  return ops::with_axis_moved(reshape(product, result), 0, 1);
+}
+
+Value correlate(std::string_view name, const Value& x, const Value& weights,
+                const Slidings& slidings, int64_t groups) {
+  require_fit(name, x, slidings);
+  return weights.extent(0) > groups ? with_filters_as_columns(x, weights, slidings, groups)
+                                    : with_filters_as_rows(x, weights, slidings, groups);
 }
 
 DType conv_dtype(const Value& x, const Value& weights, const Value& bias) {

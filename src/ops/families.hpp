@@ -16,6 +16,7 @@ OpList complex_primitives();
 OpList logic_primitives();
 OpList bit_primitives();
 OpList view_primitives();
+OpList window_primitives();
 OpList assembly_primitives();
 OpList indexing_primitives();
 OpList reduction_primitives();

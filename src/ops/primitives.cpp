@@ -10,7 +10,7 @@ std::span<const ir::OpDef* const> primitives() {
     for (const OpList& family :
          {creation_primitives(), arithmetic_primitives(), real_function_primitives(),
           complex_primitives(), logic_primitives(), bit_primitives(), view_primitives(),
-          assembly_primitives(), indexing_primitives(), reduction_primitives(),
+          window_primitives(), assembly_primitives(), indexing_primitives(), reduction_primitives(),
           product_primitives(), cumulative_primitives(), sorting_primitives(),
           control_primitives()}) {
       list.insert(list.end(), family.begin(), family.end());

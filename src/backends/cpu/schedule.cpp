@@ -8,6 +8,7 @@
 #include "backends/cpu/schedules/sparse.hpp"
 #include "backends/cpu/schedules/staged_rows.hpp"
 #include "backends/cpu/schedules/vectors.hpp"
+#include "backends/cpu/schedules/winograd.hpp"
 #include "base/dtype_info.hpp"
 #include "compiler/block_panels.hpp"
 #include "compiler/halves.hpp"
@@ -38,7 +39,8 @@ bool is_worth_packing_early(const Value& matrix) {
 
 /// Any other anchor's kernel has all its extents in its code.
 bool takes_dynamic_extents(const ir::OpDef* anchor) {
-  return anchor == nullptr || anchor == &kPackedDot || anchor == &nn::kAttention;
+  return anchor == nullptr || anchor == &kPackedDot || anchor == &kWindowedDot ||
+         anchor == &nn::kAttention;
 }
 
 void schedule_walks(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
@@ -77,7 +79,8 @@ bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
   if ((compiler::reads_panels(&anchor) || &anchor == &kStageRows) && operand == 0) {
     return view.type.dtype == DType::F32 && view.strides.back() == 1;
   }
-  if (&anchor != &kPackedDot) return true;
+  if (&anchor == &kWinogradDot) return operand == 2 || view.strides.back() == 1;
+  if (&anchor != &kPackedDot && &anchor != &kWindowedDot) return true;
   if (operand == 0 && is_half(view.type.dtype) && view.type.shape.back() > kDeepestWidened) {
     return false;
   }
@@ -96,12 +99,14 @@ kernel::Kernel schedule(const compiler::Fusion& given, const Target& target) {
       takes_dynamic_extents(given.anchor) ? compiler::with_dynamic_axes(given) : std::nullopt;
   const compiler::Fusion& fusion = dynamic ? *dynamic : given;
   Builder builder(fusion.buffers);
-  if (fusion.anchor == &kPackedDot) {
+  if (fusion.anchor == &kPackedDot || fusion.anchor == &kWindowedDot) {
     schedule_product(builder, fusion, target);
   } else if (fusion.anchor == &kStageRows) {
     schedule_staged_rows(builder, fusion);
   } else if (compiler::reads_panels(fusion.anchor)) {
     schedule_quantized_product(builder, fusion, target);
+  } else if (fusion.anchor == &kWinogradDot) {
+    schedule_winograd(builder, fusion, target);
   } else if (fusion.anchor == &nn::kAttention) {
     schedule_attention(builder, fusion, target);
   } else if (fusion.anchor == &nn::kAttentionGradient) {

@@ -9,6 +9,7 @@
 #include "ops/complex.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
+#include "ops/windows.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -125,6 +126,12 @@ class AxisSets {
       for (const int64_t source : node.attributes.integers("permutation")) {
         join(result, axis++, first, source);
       }
+    } else if (node.op == &ops::kWindows) {
+      const int64_t axis = ops::Windows::of(node.attributes).axis;
+      join(result, 0, first, 0, axis);
+      join(result, axis + 2, first, axis + 1, rank_of(first) - axis - 1);
+      links_.push_back(
+          {axis_of(first, axis), axis_of(result, axis + 1), axis_of(result, axis + 2)});
     } else if (node.op == &ops::kGather) {
       relate_indexed(node, result);
     } else if (node.op == &ops::kScatterAdd) {
@@ -146,6 +153,11 @@ class AxisSets {
       relate_attention(node, result);
     } else if (node.op->precision_class == ir::PrecisionClass::Product) {
       join_leading(result, first, 1);
+      // The patches of a convolution have several axes of rows.
+      const int64_t rows = rank_of(result) - 2;
+      for (int64_t axis = rows; rank_of(first) > rows + 2 && axis < rank_of(first); ++axis) {
+        links_.push_back({axis_of(first, axis), axis_of(result, rows), axis_of(result, rows + 1)});
+      }
       if (node.op == &ops::kDot) join_leading(result, node.operands[1], 2);
     } else {
       for (std::uint32_t i = 0; i < node.results.size(); ++i) join_leading({id, i}, first);

@@ -10,6 +10,7 @@
 #include "compiler/sequences.hpp"
 #include "ops/complex.hpp"
 #include "ops/primitives.hpp"
+#include "ops/windows.hpp"
 #include "transforms/control/nodes.hpp"
 
 namespace adjoin::compiler {
@@ -159,6 +160,11 @@ class Fuser {
     demands = std::move(distinct);
   }
 
+  bool slides_along_padding(const ir::Node& node) const {
+    return node.op == &ops::kWindows && node_at(node.operands[0].node).op == &ops::kPad &&
+           ops::Windows::of(node.attributes).axis + 1 == shape_of(node.operands[0]).size();
+  }
+
   /// Has the demand's group compute the node, and so demand the node's operands.
   void compute(NodeId id, const Demand& demand) {
     const ir::Node& node = node_at(id);
@@ -178,8 +184,10 @@ class Fuser {
       pass_on(node.operands[0], position.in_table(next_variable_++), false, true);
       pass_on(node.operands[1], position.in_indices(), true, false);
     } else {
+      // Nearly every vector along such windows would meet the padding's edge at one of its places.
+      if (slides_along_padding(node)) require_memory(node.operands[0], demand.group);
       const bool is_partial =
-          node.op->family == Family::Assembly ||
+          node.op->family == Family::Assembly || node.op == &ops::kWindows ||
           (node.op == &ops::kSlice && shape_of(node.operands[0]) != shape_of({id, 0}));
       for (Read& read : reads_of(graph_, node, demand.position)) {
         pass_on(read.operand, std::move(read.position), !is_partial, false);

@@ -9,6 +9,7 @@
 #include "ir/graph.hpp"
 #include "nn/composites.hpp"
 #include "ops/primitives.hpp"
+#include "ops/windows.hpp"
 
 namespace adjoin::test {
 
@@ -404,6 +405,13 @@ std::vector<OpCase> structured_cases() {
        [](Example& e) {
          return Values{slice(e.data({4, 23}), {{1, 3}, {2, 21}}), flip(e.data({37}), {0}),
                        slice(e.data({5, 40}), {{4, 0, -2}, {1, 39, 3}}), e.data({3})[Slice{2, 2}]};
+       }},
+      {"windows",
+       [](Example& e) {
+         return Values{ops::Windows{1, 3}.over(e.data({2, 23})),
+                       ops::Windows{0, 2, 3, 2}.over(e.data({10, 19})),
+                       ops::Windows{0, 9, 2}.over(e.data({14})),
+                       ops::Windows{1, 2}.over(e.data({0, 3}))};
        }},
       {"pad", pad_cases},
       {"concat",

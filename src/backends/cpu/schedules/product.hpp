@@ -13,11 +13,15 @@ namespace adjoin::cpu {
 /// without the padding.
 extern const ir::OpDef kPackedDot;
 
+/// The same with a left operand of [batch..., rows..., depths...], so that the patches of a
+/// convolution are read where they lie and never stored. A further attribute: `depth_axes`.
+extern const ir::OpDef kWindowedDot;
+
 /// A product widens halves into scratch memory only up to this depth. A deeper left operand must
 /// be f32.
 inline constexpr int64_t kDeepestWidened = 1 << 15;
 
-/// Replaces every `dot` by a `packed_dot`.
+/// Replaces every `dot` by one of those.
 Graph pack_products(const Graph& graph, const Target& target);
 
 void schedule_product(Builder& builder, const compiler::Fusion& fusion, const Target& target);

@@ -176,6 +176,25 @@ class RowProgram {
   const RowPass* busiest_ = nullptr;
 };
 
+/// Whether the rows are overlapping windows: from one row to the next, no access moves further
+/// than one load can follow.
+bool slides(const Region& region) {
+  constexpr int64_t kLongestStep = 2;
+  const int axis = region.row_axis() - 1;
+  bool is_near = region.extents.back() > kLongestStep;
+  region.for_each_index([&](const Index& index) {
+    const auto at = [&](int64_t row) {
+      return index.substitute([&](int id, kernel::Range) {
+        is_near = is_near && id < compiler::kFirstTermVariable;
+        return Index(id == axis ? row : 0);
+      });
+    };
+    const int64_t step = std::abs((at(1) - at(0)).constant());
+    is_near = is_near && step <= kLongestStep;
+  });
+  return is_near;
+}
+
 void schedule_along(Builder& builder, const Region& region, const Target& target) {
   const DynamicIndices dynamic(builder, region);
   const std::vector<Extent> rows = dynamic.extents(region.row_axis());
@@ -197,7 +216,11 @@ void schedule_across(Builder& builder, const Region& region, const Target& targe
     return;
   }
   const int narrow = register_lanes(region, axis, target);
-  const bool is_smooth = region.is_smoother_along(axis, region.row_axis());
+  // Wider vectors would more often cross the end of an image's line, where they load by elements.
+  bool wraps = false;
+  region.for_each_index([&](const Index& index) { wraps = wraps || !index.stride(axis); });
+  const bool is_smooth = region.is_smoother_along(axis, region.row_axis()) ||
+                         (region.extents.back() >= narrow && !wraps && slides(region));
   const int lanes = is_smooth ? narrow * kRegistersAcrossRows : narrow;
   const DynamicIndices dynamic(builder, region);
   std::vector<Extent> strips = dynamic.extents(region.row_axis());
@@ -228,10 +251,10 @@ bool is_better_across(Builder& builder, const Region& region, const Target& targ
   const int64_t length = region.extents.back();
   if (row == 0 || length > kLongestColumn) return false;
   const DynamicIndices dynamic(builder, region);
-  const bool is_short = !dynamic.extent(row).is_dynamic() &&
-                        length < register_lanes(region, row, target) &&
-                        length < dynamic.extent(row - 1).least();
-  return is_short || region.is_smoother_along(row - 1, row);
+  const int lanes = register_lanes(region, row, target);
+  const int64_t rows = dynamic.extent(row - 1).least();
+  const bool is_short = !dynamic.extent(row).is_dynamic() && length < lanes && length < rows;
+  return is_short || region.is_smoother_along(row - 1, row) || (rows >= lanes && slides(region));
 }
 
 }  // namespace

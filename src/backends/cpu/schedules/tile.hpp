@@ -37,6 +37,12 @@ class RowTiles {
   int most_rows_;
 };
 
+/// A position in one matrix of a batch.
+inline Position within(Position batch, std::initializer_list<Index> rest) {
+  batch.insert(batch.end(), rest);
+  return batch;
+}
+
 struct TileOperands {
   /// The scalar at a row of the tile and a depth. Or both operands give bf16, and then a depth
   /// stands for two: see `Opcode::PairFma`.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,28 @@ constexpr int kSide = 16;
 /// Each operand that is turned takes a tile of the first-level cache.
 constexpr std::size_t kMostTurned = 8;
 
+/// A tile is turned in registers, by squares of this many vectors.
+constexpr int kSquareSide = 8;
+using Square = std::array<Expr, kSquareSide>;
+
+/// Each round swaps one bit of the vector's number with that bit of the lane's.
+void turn_square(Square& vectors) {
+  Builder& builder = vectors[0].builder();
+  for (int bit = 1; bit < kSquareSide; bit *= 2) {
+    const Expr is_low = equal(builder.value(builder.lanes(kSquareSide)) & bit, 0);
+    const auto exchanged = [&](Expr x) {
+      return builder.emit({kernel::Opcode::Exchange, x.type(), {x.id(), -1, -1}, bit});
+    };
+    for (int i = 0; i < kSquareSide; ++i) {
+      if ((i & bit) != 0) continue;
+      const Expr low = vectors[i];
+      const Expr high = vectors[i + bit];
+      vectors[i] = select(is_low, low, exchanged(high));
+      vectors[i + bit] = select(is_low, exchanged(low), high);
+    }
+  }
+}
+
 /// The loads that jump along the last axis and are contiguous along `axis`.
 std::vector<int> loads_along(const Region& region, int axis) {
   std::vector<int> loads;
@@ -28,6 +51,19 @@ std::vector<int> loads_along(const Region& region, int axis) {
     }
   }
   return loads;
+}
+
+/// Fetches the line that a later tile will load in place of the one at `position`, whose `axis`
+/// starts at `top`. Those lines are far apart, so the processor does not foresee them.
+void prefetch_ahead(Builder& builder, const Term& load, Position position, int axis,
+                    const Index& top) {
+  constexpr int kTilesAhead = 2;
+  const auto [low, high] = load.index.range();
+  if ((high - low) * size_bytes(load.dtype) < kFewestStreamBytes) return;
+  position[axis] = top;
+  position.back() = position.back() + int64_t{kTilesAhead} * kSide;
+  builder.prefetch(static_cast<int>(load.number),
+                   load.index.substitute([&](int id, kernel::Range) { return position[id]; }));
 }
 
 }  // namespace
@@ -45,7 +81,8 @@ std::optional<int> transposed_axis(Builder& builder, const Region& region) {
 
 void schedule_transposition(Builder& builder, const Region& region, int axis) {
   const int last = region.row_axis();
-  std::vector<Extent> grid = DynamicIndices(builder, region).extents(last + 1);
+  const DynamicIndices dynamic(builder, region);
+  std::vector<Extent> grid = dynamic.extents(last + 1);
   const Extent height = grid[axis];
   const Extent width = grid[last];
   std::vector<std::pair<int, int>> tiles;
@@ -63,18 +100,31 @@ void schedule_transposition(Builder& builder, const Region& region, int axis) {
     // The last tile reads from further up, so that it too reads whole vectors.
     const Index first_read = builder.min(top, (height - kSide).index());
     const auto turn = [&](const Index& left, int columns) {
-      builder.loop(0, columns, [&](const Index& column) {
-        position[axis] = first_read + builder.lanes(kSide);
-        position[last] = left + column;
-        Point point(region, builder, position);
+      const Shape squares = {divide_up(columns, kSquareSide), kSide / kSquareSide};
+      builder.loop(0, element_count(squares), [&](const Index& square) {
+        const Position corner = kernel::unflatten(square, squares);
+        const Index column = corner[0] * kSquareSide;
+        const Index row = corner[1] * kSquareSide;
+        const Index lane = builder.lanes(kSquareSide);
+        position[axis] = first_read + row + lane;
         for (const auto& [term, tile] : tiles) {
-          builder.store(tile, (column * kSide) + builder.lanes(kSide), point.value(term));
+          Square vectors;
+          for (int i = 0; i < kSquareSide; ++i) {
+            position[last] = left + builder.min(column + i, columns - 1);
+            if (!dynamic.is_dynamic())
+              prefetch_ahead(builder, region.terms[term], position, axis, first_read);
+            vectors[i] = Point(region, builder, position).value(term);
+          }
+          turn_square(vectors);
+          for (int i = 0; i < kSquareSide; ++i) {
+            builder.store(tile, ((row + i) * kSide) + column + lane, vectors[i]);
+          }
         }
       });
       builder.loop(top, builder.min(top + kSide, height.index()), [&](const Index& row) {
         position[axis] = row;
         position[last] = left;
-        const Index slot = (builder.lanes(columns) * kSide) + row - first_read;
+        const Index slot = ((row - first_read) * kSide) + builder.lanes(columns);
         emit_vector(builder, region, last, position, columns,
                     [&](const Region& version, const Position& at) {
                       Point point(version, builder, at);
