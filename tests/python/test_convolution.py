@@ -51,6 +51,8 @@ LAYERS = [
     ((5, 38, 13, 16), (32, 19, 3, 3), {"padding": [(0, 1), (2, 0)], "groups": 2}, "winograd"),
     ((1, 16, 60, 58), (16, 16, 3, 3), {"stride": 2, "dilation": 2}, "winograd"),
     ((1, 16, 32, 32), (16, 16, 3, 3), {"dilation": (1, 2)}, "windowed"),
+    # Its patches are a matrix whose rows overlap, which any back end may read in place.
+    ((1, 24, 150), (72, 24, 3), {"padding": 1}, "windowed"),
 ]
 
 
@@ -73,7 +75,7 @@ def test_a_layer_and_its_gradients_agree_with_jax(shape, filters, options, kerne
 
 
 @pytest.mark.parametrize("half", ["f16", "bf16"])
-@pytest.mark.parametrize("layer", [0, 3, 9])
+@pytest.mark.parametrize("layer", [0, 3, 9, 13])
 @pytest.mark.software_cases(1)
 def test_half_precision_rounds_only_the_operands(half, layer, device, rng):
     shape, filters, options, _ = LAYERS[layer]
@@ -132,7 +134,6 @@ def network(xp, conv, pool, x, weights):
     return conv(y, head, stride=2), xp.reshape(y, (2, -1))
 
 
-@pytest.mark.software_cases(1)
 def test_a_network_and_its_second_derivatives_agree_with_jax(device, rng):
     def jax_pool(x):
         widths = [(0, 0), (0, 0), (1, 1), (1, 1)]
@@ -192,3 +193,11 @@ def test_layers_follow_a_dynamic_axis(axis, shapes, rng):
     ours = aj.jit(lambda x: layers(aj, aj.nn.conv, x), dynamic_axes={"x": axis})
     for x in normals(rng, *shapes):
         assert_close(ours(x), layers(np, conv, x.astype(np.float64)))
+
+
+def test_the_gradient_of_filters_packs_its_patches_and_does_not_turn_them(rng):
+    x, weights = normals(rng, (1, 16, 20, 20), (32, 16, 3, 3))
+    gradient = aj.grad(lambda weights, x: aj.sum(aj.sin(aj.nn.conv(x, weights))))
+    described = str(steps(gradient, weights, x))
+    assert "packed_dot -> f32[32, 144]" in described
+    assert "f32[144, 324]" not in described

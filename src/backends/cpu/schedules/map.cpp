@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/schedules/regions.hpp"
@@ -112,9 +114,37 @@ Expr try_block(Builder& builder, const Region& region, const Position& first, in
   return is_pending.get();
 }
 
+/// If the region cuts a wide matrix into narrow panels, the same region over several panels at
+/// once. It then loads a run of cache lines from each row of the matrix, and not just one.
+std::optional<Region> with_panels_together(const Region& region) {
+  constexpr int64_t kMostPanels = 8;
+  const int axis = region.row_axis() - 2;
+  if (axis < 0 || !region.fixed_spans.empty()) return std::nullopt;
+  const int64_t width = region.extents.back();
+  const bool cuts_panels = std::ranges::any_of(region.terms, [&](const Term& term) {
+    return term.kind == Term::Kind::Load && term.index.stride(axis + 2) == 1 &&
+           term.index.stride(axis) == width && term.index.stride(axis + 1) > width &&
+           width * size_bytes(term.dtype) == kCacheLineBytes;
+  });
+  int64_t panels = kMostPanels;
+  while (region.extents[axis] % panels != 0) --panels;
+  if (!cuts_panels || panels == 1) return std::nullopt;
+  Shape extents = region.extents;
+  extents[axis] /= panels;
+  extents.back() *= panels;
+  Position position = kernel::variables_over(extents);
+  position[axis] = (position[axis] * panels) + (position.back() / width);
+  position.back() = position.back() % width;
+  return reindexed(region, std::move(extents), position);
+}
+
 }  // namespace
 
 void schedule_map(Builder& builder, const Region& region, const Target& target) {
+  if (const std::optional<Region> wider = with_panels_together(region)) {
+    schedule_map(builder, *wider, target);
+    return;
+  }
   if (region.extents.empty()) {
     Point(region, builder, {}).store_all();
     return;

@@ -54,6 +54,16 @@ Value in_memory(const Value& matrix) {
   return astype(barrier({stored ? stored : matrix}).front(), matrix.dtype());
 }
 
+/// Whether `matrix` is the transpose of much elementwise work that others use too. Left to fusion,
+/// the step that turns it might also store it unturned, an element at a time.
+bool turns_shared_work(const Graph& graph, ir::Ref matrix, const std::vector<int>& uses) {
+  const ir::Node& node = ir::node_at(graph, matrix.node);
+  if (node.op != &ops::kTranspose || size_bytes(node.results[0]) < kFewestStreamBytes) return false;
+  const ir::NodeId source = node.operands[0].node;
+  return ir::node_at(graph, source).op->family == ir::Family::Elementwise && uses[source] > 1 &&
+         node.attributes.integers("permutation").back() + 1 != node.results[0].shape.size();
+}
+
 struct Patches {
   Value value;
   int64_t depth_axes = 0;
@@ -167,18 +177,23 @@ const ir::OpDef kWindowedDot{.name = "windowed_dot",
 
 Graph pack_products(const Graph& graph, const Target& target) {
   Packer packer(target);
-  return ir::rewrite(
-      graph, [&](const Graph&, ir::NodeId id, const ir::Call& call) -> ir::Replacement {
-        if (&call.op != &ops::kDot) return std::nullopt;
-        const Value& left = call.operands[0];
-        const Value& right = call.operands[1];
-        const bool is_pinned = ir::node_at(graph, id).tags.is_pinned;
-        if (!is_transposed_patches(left)) return {{packer.product(left, right, is_pinned)}};
-        // Packing copies patches by whole vectors, where turning them would take each element
-        // apart.
-        return {{matrix_transpose(packer.product(matrix_transpose(in_memory(right)),
-                                                 matrix_transpose(left), is_pinned))}};
-      });
+  const std::vector<int> uses = compiler::use_counts(graph);
+  const auto pack = [&](const Graph&, ir::NodeId id, const ir::Call& call) -> ir::Replacement {
+    if (&call.op != &ops::kDot) return std::nullopt;
+    const ir::Node& node = ir::node_at(graph, id);
+    Value left = call.operands[0];
+    const Value& right = call.operands[1];
+    if (is_transposed_patches(left)) {
+      // Patches are packed by whole vectors, but would be turned by elements.
+      return {{matrix_transpose(packer.product(matrix_transpose(in_memory(right)),
+                                               matrix_transpose(left), node.tags.is_pinned))}};
+    }
+    if (turns_shared_work(graph, node.operands[0], uses)) {
+      left = compiler::Viewed(left).of(in_memory(ir::operand_of(left, 0)));
+    }
+    return {{packer.product(left, right, node.tags.is_pinned)}};
+  };
+  return ir::rewrite(graph, pack);
 }
 
 }  // namespace adjoin::cpu
