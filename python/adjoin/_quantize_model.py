@@ -7,20 +7,21 @@ import itertools
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, TypeAlias, overload
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from adjoin import _core
 from adjoin._devices import Device
 from adjoin._dtypes import DTypeLike
 from adjoin._errors import ArgumentError
 from adjoin._graph import Graph
-from adjoin._jit import Jitted, jit_like
+from adjoin._jit import jit_like
 from adjoin._onnx import Model
 from adjoin._quantizers import as_block_dtype
 from adjoin._session import Session, declared
 from adjoin._tensor import Array, ArrayLike, Value
 from adjoin._trace import Capture, Trace, active_trace, name_of
 
+Kind = TypeVar("Kind", Model, Graph, Callable[..., Any])
 Named: TypeAlias = Mapping[str, ArrayLike]
 #: For each weight, by name: the least and the greatest of the activations that it multiplies.
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]
@@ -33,16 +34,8 @@ _MOST_HELD_SAMPLES = 64
 _ARRAY = object()
 
 
-@overload
-def quantize_model(model: Model, /, weights: DTypeLike = ..., **options: Any) -> Model: ...
-@overload
-def quantize_model(model: Graph, /, weights: DTypeLike = ..., **options: Any) -> Graph: ...
-@overload
 def quantize_model(
-    model: Callable[..., Any], /, weights: DTypeLike = ..., **options: Any
-) -> Callable[..., Any]: ...
-def quantize_model(
-    model: Model | Graph | Callable[..., Any],
+    model: Kind,
     /,
     weights: DTypeLike = "int8",
     *,
@@ -52,7 +45,7 @@ def quantize_model(
     constants: bool = False,
     params: Named | None = None,
     example: Named | None = None,
-) -> Model | Graph | Jitted:
+) -> Kind:
     """A new model, graph or jitted function, whose weights are packed in blocks and stay so.
 
     `weights` is for matrix products and `embeddings`, the same by default, for tables whose rows
@@ -259,4 +252,4 @@ class _WeightsTrace(Trace):
 
     def _name_for(self, array: Array) -> str:
         extents = "x".join(map(str, array.shape))
-        return f"weight_{extents}_{zlib.crc32(array._bits()):08x}"
+        return f"weight_{extents}_{zlib.crc32(array._bits().data):08x}"
