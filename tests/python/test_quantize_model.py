@@ -11,6 +11,7 @@ from onnx.helper import make_node
 
 import adjoin as aj
 from examples.demo import QUERY, SENTENCES, download, tokenize
+from network_table import conv
 from onnx_models import make_model, port, reference_outputs
 from test_cli import adjoin_json
 from test_quantizers import kind_of
@@ -312,3 +313,14 @@ def test_mistakes(rng):
         aj.calibrate(graph, [], params={"w": w})
     with pytest.raises(aj.ArgumentError, match="percentile"):
         aj.calibrate(graph, [{"x": x}], params={"w": w}, percentile=101)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_convolutions_filters_are_packed_with_their_channels_last(groups, rng):
+    x, w = normal(rng, 2, 24 * groups, 9, 11), normal(rng, 8, 24, 3, 3)
+    graph = graph_of(lambda x, w: aj.nn.conv(x, w, padding=1, groups=groups), x, w)
+    program = aj.Session().compile(aj.quantize_model(graph, params={"w": w}))
+    filters = rounded(w.transpose(0, 2, 3, 1).reshape(8, -1)).reshape(8, 3, 3, 24)
+    expected = conv(x, filters.transpose(0, 3, 1, 2), padding=1, groups=groups)
+    assert_allclose(program.run([x])[0], expected, 0, 2e-4)
+    assert program.statistics().parameter_bytes < w.nbytes
