@@ -17,8 +17,9 @@ IMAGE_SHAPE = (1, 3, 224, 224)
 
 
 def _torch_model() -> Any:
-    from transformers import AutoModelForImageClassification
+    from transformers import AutoModelForImageClassification, logging
 
+    logging.disable_progress_bar()
     return AutoModelForImageClassification.from_pretrained(MODEL, return_dict=False).eval()
 
 
