@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from bench.workload import Target, Workload
+from bench.workload import Case, Settings, Target, Workload
 from bench.workloads import (
     decode,
     dense,
@@ -16,6 +16,11 @@ from bench.workloads import (
     signal,
     training,
 )
+
+
+def _first_call(settings: Settings) -> Case:
+    return (training.first_step if settings.device == "cpu" else encoder.first_call)(settings)
+
 
 WORKLOADS = (
     Workload(
@@ -56,8 +61,8 @@ WORKLOADS = (
     Workload("first-result", encoder.first_result, {"cpu": Target(1, 4)}, from_start=True),
     Workload(
         "compile",
-        training.first_step,
-        {"cpu": Target(2.5, 10)},
+        _first_call,
+        {"cpu": Target(2.5, 10), "cuda": Target(5, 20)},
         from_start=True,
         only_first_call=True,
     ),

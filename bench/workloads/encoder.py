@@ -181,3 +181,9 @@ def first_result(settings: Settings) -> Case:
     """Against the one peer that starts from the same file."""
     case = single(settings)
     return replace(case, peers={"onnxruntime": case.peers["onnxruntime"]})
+
+
+def first_call(settings: Settings) -> Case:
+    """Against the one peer that compiles."""
+    case = single(settings)
+    return replace(case, peers={"torch-compiled": case.peers["torch-compiled"]})

@@ -195,9 +195,9 @@ void Workbench::launch_with(const char* name, int64_t tasks, void** arguments) c
   cuda::FunctionHandle function = nullptr;
   check(driver().module_function(&function, helpers, name), "find a kernel");
   const auto blocks = static_cast<unsigned>(divide_up(tasks, kThreads));
-  check(driver().launch(function, blocks, 1, 1, kThreads, 1, 1, 0, as_stream(stream_), arguments,
-                        nullptr),
-        "launch a kernel");
+  const cuda::LaunchConfiguration configuration{
+      .grid = {blocks, 1, 1}, .block = {kThreads, 1, 1}, .stream = as_stream(stream_)};
+  check(driver().launch(&configuration, function, arguments, nullptr), "launch a kernel");
 }
 
 }  // namespace adjoin::linalg

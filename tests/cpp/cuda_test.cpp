@@ -99,6 +99,28 @@ TEST_P(Cuda, FollowsAddressesThatMoveAfterRecording) {
   }
 }
 
+TEST_P(Cuda, FollowsAddressesThatRestAndMoveAgain) {
+  // Many steps read the small input, and one the large.
+  Graph graph;
+  const Value small = graph.input("small", {40});
+  const Value large = graph.input("large", {500, 40});
+  Value y = reshape(sum(large, {.axes = Axes{0}}), {1, 40});
+  for (int i = 0; i < 5; ++i)
+    y = tanh(matmul(y, graph.constant(random.array({40, 40}, DType::F32, -0.1, 0.1))) + small);
+  graph.set_outputs({y});
+  const Program program = session().compile(graph);
+  std::vector<std::vector<Array>> kept;
+  for (const int runs : {3, 1, 1, 40, 1, 40}) {
+    const std::vector<Array> inputs = {random.array({40}),
+                                       random.array({500, 40}, DType::F32, -0.1, 0.1)};
+    kept.push_back({device_put(inputs[0], device()), device_put(inputs[1], device())});
+    const std::vector<Array> first = program.run_positional(kept.back());
+    ASSERT_TRUE(is_right(first, graph, inputs));
+    for (int run = 1; run < runs; ++run)
+      ASSERT_TRUE(all_close(program.run_positional(kept.back()), first));
+  }
+}
+
 TEST_P(Cuda, GivesTheSameBitsWhateverTheAlignment) {
   Program program = session().compile(layers());
   program.set_param("w", weights());

@@ -77,6 +77,8 @@ struct Case {
   bool is_double = false;
   /// Whether a target that has tiles must use them.
   bool has_tiles = false;
+  /// How many kernels it must take on a simulated GPU, if that matters.
+  std::optional<std::size_t> kernels = std::nullopt;
 };
 
 struct Product {
@@ -97,9 +99,10 @@ Value product_of(Example& e, const Product& product, DType left, DType right) {
 }
 
 Case product_case(const Product& product, DType left, DType right) {
+  const bool is_thin = std::min(product.sizes[1], product.sizes[2]) <= 8 && product.sizes[3] >= 32;
   return {fmt::format("{}_{}_{}", product.name, to_string(left), to_string(right)),
           [=](Example& e) { return product_of(e, product, left, right); },
-          left == F64 ? 1e-13 : 3e-5, left == F64, left == right && is_half(left)};
+          left == F64 ? 1e-13 : 3e-5, left == F64, left == right && is_half(left) && !is_thin};
 }
 
 void add_product_cases(std::vector<Case>& cases) {
@@ -125,6 +128,79 @@ void add_product_cases(std::vector<Case>& cases) {
                    3e-5, false, true});
 }
 
+void add_thin_product_cases(std::vector<Case>& cases) {
+  using enum Layout;
+  const std::vector<Product> products = {
+      {"thin_along", {1, 1, 75, 576}, Rows, Columns, true},
+      {"thin_across", {1, 1, 88, 200}, Rows, Rows},
+      {"thin_rows_along", {2, 3, 37, 72}, Columns, Columns},
+      {"thin_rows_across", {1, 7, 36, 33}, Rows, Rows},
+      {"thin_columns", {2, 41, 2, 104}, Rows, Skewed},
+      {"thin_deep", {1, 8, 9, 2301}, Rows, Skewed},
+  };
+  for (const Product& product : products) cases.push_back(product_case(product, F32, BF16));
+  cases.push_back(product_case(products[0], F16, F16));
+  cases.push_back(product_case(products[2], F64, F64));
+  cases.push_back(product_case(products[3], F32, F32));
+
+  const auto project = [](Example& e, const Value& x) {
+    return matmul(x, e.matrices({x.extent(1), 40}, BF16, Columns));
+  };
+  const auto add = [&](std::string name, std::function<Value(Example&)> build,
+                       std::size_t kernels) {
+    cases.push_back({.name = std::move(name),
+                     .build = std::move(build),
+                     .tolerance = 3e-5,
+                     .kernels = kernels});
+  };
+  add(
+      "prologue_of_rows",
+      [=](Example& e) {
+        return project(e, nn::rms_norm(e.widened({3, 100}, F32), e.widened({100}, F32)));
+      },
+      1);
+  add(
+      "prologue_of_elements",
+      [=](Example& e) {
+        return project(e, nn::silu(e.widened({2, 300}, F32)) * e.widened({2, 300}, F32));
+      },
+      1);
+  // The sum is a further result of the prologue, which a later kernel reads.
+  add(
+      "prologue_with_a_result",
+      [=](Example& e) {
+        const Value sum = tanh(e.widened({2, 40}, F32) + e.widened({2, 40}, F32));
+        return project(e, tanh(project(e, nn::rms_norm(sum, e.widened({40}, F32))))) + sum;
+      },
+      2);
+  // Other workgroups' epilogues would read that result too soon.
+  add(
+      "prologue_that_the_epilogue_needs",
+      [=](Example& e) {
+        const Value sum = tanh(e.widened({2, 40}, F32) + e.widened({2, 40}, F32));
+        return project(e, nn::rms_norm(sum, e.widened({40}, F32))) + sum;
+      },
+      2);
+}
+
+/// `sizes` is the rows, columns and depth.
+Case quantized_case(DType format, const Shape& sizes) {
+  const auto build = [=](Example& e) {
+    const Array blocks = quantize(e.random.array({sizes[1], sizes[2]}, F32, -0.25, 0.25), format);
+    const Value matrix = e.arithmetic == F64 ? astype(e.given(dequantize(blocks)), F64)
+                                             : dequantize(e.given(blocks));
+    const Value product = matmul(e.widened({sizes[0], sizes[2]}, F32), matrix_transpose(matrix));
+    return product + e.widened({sizes[1]}, F32);
+  };
+  return {fmt::format("quantized_{}_{}", to_string(format), sizes[0]), build, 3e-5};
+}
+
+void add_quantized_cases(std::vector<Case>& cases) {
+  cases.insert(cases.end(), {quantized_case(Q8_0, {1, 99, 96}), quantized_case(Q4_0, {2, 9, 1120}),
+                             quantized_case(Q4_K, {1, 11, 512}), quantized_case(Q6_K, {3, 5, 256}),
+                             quantized_case(Q5_1, {9, 37, 96}), quantized_case(Q3_K, {9, 3, 256})});
+}
+
 /// `sizes` is the heads, the heads of k and v, queries, keys, width and value width.
 Case attention_case(std::string name, DType dtype, const Shape& sizes, Layout layout,
                     const std::function<nn::AttentionOptions(Example&)>& options) {
@@ -136,12 +212,22 @@ Case attention_case(std::string name, DType dtype, const Shape& sizes, Layout la
             return nn::attention(q, k, v, options(e)) * 2;
           },
           // Each weight is the sum of two half numbers, and the values are at most 1.
-          dtype == F16 ? 0x1p-17 : 0x1p-13, false, true};
+          dtype == BF16 ? 0x1p-13 : 0x1p-17, false, sizes[2] > 4};
 }
 
 void add_attention_cases(std::vector<Case>& cases) {
   using Options = nn::AttentionOptions;
   using enum Layout;
+  // Rows: no key, the last key alone, a NaN, and the rest all equally low.
+  const auto special_scores = [](int64_t queries, int64_t keys) {
+    return [=](Example& e) {
+      std::vector<double> bias(queries * keys, -std::numeric_limits<double>::infinity());
+      bias[(2 * keys) - 1] = 0;
+      bias[(2 * keys) + 10] = std::numeric_limits<double>::quiet_NaN();
+      std::fill(bias.begin() + (3 * keys), bias.end(), std::numeric_limits<float>::lowest());
+      return Options{.bias = astype(e.given(array_of({queries, keys}, bias)), e.arithmetic)};
+    };
+  };
   const std::vector<Case> more = {
       attention_case("bias", F16, {2, 1, 9, 136, 32, 16}, Rows,
                      [](Example& e) { return Options{.bias = e.widened({1, 136}, F16)}; }),
@@ -151,16 +237,22 @@ void add_attention_cases(std::vector<Case>& cases) {
                      [](Example& e) {
                        return Options{.mask = e.given(e.random.array({30, 75}, Bool)), .window = 9};
                      }),
-      attention_case(
-          "special_scores", F16, {1, 1, 4, 70, 4, 4}, Rows,
-          [](Example& e) {
-            // Rows: no key, the last key alone, a NaN, all equally low.
-            std::vector<double> bias(280, -std::numeric_limits<double>::infinity());
-            bias[139] = 0;
-            bias[150] = std::numeric_limits<double>::quiet_NaN();
-            std::fill(bias.begin() + 210, bias.end(), std::numeric_limits<float>::lowest());
-            return Options{.bias = astype(e.given(array_of({4, 70}, bias)), e.arithmetic)};
-          }),
+      attention_case("special_scores", F16, {1, 1, 5, 70, 4, 4}, Rows, special_scores(5, 70)),
+      attention_case("thin", BF16, {6, 2, 1, 150, 64, 64}, Rows,
+                     [](Example&) { return Options{}; }),
+      attention_case("thin_odd", F32, {2, 1, 3, 45, 37, 5}, Columns,
+                     [](Example& e) {
+                       return Options{.mask = e.given(e.random.array({3, 45}, Bool)), .window = 30};
+                     }),
+      attention_case("pieces_of_a_cache", F16, {4, 2, 2, 1300, 16, 16}, Rows,
+                     [](Example& e) {
+                       return Options{.causal = true,
+                                      .window = 600,
+                                      .offset = e.given(array_of({}, {900}, I32))};
+                     }),
+      attention_case("thin_special_scores", F16, {1, 1, 4, 70, 4, 4}, Rows, special_scores(4, 70)),
+      attention_case("pieces_special_scores", F32, {1, 1, 4, 1100, 4, 6}, Skewed,
+                     special_scores(4, 1100)),
   };
   cases.insert(cases.end(), more.begin(), more.end());
 }
@@ -168,6 +260,8 @@ void add_attention_cases(std::vector<Case>& cases) {
 std::vector<Case> all_cases() {
   std::vector<Case> cases;
   add_product_cases(cases);
+  add_thin_product_cases(cases);
+  add_quantized_cases(cases);
   add_attention_cases(cases);
   return cases;
 }
@@ -207,6 +301,7 @@ TEST_P(GpuProduct, MatchesF64WhenSimulated) {
     SimulatedGpu gpu(target);
     EXPECT_TRUE(is_near(gpu.run(example.graph, example.inputs)[0], expected, GetParam().tolerance));
     EXPECT_EQ(uses_tiles(gpu), GetParam().has_tiles && target.f16_tile.exists());
+    EXPECT_EQ(gpu.kernels().size(), GetParam().kernels.value_or(gpu.kernels().size()));
   }
 }
 
@@ -258,6 +353,35 @@ TEST(GpuProductRoutes, FitEveryTargetAndFillItsProcessors) {
   }
 }
 
+TEST(GpuSteps, ShareAKernelUnlessOneTakesTheMemoryThatAnotherReads) {
+  Graph graph;
+  const Value a = graph.input("a", {300});
+  const Value first = a[Slice{7, 200}] * 2;
+  graph.set_outputs({first, graph.input("b", {300}) + 1});
+  SimulatedGpu gpu(kNoTiles);
+  Random random(3);
+  const std::vector<Array> inputs = {random.array({300}), random.array({300})};
+  EXPECT_TRUE(all_close(gpu.run(graph, inputs), ops::evaluate(graph, inputs)));
+  EXPECT_EQ(gpu.kernels().size(), 1);
+
+  const exec::Plan plan = compiler::compile(graph, gpu, {.donate = {"a"}}).plan;
+  EXPECT_EQ(plan.donations.size(), 1);
+  EXPECT_EQ(plan.steps.size(), 2);
+}
+
+TEST(GpuSteps, LoadOnlySettledBuffersBeforeTheyWait) {
+  Graph graph;
+  const Value w = graph.input("w", {64, 64});
+  graph.set_outputs({matmul(matmul(graph.input("x", {1, 64}), w), matrix_transpose(w))});
+  SimulatedGpu gpu(kLargeTiles);
+  compiler::compile(graph, gpu, {});
+  const kernel::Kernel& second = gpu.kernels().back();
+  const std::string source = cuda::print(second, cuda::early_work(second, std::array{1}));
+  const std::size_t wait = source.find("griddepcontrol.wait");
+  EXPECT_LT(source.rfind("b1["), wait);
+  EXPECT_GT(source.find("b0["), wait);
+}
+
 TEST(GpuProductRoutes, CompileWithNvrtc) {
   std::optional<cuda::SourceCompiler> nvrtc;
   try {
@@ -267,7 +391,10 @@ TEST(GpuProductRoutes, CompileWithNvrtc) {
   }
   SimulatedGpu gpu(kLargeTiles);
   for (const Case& each : all_cases()) {
-    if (!each.name.starts_with("deep") && each.name != "attention_causal") continue;
+    if (!each.name.starts_with("deep") && each.name != "attention_causal" &&
+        each.name != "quantized_q8_0_1") {
+      continue;
+    }
     compiler::compile(example_of(each.build, F32).graph, gpu, {});
   }
   std::vector<std::string> sources;
@@ -287,7 +414,7 @@ TEST(CudaLibrary, SumsHalvesInF32AndRunsAnyEpilogue) {
   for (const DType half : {F16, BF16}) {
     for (const int64_t depth : {4104, 4099}) {
       const auto plain = [=](Example& e) {
-        const Value left = e.matrices({2, 8, depth}, half, Layout::Rows);
+        const Value left = e.matrices({2, 9, depth}, half, Layout::Rows);
         return matmul(left, e.matrices({2, depth, 24}, half, Layout::Columns));
       };
       const auto biased = [&](Example& e) {

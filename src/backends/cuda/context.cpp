@@ -17,6 +17,11 @@ constexpr unsigned kOrderedStream = 0;
 constexpr unsigned kMappedToDevice = 2;
 /// Fewer steps than this are launched as quickly one by one.
 constexpr std::size_t kShortestRecording = 3;
+/// A buffer that has moved is recorded again once it has stayed still for so many runs.
+constexpr int kRunsToSettle = 16;
+/// An input of up to this size that moves is copied, if it would split a recording many times.
+constexpr std::int64_t kMostCopiedBytes = 64 << 10;
+constexpr int kFewestReadersOfCopy = 4;
 
 class Context final : public exec::Context {
  public:
@@ -29,6 +34,9 @@ class Context final : public exec::Context {
     std::size_t most_buffers = 0;
     std::int64_t workspace_bytes = 0;
     for (const exec::Step& step : plan.steps) {
+      for (const exec::Slot& slot : step.buffers) {
+        if (slot.space == exec::Slot::Space::Table) ++entries_[slot.position].users;
+      }
       most_buffers = std::max(most_buffers, step.buffers.size());
       if (const Launchable* launchable = launchable_of(step)) {
         workspace_bytes = std::max(workspace_bytes, launchable->workspace_bytes());
@@ -91,10 +99,14 @@ class Context final : public exec::Context {
   /// One entry of the run's table.
   struct Entry {
     void* address = nullptr;
-    /// Whether it has ever changed, so that recordings leave out the steps that use it.
-    bool moves = false;
-    /// Stands in for a buffer that is not aligned, such as a view into another library's tensor.
-    std::shared_ptr<void> aligned_copy;
+    /// How many steps use it.
+    int users = 0;
+    /// After it moves, recordings leave those steps out until it has been still for so many runs.
+    int runs_to_settle = 0;
+    /// Stands in for a buffer that is not aligned, such as a view into another library's tensor,
+    /// or for a small one that moves.
+    std::shared_ptr<void> copy;
+    bool is_always_copied = false;
   };
 
   /// The steps from the one that this is filed under, up to `end`.
@@ -126,24 +138,38 @@ class Context final : public exec::Context {
     if (bytes > 0) check(driver().copy(target, source, bytes, stream_.get()), "copy an array");
   }
 
+  bool is_worth_copying(std::size_t entry) const {
+    return entry < plan_.first_param() && entries_[entry].users >= kFewestReadersOfCopy &&
+           bytes_of(entry) <= kMostCopiedBytes;
+  }
+
   /// Takes a run's addresses. Returns whether those that recordings rely on are as they were,
   /// and forgets the recordings if not.
   bool bind(std::span<void* const> table) {
     bool is_steady = has_run_;
     for (std::size_t i = 0; i < table.size(); ++i) {
       Entry& entry = entries_[i];
+      if (has_run_ && table[i] != entry.address && is_worth_copying(i))
+        entry.is_always_copied = true;
       void* address = table[i];
-      if (reinterpret_cast<std::uintptr_t>(address) % kArgumentAlignment != 0) {
-        if (!entry.aligned_copy) entry.aligned_copy = runtime_.allocate(bytes_of(i));
-        address = entry.aligned_copy.get();
+      if (entry.is_always_copied ||
+          reinterpret_cast<std::uintptr_t>(address) % kArgumentAlignment != 0) {
+        if (!entry.copy) entry.copy = runtime_.allocate(bytes_of(i));
+        address = entry.copy.get();
         // An output too may have contents to begin with: see exec::Donation.
         queue_copy(address, table[i], i);
       }
-      if (has_run_ && address != entry.address && !entry.moves) {
-        is_steady = false;
+      if (has_run_ && address != entry.address) {
+        if (entry.runs_to_settle == 0) {
+          is_steady = false;
+          forget_recordings();
+        }
+        // A parameter is expected to stay at its new address, and a copy does.
+        const bool stays =
+            entry.is_always_copied || (i >= plan_.first_param() && i < plan_.first_output());
+        entry.runs_to_settle = stays ? 0 : kRunsToSettle;
+      } else if (entry.runs_to_settle > 0 && --entry.runs_to_settle == 0) {
         forget_recordings();
-        // A parameter is expected to stay at its new address.
-        entry.moves = i < plan_.first_param() || i >= plan_.first_output();
       }
       entry.address = address;
     }
@@ -169,7 +195,8 @@ class Context final : public exec::Context {
   }
 
   void launch(const exec::Step& step, StreamHandle stream) {
-    launchable_of(step)->launch({stream, resolve(step), arguments_.data(), workspace_.get()});
+    launchable_of(step)->launch({stream, resolve(step), arguments_.data(), workspace_.get(),
+                                 follows_launchable(plan_, step)});
   }
 
   void mark(Marks marks, std::size_t step) {
@@ -220,7 +247,8 @@ class Context final : public exec::Context {
   bool can_record(const exec::Step& step) const {
     return launchable_of(step) != nullptr &&
            std::none_of(step.buffers.begin(), step.buffers.end(), [&](const exec::Slot& slot) {
-             return slot.space == exec::Slot::Space::Table && entries_[slot.position].moves;
+             return slot.space == exec::Slot::Space::Table &&
+                    entries_[slot.position].runs_to_settle > 0;
            });
   }
 

@@ -85,7 +85,8 @@ class Recorder {
       buffers.push_back(fault_);
       std::vector<void*> arguments;
       for (void*& buffer : buffers) arguments.push_back(static_cast<void*>(&buffer));
-      launchable_of(step)->launch({stream, buffers, arguments.data(), workspace});
+      launchable_of(step)->launch(
+          {stream, buffers, arguments.data(), workspace, follows_launchable(plan, step)});
     }
   }
 

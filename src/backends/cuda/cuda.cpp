@@ -6,6 +6,7 @@
 #include "backends/cuda/printer.hpp"
 #include "backends/cuda/product.hpp"
 #include "backends/cuda/runtime.hpp"
+#include "backends/gpu/merge_steps.hpp"
 #include "backends/gpu/schedule.hpp"
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
@@ -23,6 +24,7 @@ gpu::Target target_of(const Properties& properties) {
           .vector_bytes = kArgumentAlignment,
           .processors = properties.processors,
           .has_exp2 = true,
+          .overlaps_kernels = properties.architecture >= 90 && driver().records_overlap,
           .f16_tile = tile,
           .bf16_tile = tile};
 }
@@ -30,15 +32,17 @@ gpu::Target target_of(const Properties& properties) {
 struct Grid {
   unsigned blocks = 1;
   unsigned threads = 1;
+  /// Whether the kernel itself waits for the one ahead of it.
+  bool waits = false;
 };
 
-Grid grid_of(const kernel::Kernel& kernel) {
+Grid grid_of(const kernel::Kernel& kernel, bool waits) {
   constexpr int64_t kMostBlocks = std::numeric_limits<std::int32_t>::max();
   if (kernel.tasks > kMostBlocks) {
     fail<UnsupportedError>("cuda: a kernel needs {} blocks of threads, and the limit is {}",
                            kernel.tasks, kMostBlocks);
   }
-  return {static_cast<unsigned>(kernel.tasks), static_cast<unsigned>(kernel.threads)};
+  return {static_cast<unsigned>(kernel.tasks), static_cast<unsigned>(kernel.threads), waits};
 }
 
 class LoadedKernel final : public Launchable {
@@ -56,9 +60,14 @@ class LoadedKernel final : public Launchable {
   }
 
   void launch(const Launch& launch) const override {
-    check(driver().launch(function_, grid_.blocks, 1, 1, grid_.threads, 1, 1, 0, launch.stream,
-                          launch.arguments, nullptr),
-          "launch a kernel");
+    const OverlapAttribute overlap;
+    const LaunchConfiguration configuration{
+        .grid = {grid_.blocks, 1, 1},
+        .block = {grid_.threads, 1, 1},
+        .stream = launch.stream,
+        .attributes = &overlap,
+        .attribute_count = grid_.waits && launch.follows_step ? 1U : 0U};
+    check(driver().launch(&configuration, function_, launch.arguments, nullptr), "launch a kernel");
   }
 
  private:
@@ -83,7 +92,9 @@ class Backend final : public compiler::Backend {
             is_library_product(call.operands[0].type(), call.operands[1].type()));
   }
 
-  Graph lay_out(const Graph& graph) const override { return gpu::lay_out(graph, target_); }
+  Graph lay_out(const Graph& graph) const override {
+    return gpu::lay_out(transpose_after_joining(graph), target_);
+  }
 
   bool reads_in_place(const ir::OpDef& anchor, std::size_t /*operand*/,
                       const compiler::StridedView& view) const override {
@@ -93,6 +104,11 @@ class Backend final : public compiler::Backend {
   bool fuses_epilogue(const ir::OpDef& /*anchor*/) const override { return true; }
 
   compiler::ReductionLimits reduction_limits() const override { return gpu::reduction_limits(); }
+
+  void merge_steps(compiler::StepList& list,
+                   std::span<const exec::Donation> donations) const override {
+    gpu::merge_steps(list, donations, target_);
+  }
 
   std::vector<std::shared_ptr<const exec::Executable>> compile(
       std::span<const compiler::Fusion* const> fusions) override {
@@ -105,8 +121,10 @@ class Backend final : public compiler::Backend {
       has_kernel.push_back(generated.has_value());
       if (!generated) continue;
       const kernel::Kernel kernel = gpu::schedule(*generated, target_);
-      grids.push_back(grid_of(kernel));
-      sources.push_back(print(kernel));
+      const std::optional<EarlyWork> early =
+          target_.overlaps_kernels ? early_work(kernel, fusion->settled) : std::nullopt;
+      grids.push_back(grid_of(kernel, early.has_value()));
+      sources.push_back(print(kernel, early));
     }
     const std::vector<std::string> cubins = compiler_.compile(sources);
 

@@ -13,6 +13,7 @@ constexpr int kProcessorCount = 16;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 
+constexpr int kFirstToRecordOverlap = 12030;
 constexpr int kFirstWithConditionalNodes = 12040;
 
 std::string describe(const Driver& api, Status status) {
@@ -51,7 +52,7 @@ Driver open_driver() {
   library.bind(api.load_module, "cuModuleLoadData");
   library.bind(api.unload_module, "cuModuleUnload");
   library.bind(api.module_function, "cuModuleGetFunction");
-  library.bind(api.launch, "cuLaunchKernel");
+  library.bind(api.launch, "cuLaunchKernelEx");
   library.bind(api.begin_capture, "cuStreamBeginCapture_v2");
   library.bind(api.end_capture, "cuStreamEndCapture");
   library.bind(api.destroy_graph, "cuGraphDestroy");
@@ -70,6 +71,7 @@ Driver open_driver() {
     fail<DeviceError>("cuda: cannot start NVIDIA's driver: {}", describe(api, status));
   }
   api.major_version = version / 1000;
+  api.records_overlap = version >= kFirstToRecordOverlap;
   api.has_conditional_nodes = version >= kFirstWithConditionalNodes;
   if (api.has_conditional_nodes) {
     library.bind(api.create_condition, "cuGraphConditionalHandleCreate");

@@ -45,6 +45,25 @@ struct ConditionalNode {
 };
 static_assert(sizeof(ConditionalNode) == 256);
 
+/// CUlaunchAttribute, for CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: the kernel may
+/// start before the one ahead of it ends.
+struct OverlapAttribute {
+  int id = 6;
+  alignas(8) int is_allowed = 1;
+  std::array<int, 15> padding = {};
+};
+static_assert(sizeof(OverlapAttribute) == 72);
+
+/// CUlaunchConfig
+struct LaunchConfiguration {
+  std::array<unsigned, 3> grid = {1, 1, 1};
+  std::array<unsigned, 3> block = {1, 1, 1};
+  unsigned shared_bytes = 0;
+  StreamHandle stream = nullptr;
+  const OverlapAttribute* attributes = nullptr;
+  unsigned attribute_count = 0;
+};
+
 struct Driver {
   /// 12 for a driver of CUDA 12.x.
   int major_version = 0;
@@ -80,9 +99,7 @@ struct Driver {
   Status (*load_module)(ModuleHandle*, const void* image);
   Status (*unload_module)(ModuleHandle);
   Status (*module_function)(FunctionHandle*, ModuleHandle, const char* name);
-  Status (*launch)(FunctionHandle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                   StreamHandle, void** arguments, void** extra);
+  Status (*launch)(const LaunchConfiguration*, FunctionHandle, void** arguments, void** extra);
 
   Status (*begin_capture)(StreamHandle, int mode);
   Status (*end_capture)(StreamHandle, GraphHandle*);
@@ -91,6 +108,8 @@ struct Driver {
   Status (*replay)(ReplayHandle, StreamHandle);
   Status (*destroy_replay)(ReplayHandle);
 
+  /// Whether graphs keep the overlap of kernels, as they do from CUDA 12.3.
+  bool records_overlap = false;
   /// Whether graphs can loop and branch, as they can from CUDA 12.4. If not, the rest is null.
   bool has_conditional_nodes = false;
   Status (*create_condition)(ConditionHandle*, GraphHandle, ContextHandle, unsigned initial,

@@ -39,7 +39,9 @@ std::shared_ptr<void> MemoryPool::allocate(int64_t bytes) {
 
 MemoryPool::Blocks::node_type MemoryPool::take(int64_t size) {
   const std::scoped_lock lock(mutex_);
-  Blocks::node_type block = idle_.extract(size);
+  // The latest to return, so that a run's arrays tend to have the last run's addresses.
+  const auto [first, end] = idle_.equal_range(size);
+  Blocks::node_type block = first == end ? Blocks::node_type() : idle_.extract(std::prev(end));
   if (block) idle_bytes_ -= size;
   return block;
 }

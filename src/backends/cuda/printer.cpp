@@ -132,11 +132,14 @@ class Printer {
   explicit Printer(const kernel::Kernel& kernel)
       : kernel_(kernel), lanes_(kernel.instructions.size()) {}
 
-  std::string print() {
+  std::string print(const std::optional<EarlyWork>& early) {
     text_ = kPrelude;
     if (has_tiles()) text_ += kTilePrelude;
     print_head();
-    for (std::size_t id = 0; id < kernel_.instructions.size(); ++id) print(static_cast<int>(id));
+    if (early) print_until_wait(*early);
+    for (int id = 0; id < std::ssize(kernel_.instructions); ++id) {
+      if (!early || !(*early)[id]) print(id);
+    }
     text_ += "}\n";
     return std::move(text_);
   }
@@ -175,6 +178,20 @@ class Printer {
     }
   }
 
+  void print_until_wait(const EarlyWork& early) {
+    for (int id = 0; id < std::ssize(early); ++id) {
+      if (early[id]) print(id);
+    }
+    // The compiler would move the loads of a restricted pointer across a wait that did not name it.
+    std::string pointers;
+    for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
+      if (kernel_.buffers[i].is_argument()) pointers += fmt::format(R"("l"(b{}), )", i);
+    }
+    line(R"(asm volatile("griddepcontrol.wait;" :: {}"l"(fault) : "memory");)", pointers);
+    // Tiles take so many registers that the next kernel would crowd onto the idle processors.
+    if (!has_tiles()) line(R"(asm volatile("griddepcontrol.launch_dependents;");)");
+  }
+
   const kernel::Type& type_of(int id) const { return kernel_.instructions[id].type; }
 
   /// A scalar stands for every lane.
@@ -195,7 +212,9 @@ class Printer {
     switch (instruction.opcode) {
       case Opcode::Load: print_load(id); break;
       case Opcode::Store: print_store(instruction); break;
-      case Opcode::Prefetch: break;
+      case Opcode::Prefetch:
+        line(R"(asm volatile("prefetch.global.L2 [%0];" :: "l"(&{}));)", element(instruction, 0));
+        break;
       case Opcode::Barrier: line("__syncthreads();"); break;
       case Opcode::SubgroupBarrier: line("__syncwarp();"); break;
       case Opcode::StoreTile:
@@ -277,7 +296,7 @@ class Printer {
       case Opcode::Min: return fmt::format("{0} < {1} ? {0} : {1}", at(0), at(1));
       case Opcode::Max: return fmt::format("{0} > {1} ? {0} : {1}", at(0), at(1));
       case Opcode::And: return infix("&");
-      case Opcode::Or: return infix("|");
+      case Opcode::Or: return byte_insertion(instruction, lane).value_or(infix("|"));
       case Opcode::Xor: return infix("^");
       case Opcode::ShiftRight: return infix(">>");
       case Opcode::Equal: return infix("==");
@@ -306,6 +325,29 @@ class Printer {
                            at(2));
       default: throw InternalError("internal error, expected an opcode that CUDA can print");
     }
+  }
+
+  /// The u32 that an operand is, if it is a constant.
+  std::optional<int64_t> constant_word(const Instruction& instruction, int position) const {
+    const Instruction& source = kernel_.instructions[instruction.operands[position]];
+    if (source.opcode != Opcode::Constant || source.type.element != DType::U32) return std::nullopt;
+    return source.immediate;
+  }
+
+  /// `(x >> 8 * n) & 0xFF | constant` is one instruction, of which NVRTC would make three.
+  std::optional<std::string> byte_insertion(const Instruction& either, int lane) const {
+    const Instruction& mask = kernel_.instructions[either.operands[0]];
+    if (constant_word(either, 1).value_or(1) % 256 != 0 || mask.opcode != Opcode::And ||
+        constant_word(mask, 1) != 0xFF) {
+      return std::nullopt;
+    }
+    const Instruction& shift = kernel_.instructions[mask.operands[0]];
+    const int64_t bits =
+        shift.opcode == Opcode::ShiftRight ? constant_word(shift, 1).value_or(1) : 1;
+    const bool is_whole = bits % 8 == 0;
+    return fmt::format("__byte_perm({}, {}, {:#x})", operand(either, 1, lane),
+                       operand(is_whole ? shift : mask, 0, lane),
+                       0x3214 + (is_whole ? bits / 8 : 0));
   }
 
   /// How many of an access's `lanes` one instruction can move.
@@ -373,6 +415,8 @@ class Printer {
 
 }  // namespace
 
-std::string print(const kernel::Kernel& kernel) { return Printer(kernel).print(); }
+std::string print(const kernel::Kernel& kernel, const std::optional<EarlyWork>& early) {
+  return Printer(kernel).print(early);
+}
 
 }  // namespace adjoin::cuda

@@ -8,9 +8,13 @@
 #include <optional>
 #include <vector>
 
+#include "adjoin/ops.hpp"
+#include "backends/gpu/product_thin.hpp"
 #include "backends/gpu/staging.hpp"
 #include "base/cuda_libraries.hpp"
 #include "base/fail.hpp"
+#include "compiler/passes/inspect.hpp"
+#include "ir/rewrite.hpp"
 #include "ops/primitives.hpp"
 
 namespace adjoin::cuda {
@@ -358,8 +362,21 @@ bool is_library_product(const TensorType& left, const TensorType& right) {
 
 bool is_library_operand(const StridedView& view) { return as_matrices(view).has_value(); }
 
+Graph transpose_after_joining(const Graph& graph) {
+  return ir::rewrite(graph, [](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
+    if (&call.op != &ops::kConcat || call.attributes.integer("axis") != 1) return std::nullopt;
+    std::vector<Value> matrices;
+    for (const Value& piece : call.operands) {
+      if (piece.rank() != 2 || !ir::is(piece, ops::kTranspose) || !compiler::is_weight(piece))
+        return std::nullopt;
+      matrices.push_back(matrix_transpose(piece));
+    }
+    return {{matrix_transpose(concat(matrices))}};
+  });
+}
+
 bool prefers_library(const Fusion& fusion, const gpu::Target& target) {
-  if (fusion.anchor != &ops::kDot) return false;
+  if (fusion.anchor != &ops::kDot || gpu::as_thin_product(fusion, target)) return false;
   const StridedView& left = fusion.operands[0];
   const StridedView& right = fusion.operands[1];
   const DType wide = gpu::arithmetic_dtype(left.type.dtype);

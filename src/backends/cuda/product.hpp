@@ -17,6 +17,10 @@ bool is_library_product(const TensorType& left, const TensorType& right);
 /// matrices are evenly spaced.
 bool is_library_operand(const compiler::StridedView& view);
 
+/// Joins transposed matrices, as merged products do their weights, before transposing them. Their
+/// depth then stays contiguous, which every kernel reads fastest.
+Graph transpose_after_joining(const Graph& graph);
+
 /// Whether the fusion is a product that cuBLASLt does sooner than a generated kernel would.
 bool prefers_library(const compiler::Fusion& fusion, const gpu::Target& target);
 

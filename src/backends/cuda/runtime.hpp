@@ -21,6 +21,8 @@ struct Launch {
   /// For each of `buffers`, where that address is stored: the form that cuLaunchKernel takes.
   void** arguments = nullptr;
   void* workspace = nullptr;
+  /// Whether the work just ahead in the stream is a Launchable of the same plan.
+  bool follows_step = false;
 };
 
 /// The executables of this back end.
@@ -36,6 +38,11 @@ class Launchable : public exec::Executable {
 inline const Launchable* launchable_of(const exec::Step& step) {
   const auto* executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
   return executable != nullptr ? static_cast<const Launchable*>(executable->get()) : nullptr;
+}
+
+/// Whether a step may start before the one ahead of it ends.
+inline bool follows_launchable(const exec::Plan& plan, const exec::Step& step) {
+  return &step != plan.steps.data() && launchable_of(*(&step - 1)) != nullptr;
 }
 
 /// Works in the GPU's primary context, which other CUDA libraries in the process share.

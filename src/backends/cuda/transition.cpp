@@ -96,9 +96,9 @@ constexpr std::int64_t kMostBlocks = 4096;
 void launch_kernel(FunctionHandle function, std::array<unsigned, 2> grid, unsigned threads,
                    StreamHandle stream, Batch batch, Decision decision) {
   std::array<void*, 2> arguments = {&batch, &decision};
-  check(driver().launch(function, grid[0], grid[1], 1, threads, 1, 1, 0, stream, arguments.data(),
-                        nullptr),
-        "launch a kernel");
+  const LaunchConfiguration configuration{
+      .grid = {grid[0], grid[1], 1}, .block = {threads, 1, 1}, .stream = stream};
+  check(driver().launch(&configuration, function, arguments.data(), nullptr), "launch a kernel");
 }
 
 }  // namespace

@@ -37,12 +37,6 @@ struct Tiling {
   }
 };
 
-compiler::StridedView transposed(compiler::StridedView view) {
-  std::swap(view.type.shape[2], view.type.shape[3]);
-  std::swap(view.strides[2], view.strides[3]);
-  return view;
-}
-
 Tiling tiling_of(const compiler::Fusion& fusion, int64_t queries, int64_t keys,
                  const Target& target) {
   const auto& operands = fusion.operands;

@@ -16,13 +16,22 @@ using kernel::Variable;
 
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
-Expr greater_of(Expr a, Expr b) { return kernel::max(a, b); }
-Expr sum_of(Expr a, Expr b) { return a + b; }
+kernel::Position place_of_task(kernel::Builder& builder, const compiler::Fusion& fusion,
+                               const WalkShape& shape) {
+  const Shape& q = fusion.operands[0].type.shape;
+  const int64_t queries = fusion.operands[shape.is_transposed ? 2 : 0].type.shape[2];
+  const Shape grid = {q[0], q[1], divide_up(queries, shape.queries)};
+  return kernel::unflatten(builder.tasks(element_count(grid)), grid);
+}
 
 }  // namespace
 
 AttentionWalk::AttentionWalk(kernel::Builder& builder, const compiler::Fusion& fusion,
                              const WalkShape& shape)
+    : AttentionWalk(builder, fusion, shape, place_of_task(builder, fusion, shape)) {}
+
+AttentionWalk::AttentionWalk(kernel::Builder& builder, const compiler::Fusion& fusion,
+                             const WalkShape& shape, const kernel::Position& place)
     : builder_(builder),
       fusion_(fusion),
       shape_(shape),
@@ -32,9 +41,6 @@ AttentionWalk::AttentionWalk(kernel::Builder& builder, const compiler::Fusion& f
       before_(fusion.attributes.integer(shape.is_transposed ? "after" : "before")),
       after_(fusion.attributes.integer(shape.is_transposed ? "before" : "after")),
       thread_(builder.threads(shape.threads)) {
-  const Shape& queries = fusion.operands[0].type.shape;
-  const Shape grid = {queries[0], queries[1], divide_up(query_count_, shape.queries)};
-  const kernel::Position place = kernel::unflatten(builder.tasks(element_count(grid)), grid);
   batch_ = place[0];
   head_ = place[1];
   first_query_ = place[2] * shape.queries;
@@ -57,14 +63,18 @@ Expr AttentionWalk::load(const StridedView& operand, const Index& row, const Ind
   return is_float(value.dtype()) ? converted(value, dtype_) : value;
 }
 
-void AttentionWalk::for_each_tile(const std::function<void(const Index&)>& body) const {
+std::pair<Index, Index> AttentionWalk::tiles_in_reach() const {
   const Index first = offset_ + first_query_;
   const Index begin = before_ < position_count_ ? builder_.max(first - before_, 0) : 0;
   const Index last = after_ < key_count_
                          ? builder_.min(first + (shape_.queries - 1 + after_), key_count_ - 1)
                          : key_count_ - 1;
-  builder_.loop(begin / shape_.keys, (last / shape_.keys) + 1,
-                [&](const Index& tile) { body(tile * shape_.keys); });
+  return {begin / shape_.keys, (last / shape_.keys) + 1};
+}
+
+void AttentionWalk::for_each_tile(const std::function<void(const Index&)>& body) const {
+  const auto [first, end] = tiles_in_reach();
+  builder_.loop(first, end, [&](const Index& tile) { body(tile * shape_.keys); });
 }
 
 Share AttentionWalk::query(const Index& row) const {

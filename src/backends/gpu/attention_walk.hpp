@@ -35,6 +35,10 @@ struct WalkShape {
 class AttentionWalk {
  public:
   AttentionWalk(kernel::Builder& builder, const compiler::Fusion& fusion, const WalkShape& shape);
+  /// For a schedule that deals out the work itself. `place` is the batch, the head and the tile of
+  /// queries.
+  AttentionWalk(kernel::Builder& builder, const compiler::Fusion& fusion, const WalkShape& shape,
+                const kernel::Position& place);
 
   /// That of all arithmetic: f64 or f32.
   DType dtype() const { return dtype_; }
@@ -46,7 +50,9 @@ class AttentionWalk {
   kernel::Expr load(const compiler::StridedView& operand, const kernel::Index& row,
                     const kernel::Index& column) const;
 
-  /// Runs `body` with the first key of each tile that is within some query's window.
+  /// The first tile of keys that is within some query's window, and the one after the last.
+  std::pair<kernel::Index, kernel::Index> tiles_in_reach() const;
+  /// Runs `body` with the first key of each of those.
   void for_each_tile(const std::function<void(const kernel::Index&)>& body) const;
   Share query(const kernel::Index& row) const;
   /// `number` may be a vector of keys.
@@ -56,6 +62,7 @@ class AttentionWalk {
   kernel::Expr attends(const Share& query, const Share& key) const;
   kernel::Expr score(const Share& query, const Share& key, kernel::Expr product) const;
 
+  kernel::Expr exp_of_nonpositive(kernel::Expr x) const;
   std::vector<kernel::Variable> zeros(int64_t count, int lanes) const;
   /// A query starts with `vectors` sums of `lanes` lanes.
   Running start(int64_t vectors, int lanes) const;
@@ -72,7 +79,6 @@ class AttentionWalk {
   void store_result(const Share& query, const Running& running, kernel::Expr scale) const;
 
  private:
-  kernel::Expr exp_of_nonpositive(kernel::Expr x) const;
   /// Of the bias or the mask.
   kernel::Expr load_pair(int64_t operand, const Share& query, const Share& key) const;
 

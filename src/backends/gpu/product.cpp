@@ -1,9 +1,8 @@
 #include "backends/gpu/product.hpp"
 
-#include <bit>
-
 #include "backends/gpu/product_blocks.hpp"
 #include "backends/gpu/threads.hpp"
+#include "compiler/block_panels.hpp"
 #include "compiler/region_emitter.hpp"
 
 namespace adjoin::gpu {
@@ -20,11 +19,6 @@ constexpr int kUnrolledVectors = 4;
 Shape batch_of(const compiler::Fusion& product) {
   const Shape& shape = product.operands[0].type.shape;
   return {shape.begin(), shape.end() - 2};
-}
-
-int64_t covering(int64_t extent, int64_t least, int64_t most) {
-  const auto power = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)));
-  return std::clamp(power, least, most);
 }
 
 }  // namespace
@@ -55,7 +49,7 @@ void emit_product(kernel::Builder& builder, const compiler::Fusion& fusion, Prod
 
 Extents extents_of(const compiler::Fusion& product) {
   const Shape& left = product.operands[0].type.shape;
-  return {left[left.size() - 2], product.operands[1].type.shape.back(), left.back()};
+  return {left[left.size() - 2], product.region.extents.back(), left.back()};
 }
 
 Extents choose_block(const compiler::Fusion& product, Extents least, Extents most,
@@ -65,9 +59,11 @@ Extents choose_block(const compiler::Fusion& product, Extents least, Extents mos
     most = {std::min(most.rows, 4 * least.rows), std::min(most.columns, 4 * least.columns),
             least.depth};
   }
-  Extents block{covering(whole.rows, least.rows, most.rows),
-                covering(whole.columns, least.columns, most.columns),
-                covering(whole.depth, least.depth, most.depth)};
+  const auto covering = [&](int64_t Extents::* extent) {
+    return power_of_two_covering(whole.*extent, static_cast<int>(least.*extent),
+                                 static_cast<int>(most.*extent));
+  };
+  Extents block{covering(&Extents::rows), covering(&Extents::columns), covering(&Extents::depth)};
   const auto count = [&] {
     return element_count(batch_of(product)) * divide_up(whole.rows, block.rows) *
            divide_up(whole.columns, block.columns);
@@ -114,8 +110,11 @@ void ProductBlocks::for_each_pair(const std::function<void()>& multiply) const {
   const auto stage = [&](const Index& pair, const std::function<void()>& meanwhile) {
     const Transfer left(builder_, {&fusion_.operands[0], batch_, Summed::Columns}, first_row_,
                         pair * depth, left_, thread_, target_);
-    const Transfer right(builder_, {&fusion_.operands[1], batch_, Summed::Rows}, pair * depth,
-                         first_column_, right_, thread_, target_);
+    const Transfer right =
+        fusion_.anchor == &compiler::kPanelDot
+            ? Transfer(builder_, fusion_, pair * depth, first_column_, right_, thread_, target_)
+            : Transfer(builder_, {&fusion_.operands[1], batch_, Summed::Rows}, pair * depth,
+                       first_column_, right_, thread_, target_);
     meanwhile();
     left.finish();
     right.finish();

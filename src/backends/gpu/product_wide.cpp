@@ -65,9 +65,10 @@ Tiling choose_tiling(const compiler::Fusion& fusion, const Target& target) {
     block.depth /= 2;
   }
   while (tiling.shared_bytes() > target.shared_bytes) {
-    ensure(block.depth > 1, "a product's blocks fit in shared memory");
+    ensure(block.depth > kPatchUnit || threads.depth > 1,
+           "a product's blocks fit in shared memory");
     const bool sums_are_larger = tiling.shared_bytes() > 2 * tiling.factors().bytes();
-    (sums_are_larger ? threads.depth : block.depth) /= 2;
+    (sums_are_larger || block.depth == kPatchUnit ? threads.depth : block.depth) /= 2;
     threads.depth = std::min(threads.depth, block.depth);
   }
   return tiling;

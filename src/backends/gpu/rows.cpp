@@ -1,5 +1,4 @@
 // The schedule of regions with a row: reductions, and the work before and after them.
-#include <bit>
 #include <map>
 #include <vector>
 
@@ -30,6 +29,10 @@ struct Team {
   int lanes = 1;
 };
 
+int64_t rows_of(const Region& region) {
+  return element_count(region.extents) / region.extents.back();
+}
+
 Team choose_team(const Region& region, const Target& target) {
   if (region.accumulates()) return {};
   const int row = region.row_axis();
@@ -38,32 +41,29 @@ Team choose_team(const Region& region, const Target& target) {
   if (is_column && length <= kLongestLoneRow) return {};
 
   const int lanes = lanes_along(region, row, target);
-  const auto wanted = static_cast<std::uint64_t>(divide_up(length / lanes, kVectorsPerThread));
-  return {
-      static_cast<int>(std::min<std::uint64_t>(std::bit_ceil(wanted), target.workgroup_threads)),
-      lanes};
+  const int64_t wanted = divide_up(length / lanes, kVectorsPerThread);
+  return {power_of_two_covering(wanted, 1, target.workgroup_threads), lanes};
 }
 
 class RowEmitter {
  public:
-  RowEmitter(Builder& builder, const Region& region, const Target& target)
+  /// `thread` ranges over the workgroup.
+  RowEmitter(Builder& builder, const Region& region, Team team, const Index& thread,
+             StoreGuard guard, const Target& target)
       : builder_(builder),
         region_(region),
         target_(target),
-        team_(choose_team(region, target)),
-        vectors_(region.extents.back() / team_.lanes) {}
+        team_(team),
+        guard_(std::move(guard)),
+        vectors_(region.extents.back() / team.lanes),
+        threads_(thread.range().high + 1),
+        thread_(thread),
+        member_(thread % team.threads) {}
 
-  void emit() {
+  /// The workgroup's teams take a row each, from `first_row` on.
+  void emit(const Index& first_row) {
     const Shape outer(region_.extents.begin(), region_.extents.end() - 1);
-    const int64_t rows = element_count(outer);
-    const int threads = std::max(team_.threads, kUsualThreads);
-    const int teams = threads / team_.threads;
-    const Index task = builder_.tasks(divide_up(rows, teams));
-    thread_ = builder_.threads(threads);
-    threads_ = threads;
-    member_ = thread_ % team_.threads;
-
-    const Share share(builder_, (task * teams) + (thread_ / team_.threads), rows);
+    const Share share(builder_, first_row + (thread_ / team_.threads), element_count(outer));
     is_real_row_ = share.is_real;
     Position position = position_in(outer, smoothest_axis(region_, region_.row_axis()), share.item);
     position.emplace_back(0);
@@ -72,9 +72,7 @@ class RowEmitter {
     const compiler::RowPlan plan = compiler::plan_row(region_);
     for (const RowPass& pass : plan.passes) sweep(row, pass);
     if (plan.row_stores.empty()) return;
-    builder_.when(is_real_row_ & builder_.inside(member_, 1), [&] {
-      for (const compiler::Store* store : plan.row_stores) row.store(*store);
-    });
+    store_where(is_real_row_ & builder_.inside(member_, 1), row, plan.row_stores);
   }
 
  private:
@@ -123,8 +121,19 @@ class RowEmitter {
     if (pass.stores.empty()) return;
     // Outside the branch, the loads of all of a thread's vectors can be in flight together.
     for (const compiler::Store* store : pass.stores) point.value(store->term);
-    builder_.when(is_real_row_ & vector.is_real, [&] {
-      for (const compiler::Store* store : pass.stores) point.store(*store);
+    store_where(is_real_row_ & vector.is_real, point, pass.stores);
+  }
+
+  void store_where(Expr condition, Point& point,
+                   const std::vector<const compiler::Store*>& stores) {
+    builder_.when(condition, [&] {
+      for (const compiler::Store* store : stores) {
+        if (guard_) {
+          builder_.when(guard_(*store), [&] { Point(point).store(*store); });
+        } else {
+          point.store(*store);
+        }
+      }
     });
   }
 
@@ -151,8 +160,9 @@ class RowEmitter {
   const Region& region_;
   const Target& target_;
   Team team_;
+  StoreGuard guard_;
   int64_t vectors_;
-  int threads_ = 1;
+  int64_t threads_;
   Index thread_;
   Index member_;
   Expr is_real_row_;
@@ -162,7 +172,20 @@ class RowEmitter {
 }  // namespace
 
 void emit_rows(Builder& builder, const Region& region, const Target& target) {
-  RowEmitter(builder, region, target).emit();
+  const Team team = choose_team(region, target);
+  const int threads = std::max(team.threads, kUsualThreads);
+  const int teams = threads / team.threads;
+  const Index task = builder.tasks(divide_up(rows_of(region), teams));
+  RowEmitter(builder, region, team, builder.threads(threads), nullptr, target).emit(task * teams);
+}
+
+void emit_rows_in_workgroup(Builder& builder, const Region& region, const Index& thread,
+                            const StoreGuard& guard, const Target& target) {
+  const auto threads = static_cast<int>(thread.range().high + 1);
+  const int lanes = lanes_along(region, region.row_axis(), target);
+  const int most = threads / power_of_two_covering(rows_of(region), 1, threads);
+  const Team team{power_of_two_covering(region.extents.back() / lanes, 1, most), lanes};
+  RowEmitter(builder, region, team, thread, guard, target).emit(0);
 }
 
 }  // namespace adjoin::gpu

@@ -2,6 +2,9 @@
 
 #include "adjoin/ops.hpp"
 #include "backends/gpu/attention.hpp"
+#include "backends/gpu/attention_thin.hpp"
+#include "backends/gpu/product_thin.hpp"
+#include "backends/gpu/quantized.hpp"
 #include "backends/gpu/regions.hpp"
 #include "backends/gpu/selective_scan.hpp"
 #include "backends/gpu/sparse.hpp"
@@ -13,6 +16,7 @@
 #include "ir/rewrite.hpp"
 #include "nn/composites.hpp"
 #include "ops/primitives.hpp"
+#include "ops/quantized_product.hpp"
 
 namespace adjoin::gpu {
 namespace {
@@ -34,22 +38,25 @@ bool is_narrow(const kernel::Index& index) {
 
 /// GPUs emulate 64-bit integers, so offsets are 32-bit where they can be.
 DType index_type(const compiler::Fusion& fusion) {
-  bool narrow = element_count(fusion.region.extents) < kNarrowLimit;
+  bool narrow = true;
+  const auto check = [&](const compiler::Region& region) {
+    narrow &= element_count(region.extents) < kNarrowLimit;
+    region.for_each_index([&](const kernel::Index& index) { narrow &= is_narrow(index); });
+  };
+  check(fusion.region);
+  if (fusion.prologue) check(*fusion.prologue);
+  std::ranges::for_each(fusion.companions, check);
   for (const kernel::Buffer& buffer : fusion.buffers) narrow &= buffer.elements < kNarrowLimit;
   for (const compiler::StridedView& operand : fusion.operands) {
     for (const int64_t extent : operand.type.shape) narrow &= extent < kNarrowLimit;
   }
-  fusion.region.for_each_index([&](const kernel::Index& index) { narrow &= is_narrow(index); });
   return narrow ? DType::I32 : DType::I64;
 }
 
 void emit_region(kernel::Builder& builder, const compiler::Region& region, const Target& target) {
-  const bool reduces = std::any_of(region.terms.begin(), region.terms.end(), [](const auto& term) {
-    return term.kind == compiler::Term::Kind::Reduce;
-  });
-  if (!reduces && !region.accumulates()) {
+  if (!reduces(region) && !region.accumulates()) {
     emit_elements(builder, region, target);
-  } else if (!reduces && region.stores.size() == 1) {
+  } else if (!reduces(region) && region.stores.size() == 1) {
     emit_scatter(builder, region, target);
   } else {
     emit_rows(builder, region, target);
@@ -113,6 +120,7 @@ bool claims(const ir::Call& call, const Target& target) {
   if (&call.op == &ops::kDot) {
     return is_blocked_product(call.operands[0].type(), call.operands[1].type());
   }
+  if (&call.op == &ops::kQuantizedDot) return true;
   if (compiler::is_selective_scan(call.op)) return scan_fits(call, target);
   if (&call.op == &nn::kAttentionGradient) {
     return has_many_scores(call.operands[0], call.operands[2]) &&
@@ -123,15 +131,19 @@ bool claims(const ir::Call& call, const Target& target) {
 }
 
 Graph lay_out(const Graph& graph, const Target& target) {
+  const Graph packed =
+      compiler::pack_quantized_products(graph, [](const ir::Call&) { return kPanelColumns; });
   const Graph scanned =
-      compiler::with_scan_anchors(graph, [&](const nn::ScanExtents& extents, DType dtype) {
+      compiler::with_scan_anchors(packed, [&](const nn::ScanExtents& extents, DType dtype) {
         return scan_cuts(extents, dtype, target);
       });
-  return ir::rewrite(scanned,
-                     [](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
-                       if (&call.op != &nn::kAttentionGradient) return std::nullopt;
-                       return {{gradient_in_parts(call)}};
-                     });
+  return ir::rewrite(
+      scanned, [&](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
+        if (&call.op == &nn::kAttentionGradient) return {{gradient_in_parts(call)}};
+        const Value joined =
+            &call.op == &nn::kAttention ? attention_in_pieces(call, target) : Value();
+        return joined ? ir::Replacement({joined}) : std::nullopt;
+      });
 }
 
 compiler::ReductionLimits reduction_limits() {
@@ -142,7 +154,9 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
   kernel::Builder builder(fusion.buffers, index_type(fusion));
   if (compiler::is_walked(fusion.anchor)) {
     emit_walks(builder, fusion);
-  } else if (fusion.anchor == &ops::kDot) {
+  } else if (as_thin_product(fusion, target)) {
+    emit_thin_product(builder, fusion, target);
+  } else if (fusion.anchor == &ops::kDot || fusion.anchor == &compiler::kPanelDot) {
     emit_product(builder, fusion, exact_route(fusion, target), target);
   } else if (compiler::is_sparse(fusion.anchor)) {
     emit_sparse(builder, fusion, target);
@@ -152,9 +166,13 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     compiler::emit_substitution(builder, fusion, target.workgroup_threads);
   } else if (fusion.anchor == &kGradientPart) {
     emit_gradient_part(builder, fusion, target);
+  } else if (is_thin_attention(fusion)) {
+    emit_thin_attention(builder, fusion, target);
   } else if (fusion.anchor != nullptr) {
     ensure(fusion.anchor == &nn::kAttention, "a GPU schedule's anchor is one that it claimed");
     if (!emit_attention_in_tiles(builder, fusion, target)) emit_attention(builder, fusion, target);
+  } else if (!fusion.companions.empty()) {
+    emit_companions(builder, fusion, target);
   } else {
     emit_region(builder, compiler::with_merged_axes(fusion.region), target);
   }

@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "backends/gpu/merge_steps.hpp"
 #include "backends/gpu/schedule.hpp"
 
 namespace adjoin::gpu {
@@ -23,6 +24,11 @@ class ShaderBackend : public compiler::Backend {
   bool fuses_epilogue(const ir::OpDef& /*anchor*/) const override { return true; }
 
   compiler::ReductionLimits reduction_limits() const override { return gpu::reduction_limits(); }
+
+  void merge_steps(compiler::StepList& list,
+                   std::span<const exec::Donation> donations) const override {
+    gpu::merge_steps(list, donations, target());
+  }
 
   std::vector<std::shared_ptr<const exec::Executable>> compile(
       std::span<const compiler::Fusion* const> fusions) override;

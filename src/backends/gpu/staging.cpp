@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "backends/gpu/quantized.hpp"
 #include "backends/gpu/threads.hpp"
 #include "compiler/elementwise.hpp"
 #include "kernel/tiles.hpp"
@@ -18,6 +19,12 @@ using Role = kernel::Tile::Role;
 
 Expr converted(Expr x, DType dtype) {
   return x.dtype() == dtype ? x : compiler::emit_elementwise(ops::kConvert, std::array{x}, dtype);
+}
+
+compiler::StridedView transposed(compiler::StridedView view) {
+  std::swap(view.type.shape.end()[-2], view.type.shape.back());
+  std::swap(view.strides.end()[-2], view.strides.back());
+  return view;
 }
 
 bool is_column_major(const compiler::StridedView& view) {
@@ -83,8 +90,7 @@ Transfer::Transfer(Builder& builder, const Source& source, const Index& first_ro
   const std::size_t along = is_column_major(view) ? 0 : 1;
   const std::size_t across = 1 - along;
   const int64_t length = view.type.shape[rows_axis + along];
-  const int widest =
-      std::max(target.vector_bytes / static_cast<int>(size_bytes(view.type.dtype)), 1);
+  const int widest = target.widest_load(view.type.dtype);
   const int lanes = lanes_dividing(std::gcd(length, extents[along]),
                                    std::abs(view.strides[rows_axis + along]) == 1 ? widest : 1);
   const int64_t line_vectors = extents[along] / lanes;
@@ -106,6 +112,30 @@ Transfer::Transfer(Builder& builder, const Source& source, const Index& first_ro
     const bool sums_lines = (source.summed == Summed::Rows) == (across == 0);
     pieces_.push_back({local[0], local[1], builder.load(view.buffer, view.at(position)),
                        sums_lines ? line.is_real : vector.is_real, share.is_real});
+  }
+}
+
+Transfer::Transfer(Builder& builder, const compiler::Fusion& product, const Index& first_row,
+                   const Index& first_column, const SharedBlock& block, const Index& thread,
+                   const Target& target)
+    : block_(&block) {
+  const int64_t threads = thread.range().high + 1;
+  const int64_t quads = block.layout().rows / 4;
+  const int64_t columns = block.layout().columns;
+  const int lanes = power_of_two_covering(quads * columns / threads, 1, target.lanes(DType::U32));
+  const int64_t row_vectors = columns / lanes;
+  for (int64_t taken = 0; taken < quads * row_vectors; taken += threads) {
+    const Share share(builder, thread + taken, quads * row_vectors);
+    const Index row = share.item / row_vectors * 4;
+    const Index column = share.item % row_vectors * lanes;
+    const Share quad(builder, (first_row + row) / 4, product.operands[0].type.shape.back() / 4);
+    const Share vector(builder, (first_column + column) / lanes,
+                       divide_up(product.region.extents.back(), lanes));
+    const WeightQuad weights(builder, product, quad.item, vector.item, lanes);
+    for (int i = 0; i < 4; ++i) {
+      pieces_.push_back(
+          {row + i, column + builder.lanes(lanes), weights.weight(i), quad.is_real, share.is_real});
+    }
   }
 }
 

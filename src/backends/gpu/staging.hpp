@@ -15,6 +15,9 @@ inline DType arithmetic_dtype(DType dtype) { return dtype == DType::F64 ? dtype 
 /// `x` as another float dtype, rounded to nearest.
 kernel::Expr converted(kernel::Expr x, DType dtype);
 
+/// The view with its last two axes swapped.
+compiler::StridedView transposed(compiler::StridedView view);
+
 /// Whether the view's matrices lie in memory by columns.
 bool is_column_major(const compiler::StridedView& view);
 
@@ -87,6 +90,10 @@ class Transfer {
   Transfer(kernel::Builder& builder, const Source& source, const kernel::Index& first_row,
            const kernel::Index& first_column, const SharedBlock& block, const kernel::Index& thread,
            const Target& target);
+  /// Likewise for the right operand of a compiler::kPanelDot, which it decodes.
+  Transfer(kernel::Builder& builder, const compiler::Fusion& product,
+           const kernel::Index& first_row, const kernel::Index& first_column,
+           const SharedBlock& block, const kernel::Index& thread, const Target& target);
 
   void finish() const;
 

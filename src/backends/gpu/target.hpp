@@ -35,6 +35,8 @@ struct Target {
   /// Whether kernels had better be short than quick: a software device takes milliseconds to
   /// compile each access to memory.
   bool compiles_slowly = false;
+  /// Whether a kernel can start before the last one ends, and so wants to know its settled buffers.
+  bool overlaps_kernels = false;
   /// With either of these, threads `subgroup_threads * i` and on make up exactly one subgroup.
   TileShape f16_tile = {};
   TileShape bf16_tile = {};
@@ -44,9 +46,11 @@ struct Target {
     return factors == DType::BF16 ? bf16_tile : TileShape{};
   }
 
-  int lanes(DType dtype) const {
-    return std::clamp(vector_bytes / static_cast<int>(size_bytes(dtype)), 1, 4);
+  /// The most elements that a thread loads at once.
+  int widest_load(DType dtype) const {
+    return std::max(vector_bytes / static_cast<int>(size_bytes(dtype)), 1);
   }
+  int lanes(DType dtype) const { return std::min(widest_load(dtype), 4); }
 };
 
 }  // namespace adjoin::gpu

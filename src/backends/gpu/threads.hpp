@@ -31,6 +31,18 @@ inline int lanes_dividing(int64_t extent, int limit) {
   return limit;
 }
 
+/// The least power of two from `least` on that is not below `extent`, or else `most`.
+inline int power_of_two_covering(int64_t extent, int least, int most) {
+  while (least < extent && least < most) least *= 2;
+  return least;
+}
+
+/// `sum` plus the product of each lane of `a` with that of `b`.
+inline kernel::Expr add_products(kernel::Expr a, kernel::Expr b, kernel::Expr sum) {
+  for (int lane = 0; lane < a.lanes(); ++lane) sum = fma(extract(a, lane), extract(b, lane), sum);
+  return sum;
+}
+
 /// The lanes of the longest vector that suits the region's results.
 int most_lanes(const compiler::Region& region, const Target& target);
 /// How many neighbours along `axis` a thread should take as one vector.
@@ -40,6 +52,9 @@ int lanes_along(const compiler::Region& region, int axis, const Target& target);
 int smoothest_axis(const compiler::Region& region, int count);
 /// Position number `number` of a box, counting along `fastest` first.
 kernel::Position position_in(Shape extents, int fastest, const kernel::Index& number);
+
+inline kernel::Expr greater_of(kernel::Expr a, kernel::Expr b) { return kernel::max(a, b); }
+inline kernel::Expr sum_of(kernel::Expr a, kernel::Expr b) { return a + b; }
 
 /// Combines the scalar `value` over each aligned group of `threads` threads, a power of two within
 /// a subgroup. They all take part, and all get the result.

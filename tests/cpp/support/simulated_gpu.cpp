@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 
+#include "backends/gpu/merge_steps.hpp"
 #include "backends/gpu/schedule.hpp"
 #include "base/fail.hpp"
 #include "base/host_memory.hpp"
@@ -424,6 +425,11 @@ bool SimulatedGpu::claims(const ir::Call& call) const { return gpu::claims(call,
 Graph SimulatedGpu::lay_out(const Graph& graph) const { return gpu::lay_out(graph, target_); }
 
 compiler::ReductionLimits SimulatedGpu::reduction_limits() const { return gpu::reduction_limits(); }
+
+void SimulatedGpu::merge_steps(compiler::StepList& list,
+                               std::span<const exec::Donation> donations) const {
+  if (!route_) gpu::merge_steps(list, donations, target_);
+}
 
 std::vector<std::shared_ptr<const exec::Executable>> SimulatedGpu::compile(
     std::span<const compiler::Fusion* const> fusions) {

@@ -34,6 +34,8 @@ class SimulatedGpu final : public compiler::Backend {
   }
   bool fuses_epilogue(const ir::OpDef& /*anchor*/) const override { return true; }
   compiler::ReductionLimits reduction_limits() const override;
+  void merge_steps(compiler::StepList& list,
+                   std::span<const exec::Donation> donations) const override;
   std::vector<std::shared_ptr<const exec::Executable>> compile(
       std::span<const compiler::Fusion* const> fusions) override;
 
