@@ -63,6 +63,7 @@ format: lint-tools
 bench: product
 	@$(BIN)/python scripts/install_python_packages.py demo bench
 	$(BIN)/python -m bench $(if $(ONLY),--only $(ONLY)) --device $(DEVICE) --json $(JSON)
+	$(BIN)/python -m bench.chart $(JSON) --output $(basename $(JSON)).svg
 
 clean:
 	rm -rf $(BUILD) build/tidy

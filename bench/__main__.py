@@ -91,6 +91,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(report.rows(results[-1]), flush=True)
         if options.json:  # After each workload, so that an interrupted run keeps what it has.
             options.json.write_text(json.dumps(report.document(settings, results), indent=2) + "\n")
+    if len(results) > 1:
+        print(report.summary(results), end="")
     return int(any(result.error for result in results))
 
 

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from bench.result import Result, Spread
+from bench.result import Result, Spread, mean_ratio
 from bench.workload import OURS, Settings
 
 # The title, alignment and width of each column.
@@ -62,6 +62,11 @@ def rows(result: Result) -> str:
     return "\n".join([*lines, "  " + "; ".join(notes)] if notes else lines)
 
 
+def summary(results: Sequence[Result]) -> str:
+    mean = mean_ratio(results)
+    return "" if mean is None else f"\ngeometric mean of the rows with a target: {mean:.2f}\n"
+
+
 def processor() -> str:
     for line in Path("/proc/cpuinfo").read_text().splitlines():
         if line.startswith("model name"):
@@ -104,5 +109,6 @@ def document(settings: Settings, results: Sequence[Result]) -> dict[str, Any]:
         "threads": settings.threads,
         "processor": processor(),
         "versions": _versions(),
+        "mean_ratio": mean_ratio(results),
         "workloads": [_describe(result) for result in results],
     }

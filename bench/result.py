@@ -70,3 +70,11 @@ class Result:
         if ratio.median < must:
             return "missed"
         return "goal met" if goal is not None and ratio.median >= goal else "must met"
+
+
+def mean_ratio(results: Sequence[Result]) -> float | None:
+    """The geometric mean over the workloads that have a target, unless one of them failed."""
+    ratios = [result.ratio for result in results if result.target.must is not None]
+    if not ratios or not all(ratios):
+        return None
+    return statistics.geometric_mean(ratio.median for ratio in ratios if ratio)

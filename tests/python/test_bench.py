@@ -4,14 +4,16 @@ import json
 import os
 from functools import partial
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from bench import __main__ as command
+from bench import chart, report
 from bench.measure import difference, measure, take_turns
 from bench.process import Process
-from bench.result import Result, Spread, Timing
+from bench.result import Result, Spread, Timing, mean_ratio
 from bench.worker import Worker
 from bench.workload import OURS, Case, Runner, Settings, Target, Workload
 
@@ -142,6 +144,25 @@ def test_the_ratio_pairs_our_rounds_with_those_of_the_fastest_peer():
 def test_verdicts(target, rounds, verdict):
     timings = {OURS: Timing([1] * rounds), "peer": Timing([2] * rounds)}
     assert Result("x", target, timings).verdict == verdict
+
+
+def result_with(name, ratio, must=1):
+    return Result(name, Target(must), {OURS: Timing([1]), "peer": Timing([ratio])})
+
+
+def test_the_mean_counts_every_row_with_a_target():
+    results = [result_with("a", 0.5), result_with("b", 8), result_with("c", 100, must=None)]
+    assert mean_ratio(results) == pytest.approx(2)
+    assert mean_ratio([*results, Result("failed", Target(1))]) is None
+
+
+def test_the_chart_shows_each_measured_row(tmp_path):
+    results = [result_with("lost", 0.37), result_with("won", 12.5), Result("failed", Target(1))]
+    (tmp_path / "results.json").write_text(json.dumps(report.document(SETTINGS, results)))
+    chart.main([str(tmp_path / "results.json"), "--output", str(tmp_path / "chart.svg")])
+    texts = set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+    assert {"cpu", "lost", "0.37", "won", "12.50"} <= texts
+    assert "failed" not in texts
 
 
 @pytest.mark.parametrize(("peer", "status"), [(DOUBLING, 0), (partial(scaling, 3), 1)])
