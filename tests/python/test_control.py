@@ -379,6 +379,29 @@ def test_reverse_mode_keeps_no_more_than_it_needs(rng):
     assert workspace(checkpoint_every=100) < 2000 * x.nbytes
 
 
+@pytest.mark.parametrize("width", [1, 3, 100])
+def test_reverse_mode_finds_cheap_residuals_again(rng, width):
+    steps, rate = 5003, 1e-4
+    x, y, r = rng.uniform(-1, 1, (3, width))
+    drives = rng.uniform(-1, 1, (steps, width))
+
+    def advance(x, y, r, drive):
+        return x + rate * (y * (r - x)), y + rate * (x * (x - y) + y * (x + drive))
+
+    def loss(x, y, r, drives):
+        x, y = aj.scan(lambda c, drive: (advance(*c, r, drive), None), (x, y), drives)[0]
+        return aj.sum(x * y)
+
+    # A complex step gives NumPy's derivative with no cancellation.
+    u, v = x, y
+    for drive in drives:
+        u, v = advance(u, v, r + 1e-30j, drive)
+    gradient = aj.grad(loss, 2)
+    assert_allclose(aj.jit(gradient)(x, y, r, drives), (u * v).imag * 1e30, 1e-10, 1e-13)
+    workspace = compiled(gradient, x, y, r, drives).statistics().workspace_bytes
+    assert workspace < 2.1 * drives.nbytes, "only x and y are kept"
+
+
 X = np.ones(3, np.float32)
 
 

@@ -1,7 +1,6 @@
 // The derivatives of loops and of `cond`, each of which is a loop or a `cond` again.
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "adjoin/ops.hpp"
@@ -10,6 +9,7 @@
 #include "ops/primitives.hpp"
 #include "ops/tangents.hpp"
 #include "transforms/control/fixed_points.hpp"
+#include "transforms/control/residuals.hpp"
 #include "transforms/control/rules.hpp"
 
 namespace adjoin::transforms {
@@ -42,51 +42,6 @@ Values with_all_tangents(const Values& results, const Flags& has_tangent) {
   const std::span all(results);
   return join(copy_of(all.first(has_tangent.size())),
               interleave(has_tangent, all.subspan(has_tangent.size())));
-}
-
-// Residuals
-
-/// Whether `value` is a view that has at least as many elements as its operand.
-bool is_whole_view(const Value& value) {
-  return ir::is(value, ops::kBroadcast) || ir::is(value, ops::kReshape) ||
-         ir::is(value, ops::kTranspose);
-}
-
-/// As `split_body`, but the linear part takes its own views of the residuals. So a broadcast is
-/// not stored, and a view of an input is seen to be that input.
-SplitBody split_before_views(const Graph& body, const Flags& is_linear, const Flags& at_least) {
-  SplitBody parts = split_body(body, is_linear, at_least);
-  const Values outputs = parts.known.outputs();
-  const std::size_t known_count = count_of(parts.is_linear, false);
-
-  Values bases;
-  std::map<std::pair<ir::NodeId, std::uint32_t>, std::size_t> numbers;
-  // For each residual, the number of its base and its views, the innermost first.
-  std::vector<std::pair<std::size_t, Values>> residuals;
-  for (Value value : std::span(outputs).subspan(known_count)) {
-    Values views;
-    for (; is_whole_view(value); value = ir::operand_of(value, 0)) views.push_back(value);
-    std::ranges::reverse(views);
-    const ir::Ref ref = ir::ref_of(value);
-    const auto [entry, is_new] = numbers.try_emplace({ref.node, ref.result}, bases.size());
-    if (is_new) bases.push_back(value);
-    residuals.emplace_back(entry->second, std::move(views));
-  }
-
-  const auto define = [&](Graph& linear, const Values& inputs) {
-    Values arguments;
-    for (const auto& [base, views] : residuals) {
-      Value& value = arguments.emplace_back(inputs[base]);
-      for (const Value& view : views) {
-        value = ir::apply(*ir::node_of(view).op, {value}, ir::node_of(view).attributes);
-      }
-    }
-    return linear.call(parts.linear,
-                       join(arguments, copy_of(std::span(inputs).subspan(bases.size()))));
-  };
-  parts.linear = make_body(body.name(), join(bases, pick(body.inputs(), is_linear)), define);
-  parts.known.set_outputs(join(copy_of(std::span(outputs).first(known_count)), bases));
-  return parts;
 }
 
 /// The operand that `value` of a body is, or null if it is no input.
@@ -166,7 +121,8 @@ Values loop_split(const ir::Call& call, const Flags& is_linear) {
   if (loop.is_conditional && loop.length != Loop::kUnbounded) loop = as_scan(loop);
   Flags is_linear_input = is_linear;
   const SplitBody parts = over_carries(loop, is_linear_input, [&](const Flags& at_least) {
-    return split_before_views(loop.body, is_linear_input, at_least);
+    return split_sparingly(loop.body, is_linear_input, at_least,
+                           with_role(loop.inputs, Role::Carry, false));
   });
   Loop known = loop.with(parts.known, pick(loop.inputs, is_linear_input, false),
                          pick(loop.outputs, parts.is_linear, false));
@@ -266,7 +222,7 @@ Values cond_split(const ir::Call& call, const Flags& is_linear) {
   const Graph target = graph_of_any(call.operands);
   const std::array<SplitBody, 2> parts =
       over_branches(call.attributes, [&](const Graph& branch, const Flags& at_least) {
-        return split_before_views(branch, is_linear, at_least);
+        return split_sparingly(branch, is_linear, at_least, Flags(is_linear.size(), true));
       });
   const Values known_operands = pick(call.operands, is_linear, false);
   const std::size_t known_count = count_of(parts[0].is_linear, false);
