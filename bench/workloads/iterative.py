@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from bench.libraries import run_adjoin, run_jax
 from bench.workload import Arrays, Case, Contender, Runner, Settings, UnavailableError
@@ -60,6 +59,8 @@ def _run_cupy(_: Settings, inputs: Arrays) -> Runner:
 
 
 def pcg(settings: Settings) -> Case:
+    import scipy.sparse  # Not at the top, where it would count in every contender's memory.
+
     is_cpu = settings.device == "cpu"
     side = 512 if is_cpu else 1024
     line = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
