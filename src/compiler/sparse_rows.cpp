@@ -43,6 +43,8 @@ Expr multiply_add(Expr a, Expr b, Expr total) {
 }  // namespace
 
 constexpr ir::OpDef kSparseProduct{.name = "sparse_product", .infer = infer_product};
+constexpr ir::OpDef kSparseDiagonalProduct{.name = "sparse_diagonal_product",
+                                           .infer = infer_product};
 constexpr ir::OpDef kSparseForm{.name = "sparse_form", .infer = infer_form};
 constexpr ir::OpDef kSparseSample{.name = "sparse_sample", .infer = infer_sample};
 
@@ -82,7 +84,9 @@ void SparseRow::for_entries(const Index& first, int64_t step,
 }
 
 Expr SparseRow::add_term(Expr total, const Index& entry, const Index& across) const {
-  return multiply_add(load(kLeft, {entry}), load(kRight, {column(entry), across}), total);
+  const Expr sum = multiply_add(load(kLeft, {entry}), load(kRight, {column(entry), across}), total);
+  if (fusion_->anchor != &kSparseDiagonalProduct) return sum;
+  return select(equal(builder_->value(column(entry)), builder_->value(row_)), sum, total);
 }
 
 Expr SparseRow::own_element() const { return load(kRight, {row_, 0}); }

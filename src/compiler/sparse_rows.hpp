@@ -14,6 +14,9 @@ namespace adjoin::compiler {
 /// (pattern, values [batch, entries], x [batch, columns, width]) to [batch, rows, width].
 extern const ir::OpDef kSparseProduct;
 
+/// As a product, but of the entries on the diagonal alone.
+extern const ir::OpDef kSparseDiagonalProduct;
+
 /// (pattern, left [batch, rows, width], right [batch, columns, width]) to [batch, entries]: the
 /// elements of left · rightᵀ that are in the pattern.
 extern const ir::OpDef kSparseSample;
@@ -25,7 +28,8 @@ inline constexpr int64_t kLongestFormRow = 8;
 inline constexpr int kRowsPerForm = 128;
 
 inline bool is_sparse(const ir::OpDef* anchor) {
-  return anchor == &kSparseProduct || anchor == &kSparseSample || anchor == &kSparseForm;
+  return anchor == &kSparseProduct || anchor == &kSparseDiagonalProduct ||
+         anchor == &kSparseSample || anchor == &kSparseForm;
 }
 
 struct SparseSizes {

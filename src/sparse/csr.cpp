@@ -45,13 +45,6 @@ CSR assembled(const Value& values, const Assembly& assembly, const Shape& shape)
   return with_constant_pattern(matmul(sums, values), assembly.pattern, shape);
 }
 
-Value rows_of_entries(const Structure& structure) {
-  const Graph graph = structure.row_ptr.graph();
-  const DType dtype = structure.row_ptr.dtype();
-  const Value numbers = reshape(arange(graph, structure.rows(), dtype), {1, structure.rows(), 1});
-  return sample_entries(structure, numbers, full(graph, {1, structure.columns, 1}, 1, dtype));
-}
-
 // Patterns that are known only at run time
 
 /// (rows, columns) to (col_idx, row_ptr, the triplet of each entry).
@@ -223,11 +216,7 @@ CSR from_triplets(const Value& values, const Value& rows, const Value& columns,
 }
 
 Value diagonal(const CSR& a) {
-  const Structure structure = checked(a);
-  const Value kept =
-      where(equal(structure.col_idx, rows_of_entries(structure)), as_batch(a.values()), 0);
-  const Value sums =
-      multiply_rows(structure, kept, full(kept.graph(), {1, a.columns(), 1}, 1, a.dtype()));
+  const Value sums = diagonal_entries(checked(a), as_batch(a.values()));
   return as_vector(sums)[Slice{.stop = std::min(a.rows(), a.columns())}];
 }
 

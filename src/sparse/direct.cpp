@@ -23,9 +23,10 @@ std::vector<FactoredMatrix::Pointer> factor_all(const CpuCall& call, const Handl
   std::vector<FactoredMatrix::Pointer> matrices(call.operands[2].shape()[0]);
   call.parallel_for(std::ssize(matrices), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      matrices[i] = FactoredMatrix::of(
-          {member_of(call.operands[0], i), member_of(call.operands[1], i)},
-          member_of(call.operands[2], i), hints == nullptr ? Handle() : hints[i]);
+      matrices[i] =
+          FactoredMatrix::of({member_of(call.operands[0], i), member_of(call.operands[1], i)},
+                             member_of(call.operands[2], i), hints == nullptr ? Handle() : hints[i],
+                             call.parallel_for);
     }
   });
   for (const FactoredMatrix::Pointer& matrix : matrices) exec::OpaqueScope::hold(matrix);

@@ -16,6 +16,7 @@ namespace adjoin::sparse {
 namespace {
 
 using Reals = std::vector<double>;
+using Entries = std::span<const double>;
 
 /// The analyses of the patterns that were used last are kept, up to both bounds, and always one.
 constexpr std::size_t kMostAnalyses = 16;
@@ -38,6 +39,18 @@ Array copy_of(const Array& array) {
   return Array::copy(array.type(), std::as_bytes(std::span(bytes_of(array))));
 }
 
+/// Whether each row has each of its columns once, and in order.
+bool is_assembled(const Rows& rows) {
+  for (int64_t row = 0; row < rows.count(); ++row) {
+    for (int64_t entry = rows.row_ptr[row] + 1; entry < rows.row_ptr[row + 1]; ++entry) {
+      if (rows.col_idx[entry - 1] >= rows.col_idx[entry]) return false;
+    }
+  }
+  return true;
+}
+
+Supernodes supernodes_of(const Rows& pattern) { return {pattern, order_for_cholesky(pattern)}; }
+
 }  // namespace
 
 /// What a pattern alone decides.
@@ -45,9 +58,13 @@ class Analysis {
  public:
   explicit Analysis(const Pattern& pattern)
       : given_{copy_of(pattern.col_idx), copy_of(pattern.row_ptr)} {
-    const Rows rows(pattern);
-    assembly_ = assemble(rows_of_entries(rows), rows.col_idx, {rows.count(), rows.count()});
+    Rows rows(pattern);
+    assembly_ = is_assembled(rows)
+                    ? Assembly{.pattern = std::move(rows)}
+                    : assemble(rows_of_entries(rows), rows.col_idx, {rows.count(), rows.count()});
     const Rows& merged = assembly_.pattern;
+    diagonal_.reserve(merged.count());
+    mirrors_.reserve(merged.entries());
     for (int64_t row = 0; row < merged.count(); ++row) {
       diagonal_.push_back(find(row, row));
       for (int64_t entry = merged.row_ptr[row]; entry < merged.row_ptr[row + 1]; ++entry) {
@@ -67,12 +84,15 @@ class Analysis {
   const Rows& pattern() const { return assembly_.pattern; }
 
   /// The values for `pattern()`.
-  Reals merged(const Array& values) const {
-    return sums_of(assembly_.summands, ops::widen<double>(values));
+  Array merged(const Array& values) const {
+    const bool has_sums = assembly_.summands.count() > 0;
+    if (!has_sums && values.dtype() == DType::F64) return values;
+    const Reals wide = ops::widen<double>(values);
+    return {{pattern().entries()}, has_sums ? sums_of(assembly_.summands, wide) : wide};
   }
 
   /// Whether the diagonal is positive, and the matrix symmetric but for rounding at `epsilon`.
-  bool may_be_definite(const Reals& values, double epsilon) const {
+  bool may_be_definite(Entries values, double epsilon) const {
     const auto at = [&](int64_t entry) { return entry == kAbsent ? 0 : values[entry]; };
     for (std::size_t entry = 0; entry < values.size(); ++entry) {
       const double value = values[entry];
@@ -81,7 +101,7 @@ class Analysis {
     return std::ranges::all_of(diagonal_, [&](int64_t entry) { return at(entry) > 0; });
   }
 
-  const Ordering& for_cholesky() const { return once(for_cholesky_, order_for_cholesky); }
+  const Supernodes& for_cholesky() const { return once(for_cholesky_, supernodes_of); }
   const Ordering& for_lu() const { return once(for_lu_, order_for_lu); }
 
  private:
@@ -94,12 +114,14 @@ class Analysis {
     return found != end && *found == column ? found - first : kAbsent;
   }
 
-  struct LazyOrdering {
+  template <class Order>
+  struct Lazy {
     std::once_flag flag;
-    Ordering ordering;
+    Order ordering;
   };
 
-  const Ordering& once(LazyOrdering& lazy, Ordering (*order)(const Rows&)) const {
+  template <class Order>
+  const Order& once(Lazy<Order>& lazy, Order (*order)(const Rows&)) const {
     std::call_once(lazy.flag, [&] {
       lazy.ordering = order(pattern());
       ++ordering_count;
@@ -108,12 +130,13 @@ class Analysis {
   }
 
   Pattern given_;
+  /// Has no summands if the given pattern is its pattern.
   Assembly assembly_;
   /// The entry on the diagonal of each row, and the one opposite each entry.
   Indices diagonal_;
   Indices mirrors_;
-  mutable LazyOrdering for_cholesky_;
-  mutable LazyOrdering for_lu_;
+  mutable Lazy<Supernodes> for_cholesky_;
+  mutable Lazy<Ordering> for_lu_;
 };
 
 std::shared_ptr<const Analysis> Analysis::of(const Pattern& pattern) {
@@ -138,7 +161,7 @@ std::shared_ptr<const Analysis> Analysis::of(const Pattern& pattern) {
 namespace {
 
 /// The largest size of an entry in each row, which must not be 0.
-Reals row_scales(const Rows& pattern, const Reals& values) {
+Reals row_scales(const Rows& pattern, Entries values) {
   Reals scales(pattern.count());
   for (int64_t row = 0; row < pattern.count(); ++row) {
     for (int64_t entry = pattern.row_ptr[row]; entry < pattern.row_ptr[row + 1]; ++entry) {
@@ -153,7 +176,7 @@ Reals row_scales(const Rows& pattern, const Reals& values) {
 /// So solves from the row with the least pivot find the x and y that A comes nearest to annulling.
 /// The matrix is singular if one rounding of each entry could make yᵀ A x zero, which no scaling of
 /// its rows and columns changes.
-void refuse_if_singular(const Factors& factors, const Rows& pattern, const Reals& values,
+void refuse_if_singular(const Factors& factors, const Rows& pattern, Entries values,
                         const Reals& scales) {
   constexpr double kSuspectPivot = 1e-8;
   Reals pivots = factors.pivots();
@@ -186,15 +209,17 @@ void refuse_if_singular(const Factors& factors, const Rows& pattern, const Reals
 }
 
 /// Null if the matrix is not finite.
-std::unique_ptr<Factors> factor(const Analysis& analysis, const Array& given) {
-  const Reals values = analysis.merged(given);
+std::unique_ptr<Factors> factor(const Analysis& analysis, const Array& given,
+                                const ParallelFor& parallel_for) {
+  const Array merged = analysis.merged(given);
+  const Entries values = merged.span<double>();
   if (!std::ranges::all_of(values, [](double x) { return std::isfinite(x); })) return nullptr;
   const Reals scales = row_scales(analysis.pattern(), values);
   const double epsilon = given.dtype() == DType::F32 ? std::numeric_limits<float>::epsilon()
                                                      : std::numeric_limits<double>::epsilon();
   std::unique_ptr<Factors> factors;
   if (analysis.may_be_definite(values, epsilon))
-    factors = cholesky(analysis.for_cholesky(), values);
+    factors = cholesky(analysis.for_cholesky(), values, parallel_for);
   ++(factors ? cholesky_count : lu_count);
   if (!factors) factors = lu(analysis.for_lu(), values);
   refuse_if_singular(*factors, analysis.pattern(), values, scales);
@@ -204,7 +229,8 @@ std::unique_ptr<Factors> factor(const Analysis& analysis, const Array& given) {
 }  // namespace
 
 FactoredMatrix::Pointer FactoredMatrix::of(const Pattern& pattern, const Array& values,
-                                           const exec::Handle& hint) {
+                                           const exec::Handle& hint,
+                                           const ParallelFor& parallel_for) {
   const auto find = [&](const exec::Handle& handle) {
     Pointer found = std::dynamic_pointer_cast<const FactoredMatrix>(exec::find_opaque(handle));
     const bool is_same =
@@ -217,14 +243,15 @@ FactoredMatrix::Pointer FactoredMatrix::of(const Pattern& pattern, const Array& 
     key = ir::mix_hash(key, std::hash<std::string_view>()(bytes_of(part)));
   }
   if (Pointer found = find(exec::handle_for(key))) return found;
-  return std::make_shared<const FactoredMatrix>(key, pattern, values);
+  return std::make_shared<const FactoredMatrix>(key, pattern, values, parallel_for);
 }
 
-FactoredMatrix::FactoredMatrix(std::uint64_t key, const Pattern& pattern, const Array& values)
+FactoredMatrix::FactoredMatrix(std::uint64_t key, const Pattern& pattern, const Array& values,
+                               const ParallelFor& parallel_for)
     : OpaqueObject(key),
       analysis_(Analysis::of(pattern)),
       values_(copy_of(values)),
-      factors_(factor(*analysis_, values)) {
+      factors_(factor(*analysis_, values, parallel_for)) {
   ++live_count;
 }
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "exec/opaque.hpp"
-#include "sparse/factors.hpp"
+#include "sparse/cholesky.hpp"
 
 namespace adjoin::sparse {
 
@@ -17,9 +17,11 @@ class FactoredMatrix final : public exec::OpaqueObject {
 
   /// The one that `hint` stands for if it is this matrix, else any that is, else a new one. The
   /// pattern has been checked, and is square.
-  static Pointer of(const Pattern& pattern, const Array& values, const exec::Handle& hint = {});
+  static Pointer of(const Pattern& pattern, const Array& values, const exec::Handle& hint,
+                    const ParallelFor& parallel_for);
 
-  FactoredMatrix(std::uint64_t key, const Pattern& pattern, const Array& values);
+  FactoredMatrix(std::uint64_t key, const Pattern& pattern, const Array& values,
+                 const ParallelFor& parallel_for);
   ~FactoredMatrix() override;
 
   /// As `Factors::solve`. If the matrix is not finite, x is NaN.

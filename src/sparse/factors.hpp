@@ -1,4 +1,4 @@
-// Sparse Cholesky and LU factorisations, by Eigen, which no other file includes.
+// Orderings and the sparse LU factorisation, by Eigen, which no other file includes.
 #pragma once
 
 #include <cstdint>
@@ -33,13 +33,10 @@ struct Ordering {
 
 // The pattern has each entry once, and its rows are in order and not empty.
 
-/// The pattern must have its whole diagonal. Only one triangle is read. Throws MemoryError if the
-/// factor would be too large.
-Ordering order_for_cholesky(const Rows& pattern);
+/// The rows in the order of elimination. The pattern must have its whole diagonal.
+Indices order_for_cholesky(const Rows& pattern);
 Ordering order_for_lu(const Rows& pattern);
 
-/// Null unless the matrix is positive definite. The factors refer to `ordering`.
-std::unique_ptr<Factors> cholesky(const Ordering& ordering, std::span<const double> values);
 /// Throws as `fail_singular` does if a pivot is 0. The factors refer to `ordering`.
 std::unique_ptr<Factors> lu(const Ordering& ordering, std::span<const double> values);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "adjoin/arrays.hpp"
+#include "adjoin/elementwise.hpp"
 #include "adjoin/ops.hpp"
 #include "compiler/sparse_rows.hpp"
 #include "ops/batching.hpp"
@@ -56,6 +57,13 @@ Values sample_transpose(const CustomCall& call, const Values& cotangents) {
     return {{}, {}, multiply_rows(structure, cotangents[0], right), {}};
   }
   return {{}, {}, {}, multiply_transposed(structure, cotangents[0], call.operands[2])};
+}
+
+/// The last operand is all ones.
+Values diagonal_transpose(const CustomCall& call, const Values& cotangents) {
+  const Structure structure = structure_of(call);
+  const Value of_rows = sample_entries(structure, cotangents[0], call.operands[3]);
+  return {{}, {}, where(equal(structure.col_idx, rows_of_entries(structure)), of_rows, 0), {}};
 }
 
 /// As `batch_all`, but a single pattern, in the `count` operands from `first` on, stays single.
@@ -129,6 +137,18 @@ Value multiply_rows(const Structure& structure, const Value& values, const Value
   return op({structure.col_idx, structure.row_ptr, values, x})[0];
 }
 
+Value diagonal_entries(const Structure& structure, const Value& values) {
+  static const CustomOp op([] {
+    OpDefinition definition = anchored("csr_diagonal", compiler::kSparseDiagonalProduct);
+    definition.transpose = diagonal_transpose;
+    definition.batch = batch_rows;
+    return definition;
+  }());
+  const Value ones =
+      full(values.graph(), {values.extent(0), structure.columns, 1}, 1, values.dtype());
+  return op({structure.col_idx, structure.row_ptr, values, ones})[0];
+}
+
 Value multiply_transposed(const Structure& structure, const Value& values, const Value& x) {
   const auto [turned, sources] = transposed(structure);
   return multiply_rows(turned, take_entries(values, sources), x);
@@ -142,6 +162,13 @@ Value sample_entries(const Structure& structure, const Value& left, const Value&
     return definition;
   }());
   return op({structure.col_idx, structure.row_ptr, left, right})[0];
+}
+
+Value rows_of_entries(const Structure& structure) {
+  const Graph graph = structure.row_ptr.graph();
+  const DType dtype = structure.row_ptr.dtype();
+  const Value numbers = reshape(arange(graph, structure.rows(), dtype), {1, structure.rows(), 1});
+  return sample_entries(structure, numbers, full(graph, {1, structure.columns, 1}, 1, dtype));
 }
 
 Value take_entries(const Value& values, const Value& indices) {

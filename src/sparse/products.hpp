@@ -1,4 +1,4 @@
-// The three linear operations that sparse arithmetic is made of. The derivatives of each are the
+// The linear operations that sparse arithmetic is made of. The derivatives of each are the
 // others, so every order takes time and memory in proportion to the entries, and none scatters.
 #pragma once
 
@@ -14,9 +14,15 @@ Value multiply_rows(const Structure& structure, const Value& values, const Value
 /// The same with the transposed matrix.
 Value multiply_transposed(const Structure& structure, const Value& values, const Value& x);
 
+/// The sum of each row's entries on the diagonal: `values` [batch, entries] to [batch, rows, 1].
+Value diagonal_entries(const Structure& structure, const Value& values);
+
 /// The entries of left · rightᵀ that are in the pattern: `left` [batch, rows, width] and `right`
 /// [batch, columns, width] to [batch, entries].
 Value sample_entries(const Structure& structure, const Value& left, const Value& right);
+
+/// The row of each entry: [patterns, entries].
+Value rows_of_entries(const Structure& structure);
 
 /// `values` [batch, count] at `indices` [patterns, entries], which are in range.
 Value take_entries(const Value& values, const Value& indices);

@@ -97,6 +97,19 @@ def test_a_matrix_with_no_entries(shape, device):
     assert_array_equal(a.diagonal(), np.zeros(min(shape)))
 
 
+@pytest.mark.parametrize(("rows", "columns", "usual"), [(301, 45, 20), (45, 301, 70), (9, 9, 3)])
+def test_the_diagonal_is_one_walk_that_ignores_other_entries(rows, columns, usual, device, rng):
+    a = scattered(rng, rows, columns, usual)
+    matrix = a.to_scipy()
+    expected = matrix.diagonal()
+    values, col_idx, row_ptr = (np.array(part) for part in (a.values, a.col_idx, a.row_ptr))
+    values[col_idx != np.repeat(np.arange(rows), np.diff(row_ptr))] = np.nan
+    diagonal = aj.jit(CSR.diagonal, device=device)
+    a = CSR(values, col_idx, row_ptr, (rows, columns))
+    assert_allclose(diagonal(a).to_device("cpu"), expected, 1e-13, 1e-13)
+    assert f"{len(values)}]" not in diagonal.explain(a), "nothing is stored for each entry"
+
+
 def test_an_absent_entry_ignores_infinity(device):
     a = aj.device_put(from_dense([[1.0, 0], [0, 0], [2, 3]]), device)
     assert_array_equal(a @ np.array([1, np.inf]), [1, 0, np.inf])
@@ -299,6 +312,37 @@ def test_solves_of_each_kind(kind, dtype, device, rng):
     assert counted()[1:] == ((1, 0, 1) if kind == "definite" else (0, 1, 1))
     del factors
     assert counted()[3] == 0
+
+
+def definite_matrix(kind, rng):
+    if kind == "grid":
+        return poisson(47, rng)
+    if kind == "blocks":
+        return scipy.sparse.block_diag([poisson(side, rng) for side in (1, 2, 21, 3, 9)], "csr")
+    size, usual = {"dense": (203, 150), "random": (701, 2), "diagonal": (5, 0)}[kind]
+    half = scattered(rng, size, size, usual).to_scipy()
+    symmetric = half + half.T
+    return (symmetric + scipy.sparse.diags_array(abs(symmetric).sum(1) + 1)).tocsr()
+
+
+@pytest.mark.parametrize("kind", ["grid", "blocks", "dense", "random", "diagonal"])
+def test_cholesky_factors_of_any_shape_are_the_same_for_any_threads(kind, rng):
+    matrix = definite_matrix(kind, rng)
+    a, b = CSR.from_scipy(matrix), rng.standard_normal(matrix.shape[0])
+    counted = Counted()
+    alone, shared = (np.asarray(aj.jit(sparse.solve, threads=n)(a, b)) for n in (1, 3))
+    assert counted()[1:3] == (2, 0)
+    assert_array_equal(alone, shared)
+    assert_allclose(alone, spsolve(matrix, b), 1e-11, 1e-11)
+
+
+def test_a_matrix_that_only_its_last_pivot_shows_to_be_indefinite_goes_to_lu(rng):
+    matrix = poisson(47)
+    least = 8 * np.sin(np.pi / 96) ** 2
+    matrix = (matrix - 1.01 * least * scipy.sparse.eye_array(47**2)).tocsr()
+    b, counted = rng.standard_normal(47**2), Counted()
+    assert_allclose(sparse.solve(CSR.from_scipy(matrix), b), spsolve(matrix, b), 1e-8, 1e-8)
+    assert counted()[1:3] == (0, 1)
 
 
 def test_second_derivatives_at_a_symmetric_matrix_vary_each_entry_alone(device, rng):
