@@ -20,10 +20,10 @@ CACHED = 128
 HALF_TOLERANCE = 0.25
 """The peers round every intermediate of the thirty layers to bf16."""
 QUANTIZED_TOLERANCE = 0.25
-"""llama.cpp rounds the activations of every product to int8."""
+"""llama.cpp rounds the activations of every product to int8, and Adjoin is asked to do the same."""
 
 
-def _run_adjoin(path: Path, settings: Settings, inputs: Arrays) -> Runner:
+def _run_adjoin(path: Path, settings: Settings, inputs: Arrays, int8: bool = False) -> Runner:
     import adjoin as aj
 
     decoder = aj.Decoder(
@@ -32,6 +32,7 @@ def _run_adjoin(path: Path, settings: Settings, inputs: Arrays) -> Runner:
         precision=settings.precision,
         threads=settings.threads,
         context=CONTEXT,
+        int8_activations=int8,
     )
     sequence, token = aj.TokenSequence(decoder), inputs["token"].tolist()
     sequence.feed(inputs["prompt"])
@@ -261,4 +262,4 @@ def in_floats(settings: Settings) -> Case:
 def quantized(dtype: str, settings: Settings) -> Case:
     path = _written(partial(model.write_gguf, dtype))
     peers = {"llama.cpp": partial(_run_llama_cpp, path)}
-    return Case(_inputs(), partial(_run_adjoin, path), peers, QUANTIZED_TOLERANCE)
+    return Case(_inputs(), partial(_run_adjoin, path, int8=True), peers, QUANTIZED_TOLERANCE)

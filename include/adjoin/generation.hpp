@@ -64,6 +64,9 @@ struct DecoderOptions {
   /// The most tokens in a sequence, which sizes its cache. If absent, 2048 or the model's longest
   /// context, whichever is less.
   std::optional<std::int64_t> context = std::nullopt;
+  /// Whether products with quantised weights round their activations, which is faster on the CPU:
+  /// see `round_to_int8`.
+  bool int8_activations = false;
 };
 
 /// A model's weights and programs. Copies are handles to the same decoder, which is thread-safe.

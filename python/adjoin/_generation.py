@@ -83,6 +83,9 @@ class Decoder:
     `context` is the most tokens in a sequence, and sizes its cache: by default 2048 or the model's
     longest context, whichever is less. The files must not be changed in place while the decoder
     lives. Raises UnsupportedError for a model that it cannot compute exactly. It is thread-safe.
+
+    With `int8_activations`, products with quantised weights round their activations, which is
+    faster on the CPU: see `round_to_int8`.
     """
 
     __slots__ = ("_decoder",)
@@ -96,10 +99,13 @@ class Decoder:
         precision: Precision | str = Precision.F32,
         threads: int = 0,
         context: int | None = None,
+        int8_activations: bool = False,
     ) -> None:
         session = Session(device, precision, threads)
         length = None if context is None else _integer("context", context)
-        self._decoder = _core.load_decoder(os.fsencode(path), session._session, length)
+        self._decoder = _core.load_decoder(
+            os.fsencode(path), session._session, length, bool(int8_activations)
+        )
 
     @property
     def config(self) -> DecoderConfig:

@@ -45,12 +45,13 @@ void bind_generation(nb::module_& module) {
       });
   module.def(
       "load_decoder",
-      [](const nb::bytes& path, const Session& session, std::optional<std::int64_t> context) {
+      [](const nb::bytes& path, const Session& session, std::optional<std::int64_t> context,
+         bool int8_activations) {
         const std::string text(path.c_str(), path.size());
         const Unlocked unlocked;
-        return Decoder(text, session, {context});
+        return Decoder(text, session, {context, int8_activations});
       },
-      nb::arg(), nb::arg(), nb::arg().none());
+      nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace adjoin::python

@@ -52,14 +52,16 @@ class Decoder::State {
       : checkpoint(read_checkpoint(path)),
         context(context_for(checkpoint.config, options)),
         cache(generation::cache_type(checkpoint.config, context, session.precision())),
-        session_(std::move(session)) {}
+        session_(std::move(session)),
+        int8_activations_(options.int8_activations) {}
 
   /// Programs of one session share the forms that they give the same weights.
   const Program& program(std::size_t piece) {
     Slot& slot = slots_[piece];
     const std::scoped_lock lock(slot.mutex);
     if (slot.program) return *slot.program;
-    const Graph graph = generation::decoder_graph(checkpoint, cache, kPieceLengths[piece]);
+    const Graph graph =
+        generation::decoder_graph(checkpoint, cache, kPieceLengths[piece], int8_activations_);
     CompileOptions options;
     for (const Value& input : graph.inputs()) options.donate.emplace_back(input.name());
     options.donate.erase(options.donate.begin());
@@ -79,6 +81,7 @@ class Decoder::State {
   };
 
   Session session_;
+  bool int8_activations_;
   std::array<Slot, kPieceLengths.size()> slots_;
 };
 

@@ -14,10 +14,11 @@ constexpr int64_t kTokens = 2;
 
 class Network {
  public:
-  Network(const Checkpoint& checkpoint, int64_t length)
+  Network(const Checkpoint& checkpoint, int64_t length, bool int8_activations)
       : checkpoint_(checkpoint),
         config_(checkpoint.config),
         length_(length),
+        int8_activations_(int8_activations),
         graph_(config_.architecture),
         request_(graph_.input("request", {kTokens + length}, DType::I32)),
         position_(request_[kPosition]) {
@@ -52,7 +53,10 @@ class Network {
 
  private:
   Value project(const std::string& name, const Value& x) const {
-    const Value product = matmul(x, matrix_transpose(weights_.at(name + ".weight")));
+    const std::string weight = name + ".weight";
+    const bool rounds = int8_activations_ && is_quantized(checkpoint_.weights.at(weight).dtype());
+    const Value product =
+        matmul(rounds ? round_to_int8(x) : x, matrix_transpose(weights_.at(weight)));
     const auto bias = weights_.find(name + ".bias");
     return bias == weights_.end() ? product : product + bias->second;
   }
@@ -111,6 +115,7 @@ class Network {
   const Checkpoint& checkpoint_;
   const DecoderConfig& config_;
   int64_t length_;
+  bool int8_activations_;
   Graph graph_;
   Value request_;
   Value position_;
@@ -128,8 +133,9 @@ TensorType cache_type(const DecoderConfig& config, int64_t context, Precision pr
           parse_dtype(to_string(precision))};
 }
 
-Graph decoder_graph(const Checkpoint& checkpoint, const TensorType& cache, int64_t length) {
-  return Network(checkpoint, length).build(cache);
+Graph decoder_graph(const Checkpoint& checkpoint, const TensorType& cache, int64_t length,
+                    bool int8_activations) {
+  return Network(checkpoint, length, int8_activations).build(cache);
 }
 
 Array make_request(std::span<const Token> tokens, int64_t position, int64_t length) {

@@ -15,7 +15,8 @@ TensorType cache_type(const DecoderConfig& config, int64_t context, Precision pr
 /// layer's cache, and its outputs the logits after the last token and each layer's new cache. It
 /// writes `length` places of the caches, which must have room for them. Its parameters are the
 /// checkpoint's weights.
-Graph decoder_graph(const Checkpoint& checkpoint, const TensorType& cache, int64_t length);
+Graph decoder_graph(const Checkpoint& checkpoint, const TensorType& cache, int64_t length,
+                    bool int8_activations);
 
 /// Asks that graph to read `tokens` from `position` on. One array needs only one upload.
 Array make_request(std::span<const Token> tokens, int64_t position, int64_t length);

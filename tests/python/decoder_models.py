@@ -82,7 +82,7 @@ def rope_divisors(config):
     return frequencies, 1 / np.interp(turns, ends, [1 / scaling["factor"], 1])
 
 
-def reference_logits(config, weights, tokens):
+def reference_logits(config, weights, tokens, activations=lambda x: x):
     """After each of the tokens, in f64 and without a cache."""
     weights = {name: weight.astype(float) for name, weight in weights.items()}
     length, head = len(tokens), head_width(config)
@@ -93,7 +93,7 @@ def reference_logits(config, weights, tokens):
         return x / np.sqrt(squares + config["rms_norm_eps"]) * weights[f"{name}.weight"]
 
     def linear(name, x):
-        return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
+        return activations(x) @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
 
     def heads(name, x):
         y = linear(f"{name}_proj", x).reshape(length, -1, head).swapaxes(0, 1)

@@ -14,14 +14,16 @@ from scipy import special, stats
 
 import adjoin as aj
 from decoder_models import CONFIGS, random_weights, reference_logits, write_folder, write_gguf
+from test_quantized import rounded
 
 
-def check_pieces(decoder, config, weights, rng, pieces, tolerance=2e-5):
+def check_pieces(decoder, config, weights, rng, pieces, tolerance=2e-5, **options):
     tokens = rng.integers(config["vocab_size"], size=sum(pieces))
     ends = np.cumsum(pieces)
     sequence = aj.TokenSequence(decoder)
     actual = [np.asarray(sequence.feed(piece)) for piece in np.split(tokens, ends[:-1])]
-    assert_allclose(actual, reference_logits(config, weights, tokens)[ends - 1], atol=tolerance)
+    expected = reference_logits(config, weights, tokens, **options)[ends - 1]
+    assert_allclose(actual, expected, atol=tolerance)
     assert sequence.tokens == tokens.tolist()
 
 
@@ -74,6 +76,11 @@ def test_a_quantised_file_of_mixed_dtypes(device, tmp_path, rng):
     check_pieces(decoder, config, weights, rng, [9, 1, 1])
     in_f32 = sum(weight.nbytes for weight in weights.values())
     assert decoder.program().statistics().parameter_bytes < in_f32 / 3
+    if device == "cpu":
+        rounding = aj.Decoder(path, int8_activations=True)
+        check_pieces(rounding, config, weights, rng, [9, 1, 1], activations=rounded)
+        assert "takes i8, q4_0" in rounding.program().explain()
+        assert "takes f32, q" not in rounding.program().explain()
 
 
 @pytest.fixture(scope="module")

@@ -339,3 +339,24 @@ def test_bad_arguments():
         aj.round_to_int8(floats)
     with pytest.raises(aj.ArgumentError, match="positive step"):
         aj.round_to_int8(floats[:, :32], 0)
+
+
+def test_dynamic_rows_share_kernels(rng, tmp_path, monkeypatch):
+    monkeypatch.setenv("ADJOIN_DUMP", str(tmp_path))
+    weight, matrix = random_weight(rng, aj.q4_1, 43, 3)
+
+    def products(x):
+        exact = linear(x, weight)
+        return exact, linear(aj.round_to_int8(x), weight), exact @ aj.dequantize(weight)
+
+    function = aj.jit(products, dynamic_axes={"x": 0})
+    for lengths in [(201, 33, 70, 411), (9, 4, 5, 31), (3, 2)]:
+        counts = set()
+        for length in lengths:
+            x = activations(rng, length, 96)
+            exact, of_integers, back = map(np.asarray, function(x))
+            assert_product(exact, x, matrix.T)
+            assert_product(of_integers, rounded(x), matrix.T)
+            assert_product(back, exact, matrix)
+            counts.add(len(list(tmp_path.glob("*.o"))))
+        assert len(counts) == 1

@@ -40,7 +40,7 @@ bool is_worth_packing_early(const Value& matrix) {
 /// Any other anchor's kernel has all its extents in its code.
 bool takes_dynamic_extents(const ir::OpDef* anchor) {
   return anchor == nullptr || anchor == &kPackedDot || anchor == &kWindowedDot ||
-         anchor == &nn::kAttention;
+         compiler::reads_panels(anchor) || anchor == &nn::kAttention;
 }
 
 void schedule_walks(Builder& builder, const compiler::Fusion& fusion, const Target& target) {

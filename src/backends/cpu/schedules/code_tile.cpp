@@ -71,8 +71,8 @@ class CodeProduct {
 
   Expr fact(int row, const Group& group, GroupFact fact) const {
     const compiler::StridedView& view = fusion_.operands.back();
-    return builder_.load(view.buffer, view.at({tile_.first_row + row, group.depth / format_.group,
-                                               static_cast<int>(fact)}));
+    return builder_.load(
+        view.buffer, view.at({tile_.first_row + row, fact_at(group.depth / format_.group, fact)}));
   }
 
   void add_group(const Group& group, const std::vector<kernel::Variable>& totals) const {

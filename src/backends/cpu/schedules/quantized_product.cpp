@@ -44,19 +44,22 @@ class QuantizedProduct {
         fusion_(fusion),
         target_(target),
         format_(format_of(fusion.attributes.dtype("format"))),
-        rows_(fusion.region.extents[0]),
+        dynamic_(builder, fusion.region),
+        rows_(dynamic_.extent(0)),
         depth_(fusion.operands[0].type.shape[1]),
         lanes_(static_cast<int>(fusion.operands[1].type.shape[3])),
         panels_(divide_up(fusion.region.extents[1], lanes_)),
         is_back_(fusion.anchor == &compiler::kPanelDotBack),
         rounds_(fusion.attributes.integer("rounds") != 0),
-        decodes_(is_back_ || !multiplies_codes(rows_, fusion.attributes)),
+        decodes_(is_back_ || !multiplies_codes(rows_.value(), fusion.attributes)),
         // Beside their sums, codes take a register for their totals and some for decoding.
         tiles_(decodes_ ? RowTiles(rows_, target) : RowTiles(rows_, target.vector_registers / 4)),
-        bands_(divide_up(tiles_.count(), decodes_ ? kMostDecodedTiles : kMostCodeTiles)) {
+        bands_(divide_up(tiles_.extent(), most_tiles())) {
+    // Blocks suit the fewest rows of a size class, so that one kernel serves it.
+    const int64_t least_bands = divide_up(rows_.least(), most_tiles() * tiles_.most_rows());
     const int64_t most = decodes_ ? kMostDecodedPanels : kMostCodePanels;
-    const int64_t fewest = divide_up(kFewestProductsPerTask, rows_ * depth_ * lanes_);
-    block_panels_ = std::max(std::min(most, panels_ * bands_ / kEnoughTasks), fewest);
+    const int64_t fewest = divide_up(kFewestProductsPerTask, rows_.least() * depth_ * lanes_);
+    block_panels_ = std::max(std::min(most, panels_ * least_bands / kEnoughTasks), fewest);
     block_panels_ = divide_up(panels_, divide_up(panels_, block_panels_));
     strip_ = builder.allocate(kernel::Buffer::Space::Private, DType::F32,
                               band_rows() * block_panels_ * lanes_);
@@ -64,9 +67,9 @@ class QuantizedProduct {
 
   void emit() {
     const int64_t blocks = divide_up(panels_, block_panels_);
-    const Index number = builder_.tasks(bands_ * blocks);
-    Task task{.first_tile = number / blocks * tiles_.count() / bands_,
-              .end_tile = ((number / blocks) + 1) * tiles_.count() / bands_,
+    const Index number = kernel::tasks(builder_, bands_ * blocks);
+    Task task{.first_tile = number / blocks * tiles_.extent() / bands_,
+              .end_tile = ((number / blocks) + 1) * tiles_.extent() / bands_,
               .first_panel = number % blocks * block_panels_};
     task.first_row = tiles_.start(builder_, task.first_tile);
     task.rows = tiles_.start(builder_, task.end_tile) - task.first_row;
@@ -89,7 +92,11 @@ class QuantizedProduct {
     Index panels = 0;
   };
 
-  int64_t band_rows() const { return divide_up(tiles_.count(), bands_) * tiles_.most_rows(); }
+  int64_t most_tiles() const { return decodes_ ? kMostDecodedTiles : kMostCodeTiles; }
+  int64_t band_rows() const {
+    return (rows_.is_dynamic() ? most_tiles() : divide_up(tiles_.count(), bands_.value())) *
+           tiles_.most_rows();
+  }
 
   /// Both count from the task's first.
   Index strip_slot(const Index& row, const Index& panel, int lanes) const {
@@ -97,7 +104,8 @@ class QuantizedProduct {
   }
 
   Expr left_at(const Index& row, const Index& depth) const {
-    return builder_.load(fusion_.operands[0].buffer, fusion_.operands[0].at({row, depth}));
+    return builder_.load(fusion_.operands[0].buffer,
+                         dynamic_.at(fusion_.operands[0], {row, depth}));
   }
 
   BlockDecoder decoder(const Index& panel, const Index& block) const {
@@ -116,8 +124,9 @@ class QuantizedProduct {
     builder_.loop(0, task.panels, [&](const Index& panel) {
       for_each_tile(task, [&](const Index& first, int height) {
         // More rows take one register each, or LLVM would spill the elements that two share.
-        const int lanes =
-            rows_ <= kMostRowsOnCodes ? lanes_ : std::min(lanes_, target_.lanes(DType::F32));
+        const int lanes = rows_.value() <= kMostRowsOnCodes
+                              ? lanes_
+                              : std::min(lanes_, target_.lanes(DType::F32));
         builder_.loop(0, lanes_ / lanes, [&](const Index& part) {
           const CodeTile tile{task.first_row + first, height, task.first_panel + panel,
                               part * lanes, lanes};
@@ -240,7 +249,8 @@ class QuantizedProduct {
   const compiler::Fusion& fusion_;
   const Target& target_;
   const BlockFormat& format_;
-  int64_t rows_;
+  DynamicIndices dynamic_;
+  Extent rows_;
   int64_t depth_;
   int lanes_;
   /// Of the result.
@@ -249,7 +259,7 @@ class QuantizedProduct {
   bool rounds_;
   bool decodes_;
   RowTiles tiles_;
-  int64_t bands_;
+  Extent bands_;
   int64_t block_panels_ = 1;
   int strip_ = 0;
 };

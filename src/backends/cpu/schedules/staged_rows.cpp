@@ -15,7 +15,7 @@ std::vector<TensorType> infer_staged(const ir::OpDef& /*op*/, std::span<const Te
                                      const ir::Attributes& attributes) {
   const int64_t rows = operands[0].shape[0];
   const int64_t depth = operands[0].shape[1];
-  const TensorType facts{{rows, depth / format_of(attributes.dtype("format")).group, kGroupFacts}};
+  const TensorType facts{{rows, depth / format_of(attributes.dtype("format")).group * kGroupFacts}};
   if (attributes.integer("rounds") == 0) return {operands[0], facts};
   return {{{rows, depth / 4}, DType::U32}, facts};
 }
@@ -103,7 +103,7 @@ class Span {
   }
 
   void store_fact(int start, GroupFact fact, Expr value) const {
-    const Position position = {row_, (first_ + start) / format_.group, static_cast<int>(fact)};
+    const Position position = {row_, fact_at((first_ + start) / format_.group, fact)};
     builder_.store(fusion_.results[1].buffer, fusion_.results[1].at(position), value);
   }
 
@@ -121,7 +121,11 @@ const ir::OpDef kStageRows{.name = "stage_rows", .infer = infer_staged};
 void schedule_staged_rows(Builder& builder, const compiler::Fusion& fusion) {
   const Shape& shape = fusion.operands[0].type.shape;
   const int64_t spans = shape[1] / kSpan;
-  parallel_loop(builder, shape[0], divide_up(kSpansPerTask, spans), [&](const Index& row) {
+  const kernel::Buffer& source = fusion.buffers[fusion.operands[0].buffer];
+  const bool is_dynamic =
+      source.fixed_span > 0 && source.elements < kernel::kMostDynamicElements && shape[0] > 1;
+  const Extent rows = is_dynamic ? Extent::dynamic(builder, shape[0]) : shape[0];
+  parallel_loop(builder, rows, divide_up(kSpansPerTask, spans), [&](const Index& row) {
     builder.loop(0, spans, [&](const Index& number) {
       const Span span(builder, fusion, row, number);
       if (fusion.attributes.integer("rounds") != 0) {

@@ -20,9 +20,13 @@ enum class GroupFact : std::uint8_t {
 };
 inline constexpr int kGroupFacts = 3;
 
+inline Index fact_at(const Index& group, GroupFact fact) {
+  return (group * kGroupFacts) + static_cast<int>(fact);
+}
+
 /// (f32 [m, k], then the step if there is one), with the attributes `format` and `rounds` of a
 /// `kPanelDot`. Gives the elements, as magnified f32 [m, k] or as int8 in u32 [m, k / 4], and then
-/// f32 [m, groups, kGroupFacts].
+/// f32 [m, groups * kGroupFacts].
 extern const ir::OpDef kStageRows;
 
 void schedule_staged_rows(Builder& builder, const compiler::Fusion& fusion);
