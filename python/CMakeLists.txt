@@ -34,6 +34,13 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${module} ${package_dir}/${name} SYMBOLIC)
 endforeach()
 
+# Compile to bytecode, as an installer does: that is most of an import where Python may not keep it.
+add_custom_command(OUTPUT bytecode.stamp DEPENDS ${modules}
+                   COMMAND ${Python_EXECUTABLE} -m compileall -q -l ${package_dir}
+                   COMMAND ${CMAKE_COMMAND} -E touch bytecode.stamp VERBATIM)
+add_custom_target(adjoin_bytecode DEPENDS bytecode.stamp)
+add_dependencies(adjoin_python adjoin_bytecode)
+
 # A wheel holds the library and the command within the package.
 if(SKBUILD)
   install(TARGETS adjoin_python LIBRARY DESTINATION adjoin COMPONENT python)

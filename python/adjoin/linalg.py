@@ -8,7 +8,7 @@ matrix's values: failure shows as NaN or infinity.
 from __future__ import annotations
 
 import importlib.util
-from pathlib import Path
+import os
 from typing import Any, Literal, NamedTuple, SupportsFloat
 
 from adjoin import _core
@@ -93,9 +93,12 @@ class LeastSquares(NamedTuple):
 def _prefer_packaged_lapack() -> None:
     # Importing the package would load its library now, and among the process's global symbols.
     spec = importlib.util.find_spec("scipy_openblas32")
-    if spec is not None and spec.origin is not None:
-        for library in Path(spec.origin).parent.glob("lib/libscipy_openblas*.so"):
-            _core.prefer_lapack(str(library))
+    if spec is None or spec.origin is None:
+        return
+    folder = os.path.join(os.path.dirname(spec.origin), "lib")  # pathlib is slow to import.
+    for name in os.listdir(folder) if os.path.isdir(folder) else []:
+        if name.startswith("libscipy_openblas") and name.endswith(".so"):
+            _core.prefer_lapack(os.path.join(folder, name))
 
 
 _prefer_packaged_lapack()

@@ -12,6 +12,7 @@
 #include <new>
 #include <vector>
 
+#include "base/compiler_memory.hpp"
 #include "base/fail.hpp"
 #include "base/integers.hpp"
 
@@ -50,6 +51,7 @@ int64_t gap_to_boundary(const void* address, int64_t alignment) {
 
 /// Null if the system refuses.
 void* acquire(int64_t bytes) {
+  make_room_for(bytes);
   if (bytes < kHugePage) return std::aligned_alloc(kBufferAlignment, bytes);
   void* const mapping =
       mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

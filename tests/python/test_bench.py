@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
@@ -98,6 +100,13 @@ def test_a_process_is_stopped_between_orders_and_gone_afterwards():
             process.ask(Worker.peak_bytes)
             assert "State:\tT" in status.read_text()
     assert not status.exists()
+
+
+def test_a_worker_holds_no_library_until_its_contender_asks():
+    libraries = {"adjoin", "jax", "llama_cpp", "onnxruntime", "scipy", "torch"}
+    script = f"import sys, bench.worker, bench.workloads; print(set(sys.modules) & {libraries})"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"set()\n"
 
 
 def test_the_order_of_turns_rotates():

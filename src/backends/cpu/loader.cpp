@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "backends/cpu/llvm.hpp"
+#include "base/compiler_memory.hpp"
 #include "base/fail.hpp"
 #include "exec/fork_safe_mutex.hpp"
 
@@ -181,6 +182,7 @@ std::shared_ptr<const KernelFunction> load_object(std::string_view object) {
     KernelFunction function;
   };
   const auto code = std::make_shared<const Code>(object);
+  note_compiler_use();
   return {code, &code->function};
 }
 
