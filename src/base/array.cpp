@@ -208,9 +208,11 @@ void ArrayAccess::expire(const Array& array) {
 std::uint64_t ArrayAccess::stamp_of(const Array& array) {
   static std::atomic<std::uint64_t> last = 0;
   if (array.is_borrowed()) return 0;
-  std::uint64_t none = 0;
-  if (array.state_->stamp == none) array.state_->stamp.compare_exchange_strong(none, ++last);
-  return array.state_->stamp;
+  // It is not read again, since another thread may have cleared it by then.
+  std::uint64_t known = array.state_->stamp;
+  if (known != 0) return known;
+  const std::uint64_t fresh = ++last;
+  return array.state_->stamp.compare_exchange_strong(known, fresh) ? fresh : known;
 }
 
 void ArrayAccess::restamp(const Array& array) {

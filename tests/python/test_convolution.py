@@ -114,6 +114,26 @@ def test_winograds_method_keeps_unusual_numbers_to_their_windows(rng):
     assert np.all(np.abs(actual[is_finite] - expected[is_finite]) <= 1e-6 * sizes[is_finite])
 
 
+@pytest.mark.parametrize(
+    ("huge", "masked"),
+    [(1e4, slice(None)), (1e30, slice(None)), (3e38, slice(None)), (1e9, 5)],
+)
+def test_a_huge_pixel_under_a_weight_of_zero_swamps_nothing(huge, masked, rng):
+    x, weights = normals(rng, (1, 17, 29, 28), (19, 17, 3, 3))
+    x[0, 3, 2::5, 1::5] = huge
+    # The mask of an autoregressive model: a result sees only the pixels before its own.
+    weights[masked, :, 1, 1:] = weights[masked, :, 2] = 0
+    weights /= 8
+    layer = partial(aj.nn.conv, padding=1)
+    assert "winograd_dot" in str(steps(layer, x, weights))
+    expected = conv(x.astype(np.float64), weights, padding=1)
+    sizes = conv(np.abs(x, dtype=np.float64), np.abs(weights), padding=1)
+    errors = np.abs(np.asarray(aj.jit(layer)(x, weights)) - expected)
+    counts = conv((x > 100).astype(np.float64), np.abs(weights), padding=1) > 0
+    assert np.all(errors[~counts] <= 1e-6 * sizes[~counts])
+    assert np.all(errors[counts] <= 1e-6 * huge)
+
+
 def test_a_pinned_layer_takes_plain_sums(rng):
     (x,) = normals(rng, (1, 16, 30, 30))
     identity = np.zeros((16, 16, 3, 3), np.float32)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "adjoin/ops.hpp"
 #include "backends/cpu/schedules/tile.hpp"
@@ -17,6 +18,7 @@ namespace {
 constexpr int kWindow = 3;
 constexpr int kSquare = 2;
 constexpr int kSide = 4;
+constexpr int kResults = kSquare * kSquare;
 /// How many products of matrices there are.
 constexpr int kPoints = kSide * kSide;
 
@@ -27,6 +29,11 @@ constexpr int64_t kMostChannels = 2048;
 /// that are no weights must also be transformed in each run.
 constexpr int64_t kFewestSquares = 32;
 constexpr int64_t kFewestSquaresToTransform = 192;
+
+/// How many times smaller than the sums that it is made of a result may be. One result is often
+/// small by chance, so the strict limit is on a panel's results at one place together.
+constexpr double kMostCancellationTogether = 1 << 7;
+constexpr double kMostCancellationAlone = 1 << 18;
 
 constexpr int64_t kEnoughTasks = 8;
 constexpr int64_t kMostTilesPerBand = 9;
@@ -46,6 +53,12 @@ Value transform_filters(const Value& filters, int64_t axis) {
 
 std::array<Expr, kSquare> transform_sums(const std::array<Expr, kSide>& m) {
   return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
+}
+
+/// What `transform_sums` would give if nothing cancelled.
+std::array<Expr, kSquare> add_sizes(const std::array<Expr, kSide>& m) {
+  const Expr middle = m[1] + m[2];
+  return {m[0] + middle, middle + m[3]};
 }
 
 /// `transform` of each row of the 4 × 4 values that `element` gives, and then of each column. The
@@ -114,7 +127,7 @@ class Winograd {
     };
     pixels_ = scratch(kPoints * point_pitch());
     sums_ = scratch(band_squares_ * kPoints * lanes_);
-    results_ = scratch(int64_t{kSquare} * kSquare * lanes_);
+    results_ = scratch(int64_t{kResults} * lanes_);
   }
 
   void emit() {
@@ -249,32 +262,49 @@ class Winograd {
   }
 
   void store_results(const Square& square, const Index& slot, const Index& panel) {
-    // It is finite if all the results are, unless it overflows.
-    Expr total = builder_.constant({DType::F32, register_lanes_}, 0);
+    const Expr zero = builder_.constant({DType::F32, register_lanes_}, 0);
+    // For each result of the square, what is left of each limit on cancellation.
+    std::array<Expr, kResults> least_alone;
+    std::array<Expr, kResults> together;
+    least_alone.fill(zero);
+    together.fill(zero);
     for (int first = 0; first < lanes_; first += register_lanes_) {
       const Index lane = builder_.lanes(register_lanes_) + first;
-      const auto results = along_both_axes(transform_sums, [&](int y, int x) {
+      const auto sum_at = [&](int y, int x) {
         return builder_.load(sums_, sum_slot(slot, (y * kSide) + x) + lane);
-      });
-      for (int x = 0; x < kSquare; ++x) {
-        for (int y = 0; y < kSquare; ++y) {
-          builder_.store(results_, result_slot(y, x) + lane, results[x][y]);
-        }
-        total = total + (results[x][0] + results[x][1]);
+      };
+      const auto results = along_both_axes(transform_sums, sum_at);
+      const auto sizes =
+          along_both_axes(add_sizes, [&](int y, int x) { return abs(sum_at(y, x)); });
+      for (int i = 0; i < kResults; ++i) {
+        const Expr result = results[i % kSquare][i / kSquare];
+        const auto left_of = [&](double limit) {
+          return fma(abs(result), limit, -sizes[i % kSquare][i / kSquare]);
+        };
+        builder_.store(results_, result_slot(i / kSquare, i % kSquare) + lane, result);
+        least_alone[i] = min(least_alone[i], left_of(kMostCancellationAlone));
+        together[i] = together[i] + left_of(kMostCancellationTogether);
       }
     }
-    builder_.when(logical_not(is_finite(reduce_lanes(total, [](Expr a, Expr b) { return a + b; }))),
-                  [&] { repair_results(square, panel); });
+    // A result that is not finite leaves NaN, and so is not trusted either.
+    std::array<Expr, kResults> is_trusted;
+    for (int i = 0; i < kResults; ++i) {
+      const Expr left =
+          select(least_alone[i] >= 0, together[i], -std::numeric_limits<double>::infinity());
+      is_trusted[i] = reduce_lanes(left, [](Expr a, Expr b) { return a + b; }) >= 0;
+    }
+    builder_.when(logical_not(is_trusted[0] & is_trusted[1] & is_trusted[2] & is_trusted[3]),
+                  [&] { repair_results(square, panel, is_trusted); });
   }
 
-  static Expr is_finite(Expr x) { return equal(x - x, 0); }
-
-  /// Replaces the results that are not finite by plain sums.
-  void repair_results(const Square& square, const Index& panel) {
+  /// Replaces the results that are not trusted by plain sums. The others stay, so that no result
+  /// depends on a pixel outside its window.
+  void repair_results(const Square& square, const Index& panel,
+                      const std::array<Expr, kResults>& is_trusted) {
     const Index lane = builder_.lanes(lanes_);
     const Index column = ((panel * lanes_) + lane).confined(region_.extents.back());
     const Expr zero = builder_.constant({DType::F32, lanes_}, 0);
-    const std::vector<Expr> zeros(std::size_t{kSquare} * kSquare, zero);
+    const std::vector<Expr> zeros(kResults, zero);
     const std::vector<kernel::Variable> sums(zeros.begin(), zeros.end());
     const Shape depths = {kWindow, kWindow, channels_};
     builder_.loop(0, element_count(depths), [&](const Index& depth) {
@@ -282,15 +312,15 @@ class Winograd {
       const Expr filter =
           builder_.load(plain_filters_.buffer,
                         plain_filters_.at(within(square.batch, {at[0], at[1], at[2], column})));
-      for (int i = 0; i < sums.size(); ++i) {
+      for (int i = 0; i < kResults; ++i) {
         const Expr pixel = load_patch(square, i / kSquare, i % kSquare, at[0], at[1], at[2]);
         sums[i].set(fma(pixel, filter, sums[i].get()));
       }
     });
-    for (int i = 0; i < sums.size(); ++i) {
+    for (int i = 0; i < kResults; ++i) {
       const Index slot = result_slot(i / kSquare, i % kSquare) + lane;
       const Expr result = builder_.load(results_, slot);
-      builder_.store(results_, slot, select(is_finite(result), result, sums[i].get()));
+      builder_.store(results_, slot, select(is_trusted[i], result, sums[i].get()));
     }
   }
 

@@ -1,9 +1,9 @@
 // Winograd's minimal filtering, F(2×2, 3×3): a square of four results of a 3 × 3 convolution from
 // 16 products for each pair of channels, in place of 36.
 //
-// A result is computed from its own window alone, and is about as accurate as the plain sum. The
-// transforms subtract, so they would turn an infinity into NaN: a result that is not finite is
-// therefore summed again the plain way.
+// A result is computed from its own window alone, but from terms that cancel: each pixel meets each
+// weight. A huge pixel under a weight of 0 would swamp it, and an infinity would turn into NaN. So
+// a result that is far smaller than its terms, or not finite, is summed again the plain way.
 #pragma once
 
 #include "backends/cpu/schedules/vectors.hpp"
