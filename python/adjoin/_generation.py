@@ -125,12 +125,13 @@ class Decoder:
 class TokenSequence:
     """The tokens that a decoder has read, and their keys and values."""
 
-    __slots__ = ("_end_tokens", "_lock", "_sequence")
+    __slots__ = ("_changes", "_end_tokens", "_lock", "_sequence")
 
     def __init__(self, decoder: Decoder, /) -> None:
         self._sequence = decoder._decoder.start()
         self._end_tokens = decoder.config.end_tokens
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._changes = 0
 
     @property
     def tokens(self) -> list[int]:
@@ -146,12 +147,15 @@ class TokenSequence:
         """
         numbers = [_integer("a token", token) for token in tokens]
         with self._lock:
-            return self._sequence.feed(numbers)
+            logits = self._sequence.feed(numbers)
+            self._changes += 1
+            return logits
 
     def rewind(self, length: int, /) -> None:
         """Keeps only the first `length` tokens."""
         with self._lock:
             self._sequence.rewind(_integer("length", length))
+            self._changes += 1
 
     def generate(
         self,
@@ -166,18 +170,26 @@ class TokenSequence:
 
         It stops after `max_tokens`, or after one of `end_tokens`, which are the model's by default.
         The last token is not fed, so to go on, start the next prompt with it. Raises as `feed` does
-        if the context ends first.
+        if the context ends first, and ArgumentError if resumed after the sequence has been changed.
         """
         if max_tokens is not None and _integer("max_tokens", max_tokens) < 1:
             raise ArgumentError(f"generate: expected max_tokens of at least 1, got {max_tokens}")
         ends = set(self._end_tokens if end_tokens is None else map(operator.index, end_tokens))
-        tokens = self._draw(self.feed(prompt), sampler or Sampler(), ends)
+        with self._lock:
+            tokens = self._draw(self.feed(prompt), self._changes, sampler or Sampler(), ends)
         return itertools.islice(tokens, max_tokens)
 
-    def _draw(self, logits: Array, sampler: Sampler, ends: set[int]) -> Iterator[int]:
-        while True:
+    def _draw(self, logits: Array, changes: int, sampler: Sampler, ends: set[int]) -> Iterator[int]:
+        token = None
+        while token not in ends:
+            with self._lock:
+                if self._changes != changes:
+                    raise ArgumentError(
+                        "generate: the sequence was fed or rewound meanwhile; give each text a "
+                        "TokenSequence of its own"
+                    )
+                if token is not None:
+                    logits = self.feed([token])
+                    changes = self._changes
             token = sampler.sample(logits)
             yield token
-            if token in ends:
-                return
-            logits = self.feed([token])

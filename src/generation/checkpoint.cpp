@@ -46,6 +46,11 @@ void require_known_architecture(std::string_view origin, const std::string& arch
                            architecture);
 }
 
+void require_causal(std::string_view origin, const Metadata& settings, const std::string& key) {
+  if (settings.boolean(key, true)) return;
+  refuse<UnsupportedError>(origin, "expected causal attention, but {:?} is false", key);
+}
+
 int64_t size_setting(std::string_view origin, const Metadata& settings, const std::string& key,
                      std::optional<int64_t> fallback) {
   const int64_t size = settings.integer(key, fallback);

@@ -41,6 +41,8 @@ template <class ErrorType, class... Arguments>
 }
 
 void require_known_architecture(std::string_view origin, const std::string& architecture);
+/// A model that embeds texts may have a decoder's tensors, yet attend to later tokens too.
+void require_causal(std::string_view origin, const Metadata& settings, const std::string& key);
 
 /// A setting that must be from 1 to 2^30.
 int64_t size_setting(std::string_view origin, const Metadata& settings, const std::string& key,

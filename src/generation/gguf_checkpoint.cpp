@@ -46,16 +46,18 @@ DecoderConfig config_of(const std::string& path, const Gguf& file) {
   config.longest_context = size(".context_length");
   config.end_tokens = end_tokens_of(file.metadata);
 
-  const auto require = [&](const char* suffix, int64_t expected) {
+  const auto require = [&](const char* suffix, double expected) {
     const std::string key = config.architecture + suffix;
-    const int64_t actual = file.metadata.integer(key, expected);
+    const double actual = file.metadata.number(key, expected);
     if (actual == expected) return;
     refuse<UnsupportedError>(path, "expected {:?} to be {}, got {}", key, expected, actual);
   };
   require(".expert_count", 0);
   require(".attention.sliding_window", 0);
-  require(".attention.value_length", config.head_width);
-  require(".rope.dimension_count", config.head_width);
+  require(".attention.value_length", static_cast<double>(config.head_width));
+  require(".rope.dimension_count", static_cast<double>(config.head_width));
+  require(".rope.scaling.attn_factor", 1);
+  require_causal(path, file.metadata, config.architecture + ".attention.causal");
   return config;
 }
 
@@ -68,9 +70,10 @@ std::vector<double> frequencies_of(const std::string& path, const Metadata& meta
 
   const std::string kind = metadata.text(rope + "scaling.type", "linear");
   if (kind == "linear") {
-    const double factor =
-        positive_setting(path, metadata, rope + "scaling.factor",
-                         positive_setting(path, metadata, rope + "scale_linear", 1));
+    // Early files use the second key, and a factor of 0 stands for none.
+    const std::string key =
+        rope + (metadata.contains(rope + "scaling.factor") ? "scaling.factor" : "scale_linear");
+    const double factor = metadata.number(key, 0) == 0 ? 1 : positive_setting(path, metadata, key);
     for (double& frequency : frequencies) frequency /= factor;
   } else if (kind != "none") {
     refuse<UnsupportedError>(path, "expected the rope scaling linear or none, got {:?}", kind);

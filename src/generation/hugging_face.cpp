@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <numbers>
 #include <system_error>
@@ -45,7 +46,14 @@ MetadataValue value_of(const Json& json) {
   return {std::vector<MetadataValue>()};
 }
 
-/// The entries of a JSON object that are not null. Those of an object within are "outer.inner".
+/// Adds the entries of `object` that are not null.
+void add_settings(Metadata::Values& values, const std::string& prefix, const Json& object) {
+  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
+    if (!value.is_null()) values[prefix + key] = value_of(value);
+  }
+}
+
+/// The entries of a JSON object. Those of the rotary embedding start with "rope_parameters.".
 std::optional<Metadata> read_settings(const std::string& path) {
   const std::optional<std::string> text = read_text(path);
   if (!text) return std::nullopt;
@@ -57,12 +65,16 @@ std::optional<Metadata> read_settings(const std::string& path) {
   }
   if (!json.is_object()) refuse<FormatError>(path, "expected an object, got {}", json.type_name());
   Metadata::Values values;
-  for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
-    if (!value.is_null()) values[key] = value_of(value);
-    if (!value.is_object()) continue;
-    for (const auto& [inner_key, inner] : value.get_ref<const Json::object_t&>()) {
-      if (!inner.is_null()) values[fmt::format("{}.{}", key, inner_key)] = value_of(inner);
+  add_settings(values, "", json);
+  // Version 5 of `transformers` renamed the object, and prefers the old name if it finds both.
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    const Json& rope = json[key];
+    if (rope.empty()) continue;
+    if (!rope.is_object()) {
+      refuse<FormatError>(path, "expected \"{}\" to be an object, got {}", key, rope.type_name());
     }
+    add_settings(values, "rope_parameters.", rope);
+    break;
   }
   return Metadata(std::move(values), path);
 }
@@ -74,6 +86,7 @@ void refuse_variants(const std::string& path, const Metadata& settings) {
   if (settings.boolean("use_sliding_window", false)) {
     refuse<UnsupportedError>(path, "expected full attention, got \"use_sliding_window\"");
   }
+  require_causal(path, settings, "is_causal");
   if (settings.contains("quantization_config")) {
     refuse<UnsupportedError>(path, "expected float weights, got a \"quantization_config\"");
   }
@@ -104,13 +117,12 @@ DecoderConfig config_of(const std::string& path, const Metadata& settings) {
 }
 
 std::vector<double> frequencies_of(const std::string& path, const Metadata& settings,
-                                   int64_t head_width) {
-  // Version 5 of `transformers` renamed the object, and moved the base into it.
-  const std::string rope = settings.contains("rope_scaling") ? "rope_scaling." : "rope_parameters.";
+                                   const DecoderConfig& config) {
+  const std::string rope = "rope_parameters.";
   const auto number = [&](const char* key) { return positive_setting(path, settings, rope + key); };
   const double base = positive_setting(path, settings, rope + "rope_theta",
                                        positive_setting(path, settings, "rope_theta", 10000));
-  std::vector<double> frequencies = rope_frequencies(head_width, base);
+  std::vector<double> frequencies = rope_frequencies(config.head_width, base);
 
   const std::string kind =
       settings.text(rope + "rope_type", settings.text(rope + "type", "default"));
@@ -121,7 +133,10 @@ std::vector<double> frequencies_of(const std::string& path, const Metadata& sett
     // all if it turns at least `most` times.
     const double fewest = number("low_freq_factor");
     const double most = number("high_freq_factor");
-    const double original = number("original_max_position_embeddings");
+    const std::string key = "original_max_position_embeddings";
+    const double original =
+        positive_setting(path, settings, settings.contains(key) ? key : rope + key,
+                         static_cast<double>(config.longest_context));
     for (double& frequency : frequencies) {
       const double turns = original * frequency / (2 * std::numbers::pi);
       if (turns >= most) continue;
@@ -143,6 +158,20 @@ std::vector<Token> end_tokens_of(const Metadata& settings) {
   return {settings.integer("eos_token_id")};
 }
 
+/// The one matrix may be stored under either name, or both. If the two differ, the model was tuned
+/// with them apart, and `transformers` keeps them so.
+void tie_embeddings(NamedArrays& tensors) {
+  const auto output = tensors.find("lm_head.weight");
+  if (output == tensors.end()) return;
+  const Array& head = output->second;
+  const auto [embeddings, is_new] = tensors.emplace("model.embed_tokens.weight", head);
+  const Array& table = embeddings->second;
+  if (is_new || (table.type() == head.type() &&
+                 std::memcmp(table.data(), head.data(), head.size_bytes()) == 0)) {
+    tensors.erase(output);
+  }
+}
+
 }  // namespace
 
 Checkpoint read_hugging_face_folder(const std::string& folder) {
@@ -161,15 +190,12 @@ Checkpoint read_hugging_face_folder(const std::string& folder) {
   // Early checkpoints store the frequencies, which follow from the settings.
   std::erase_if(tensors, [](const auto& entry) { return entry.first.ends_with(".inv_freq"); });
   if (settings->boolean("tie_word_embeddings", false)) {
-    // The one matrix may be stored under either name, or both.
-    if (const auto output = tensors.extract("lm_head.weight")) {
-      tensors.emplace("model.embed_tokens.weight", output.mapped());
-    }
+    tie_embeddings(tensors);
   } else if (!tensors.contains("lm_head.weight")) {
     refuse<FormatError>(folder, "the tensor \"lm_head.weight\" is missing");
   }
   checkpoint.weights = checked_weights(folder, config, std::move(tensors), Naming::HuggingFace);
-  checkpoint.frequencies = frequencies_of(path, *settings, config.head_width);
+  checkpoint.frequencies = frequencies_of(path, *settings, config);
   return checkpoint;
 }
 

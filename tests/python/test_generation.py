@@ -13,8 +13,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import adjoin as aj
-from decoder_models import CONFIGS, random_weights, reference_logits, write_folder, write_gguf
+from decoder_models import (
+    CONFIGS,
+    LLAMA3_ROPE,
+    random_weights,
+    reference_logits,
+    write_folder,
+    write_gguf,
+)
 from test_quantized import rounded
+
+UNSIZED_ROPE = LLAMA3_ROPE | {"original_max_position_embeddings": None}
 
 
 def check_pieces(decoder, config, weights, rng, pieces, tolerance=2e-5, **options):
@@ -148,6 +157,55 @@ def test_a_refused_call_loses_nothing(model):
     assert_allclose(sequence.feed([8]), reference_logits(config, weights, [5, 6, 8])[-1], atol=2e-5)
 
 
+def test_a_generation_cannot_go_on_in_another_text(model):
+    sequence = aj.TokenSequence(model[0])
+    unstarted = sequence.generate([1], end_tokens=[])
+    started = sequence.generate([2], end_tokens=[])
+    next(started)
+    sequence.rewind(1)
+    for tokens in unstarted, started:
+        with pytest.raises(aj.ArgumentError, match="fed or rewound meanwhile"):
+            next(tokens)
+    assert sequence.tokens == [1]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tie_word_embeddings": True},
+        {"rope_scaling": {}, "rope_parameters": LLAMA3_ROPE},
+        {"rope_parameters": {"rope_type": "default", "rope_theta": 7.0}},
+        {"rope_scaling": UNSIZED_ROPE, "max_position_embeddings": 64},
+        {"rope_scaling": UNSIZED_ROPE, "original_max_position_embeddings": 64},
+        {"k" * 500_000: dict.fromkeys(map(str, range(40_000)), 0)},
+    ],
+    ids=["tuned apart", "empty scaling", "both names", "no length", "outer length", "long key"],
+)
+def test_other_spellings_of_a_config(change, model, tmp_path, rng):
+    _, config, weights = model
+    decoder = aj.Decoder(write_folder(tmp_path, config | change, weights), context=32)
+    check_pieces(decoder, config, weights, rng, [16])
+
+
+@pytest.mark.parametrize("has_both", [False, True])
+def test_tied_embeddings_are_held_once_under_either_name(has_both, tmp_path, rng):
+    config = CONFIGS["smollm2"]
+    weights = random_weights(config, rng)
+    stored = weights | {"lm_head.weight": weights["model.embed_tokens.weight"]}
+    if not has_both:
+        del stored["model.embed_tokens.weight"]
+    decoder = aj.Decoder(write_folder(tmp_path, config, stored))
+    check_pieces(decoder, config, weights, rng, [1])
+    assert "output.weight" not in [param.name for param in decoder.program().params]
+
+
+def test_a_rope_factor_of_zero_means_none(tmp_path, rng):
+    config = CONFIGS["smollm2"]
+    weights = random_weights(config, rng)
+    path = write_gguf(tmp_path, config, weights, adjust=lambda out: out.add_rope_scaling_factor(0))
+    check_pieces(aj.Decoder(path), config, weights, rng, [1, 1])
+
+
 def test_end_tokens_come_from_every_place_that_names_them(model, tmp_path):
     _, config, weights = model
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [9, 4]}))
@@ -170,6 +228,9 @@ def test_end_tokens_come_from_every_place_that_names_them(model, tmp_path):
         ({"use_sliding_window": True}, aj.UnsupportedError, "use_sliding_window"),
         ({"quantization_config": {"bits": 4}}, aj.UnsupportedError, "quantization_config"),
         ({"partial_rotary_factor": 0.5}, aj.UnsupportedError, "partial_rotary_factor"),
+        ({"rope_scaling": {"partial_rotary_factor": 0.5}}, aj.UnsupportedError, "partial_rotary"),
+        ({"is_causal": False}, aj.UnsupportedError, "is_causal"),
+        ({"rope_scaling": "linear"}, aj.FormatError, '"rope_scaling" to be an object'),
         ({"num_hidden_layers": 1}, aj.UnsupportedError, 'no use for the tensor "model.layers.1'),
         ({"num_hidden_layers": 2**30}, aj.FormatError, '"model.layers.2.input_layernorm.weight"'),
         ({"head_dim": 2**30}, aj.FormatError, "q_proj"),
@@ -201,6 +262,8 @@ def test_bad_files_and_options_are_refused(model, tmp_path):
     for message, adjust in {
         "expert_count": lambda writer: writer.add_expert_count(8),
         "dimension_count": lambda writer: writer.add_rope_dimension_count(10),
+        "attn_factor": lambda writer: writer.add_rope_scaling_attn_factors(1.5),
+        "causal": lambda writer: writer.add_causal_attention(False),
         "yarn": lambda writer: writer.add_rope_scaling_type(gguf.RopeScalingType.YARN),
     }.items():
         with pytest.raises(aj.UnsupportedError, match=message):
