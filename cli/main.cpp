@@ -151,8 +151,15 @@ BenchReport bench(const Options& options) {
 }
 
 Report inspect(const Options& options) {
-  if (options.file.ends_with(".npy")) return summarize(load_npy(options.file));
-  if (holds_weights(options.file)) return summarize_weights(options.file);
+  if (const bool is_array = options.file.ends_with(".npy");
+      is_array || holds_weights(options.file)) {
+    if (options.quantized_dtype || options.shows_graph || options.explains) {
+      throw ArgumentError(fmt::format(
+          "--quantize, --graph and --explain need an ONNX model, but '{}' holds only arrays",
+          options.file));
+    }
+    return is_array ? Report(summarize(load_npy(options.file))) : summarize_weights(options.file);
+  }
 
   ModelReport report{load_onnx(options.file)};
   if (options.quantized_dtype) {

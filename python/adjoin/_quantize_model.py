@@ -57,7 +57,8 @@ def quantize_model(
     unless it came from `trace`. A model that does not run with 1 for each of its free dimensions
     needs an `example` of its inputs.
     """
-    if not (activations in (None, "dynamic") or isinstance(activations, Mapping)):
+    is_dynamic = isinstance(activations, str) and activations == "dynamic"
+    if not (activations is None or is_dynamic or isinstance(activations, Mapping)):
         raise ArgumentError(
             f'quantize_model: expected ranges or "dynamic" as activations, got {activations!r}'
         )
@@ -68,7 +69,7 @@ def quantize_model(
         [exclude] if isinstance(exclude, str) else list(exclude),
         bool(constants),
         {name: (float(low), float(high)) for name, (low, high) in ranges.items()},
-        activations == "dynamic",
+        is_dynamic,
     )
     _check_kind("quantize_model", model, params)
     if isinstance(model, Model):

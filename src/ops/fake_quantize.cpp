@@ -45,7 +45,8 @@ Value fake_quantize(const Value& x, const Operand& scale, const Operand& zero_po
   const Value step = along_channels(wide, scale, "scale", axis);
   const Value zero = stop_gradient(along_channels(wide, zero_point, "zero point", axis));
 
-  const Value steps = stop_gradient(wide / step);
+  // A channel of zeros is usually given the scale 0, and must not become NaN.
+  const Value steps = stop_gradient(where(equal(wide, 0), 0, wide / step));
   const Value code = round(steps) + zero;
   const Value clamped = minimum(maximum(code, options.quant_min), options.quant_max);
   const Value is_inside = equal(code, clamped);

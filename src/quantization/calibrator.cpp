@@ -29,7 +29,8 @@ class Histogram {
   bool is_empty() const { return total_ == 0; }
 
   ActivationRange without_tails(double fraction_each) const {
-    const auto left_out = static_cast<int64_t>(fraction_each * static_cast<double>(total_));
+    const int64_t left_out = std::min(
+        static_cast<int64_t>(fraction_each * static_cast<double>(total_)), (total_ - 1) / 2);
     return {std::max(bin_at(left_out).low, whole_.low),
             std::min(bin_at(total_ - 1 - left_out).high, whole_.high)};
   }

@@ -160,7 +160,14 @@ class Groups {
 /// The half of which `field` can hold the multiples up to `extreme`.
 Float16 unit_for(float extreme, const PackedIntegers& field) {
   const int furthest = lowest_of(field) < 0 ? lowest_of(field) : highest_of(field);
-  return Float16::from(extreme / static_cast<float>(furthest));
+  const float unit = extreme / static_cast<float>(furthest);
+  Float16 half = Float16::from(unit);
+  // Subnormal halves are far apart, so the one below may leave `extreme` well out of reach.
+  constexpr float kLeastNormal = 0x1p-14F;
+  if (std::abs(unit) < kLeastNormal && std::abs(static_cast<float>(half)) < std::abs(unit)) {
+    ++half.bits;
+  }
+  return half;
 }
 
 }  // namespace

@@ -231,6 +231,7 @@ def test_inspect(tmp_path):
         r'metadata    lists: [[0, 1, 2, 3, 4, 5, 6, 7, ... 10 in all], ["\x1b"]]',
         "tensor      w: f16[3, 5]",
     ]
+    assert "need an ONNX model" in adjoin_error("inspect", path, "--quantize", "int4")
     report = adjoin_json("inspect", path)
     assert report["tensors"] == [{"name": "w", "dtype": "f16", "shape": [3, 5]}]
     assert (report["bytes"], report["metadata"]["flag"]) == (30, True)

@@ -210,6 +210,12 @@ def test_ranges_are_numpys_percentiles(percentile, weights, rng):
         assert_allclose(ranges[name], expected, 1e-5 if percentile == 100 else 0.01, 1e-30)
 
 
+def test_the_narrowest_range_holds_the_middle_activations(rng):
+    w, x = normal(rng, 64, 3), np.arange(64, dtype=np.float32)
+    [(low, high)] = aj.calibrate(lambda x: x @ aj.asarray(w), [x], percentile=1e-30).values()
+    assert_allclose([low, high], [31, 32], 0.01)
+
+
 @pytest.mark.software_cases(1)
 @pytest.mark.parametrize("kind", ["function", "graph"])
 def test_calibrated_products_take_int8_activations(kind, device, rng):

@@ -65,6 +65,14 @@ def test_k_quants_of_awkward_numbers_are_within_a_step(dtype, rng):
     assert not decoded(aj.quantize(np.zeros(256), dtype)).any()
 
 
+@pytest.mark.parametrize("dtype", LLAMA_CPP_ERRORS, ids=str)
+@pytest.mark.parametrize("size", [1e-5, 1e-4])
+def test_k_quants_whose_scales_are_subnormal_lose_little(size, dtype, rng):
+    x = size * rng.standard_normal((16, 256))
+    error = np.linalg.norm(decoded(aj.quantize(x, dtype)) - x)
+    assert error <= 1.2 * LLAMA_CPP_ERRORS[dtype][0] * np.linalg.norm(x)
+
+
 @pytest.mark.parametrize("source", [aj.float16, aj.bfloat16, aj.float64], ids=str)
 def test_any_float_in_any_layout(source, rng):
     x = rng.standard_normal((64, 5)).astype(source).T
@@ -117,6 +125,15 @@ def test_fake_quantize_is_onnxs_round_trip(axis, integers, device, rng):
         lambda x: aj.fake_quantize(x, scale, zero, limits.min, limits.max, axis=axis), device=device
     )
     assert_array_equal(rounded(x), reference_outputs(model, {"x": x})[0], strict=True)
+
+
+def test_a_channel_of_zeros_may_have_the_scale_zero():
+    x = np.float32([[0, 0], [127, -3]])
+    scale = abs(x).max(axis=1) / 127
+    assert_array_equal(aj.fake_quantize(x, scale, axis=0), x)
+    slopes = aj.grad(lambda both: aj.sum(aj.fake_quantize(*both, axis=0)))((x, scale))
+    assert_array_equal(slopes[0], np.ones_like(x))
+    assert_array_equal(slopes[1], [0, 0])
 
 
 def test_derivatives_pass_straight_through_within_the_range(rng):
