@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from adjoin import _core
 from adjoin._apply import as_tensor
@@ -132,6 +132,9 @@ class TokenSequence:
         self._end_tokens = decoder.config.end_tokens
         self._lock = threading.RLock()
         self._changes = 0
+
+    def __copy__(self) -> NoReturn:
+        raise TypeError("a copy would share this TokenSequence's cache; feed a new one its tokens")
 
     @property
     def tokens(self) -> list[int]:

@@ -1,5 +1,6 @@
 """Decoders against NumPy, from each kind of file, and the sampler against its definition."""
 
+import copy
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -167,6 +168,8 @@ def test_a_generation_cannot_go_on_in_another_text(model):
         with pytest.raises(aj.ArgumentError, match="fed or rewound meanwhile"):
             next(tokens)
     assert sequence.tokens == [1]
+    with pytest.raises(TypeError, match="would share"):
+        copy.copy(sequence)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +199,7 @@ def test_tied_embeddings_are_held_once_under_either_name(has_both, tmp_path, rng
         del stored["model.embed_tokens.weight"]
     decoder = aj.Decoder(write_folder(tmp_path, config, stored))
     check_pieces(decoder, config, weights, rng, [1])
-    assert "output.weight" not in [param.name for param in decoder.program().params]
+    assert "output.weight" not in [param.name for param in decoder.program().params()]
 
 
 def test_a_rope_factor_of_zero_means_none(tmp_path, rng):
