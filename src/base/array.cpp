@@ -226,6 +226,12 @@ std::optional<Array> ArrayAccess::watched(const std::weak_ptr<const void>& handl
   return state ? std::optional(Array(std::move(state))) : std::nullopt;
 }
 
+void ArrayAccess::set_aside(const Array& array) {
+  const Array::State& state = *array.state_;
+  if (state.tenure != Tenure::Adopted || state.device != Device::cpu()) return;
+  unmap_file_pages(state.data, state.size_bytes);
+}
+
 void ArrayAccess::keep_alive(const Array& array, std::shared_ptr<const void> object) {
   array.state_->kept = std::move(object);
 }

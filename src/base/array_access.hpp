@@ -28,6 +28,10 @@ struct ArrayAccess {
   static std::weak_ptr<const void> watch(const Array& array);
   static std::optional<Array> watched(const std::weak_ptr<const void>& handle);
 
+  /// Says that the elements will not be read soon. If they map a file, they then no longer count as
+  /// the process's memory.
+  static void set_aside(const Array& array);
+
   /// Has an array that is being written keep `object` alive, in place of what it kept before.
   static void keep_alive(const Array& array, std::shared_ptr<const void> object);
   static const std::shared_ptr<const void>& kept_by(const Array& array);

@@ -1,8 +1,10 @@
 #include "base/host_memory.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -14,6 +16,7 @@
 
 #include "base/compiler_memory.hpp"
 #include "base/fail.hpp"
+#include "base/files.hpp"
 #include "base/integers.hpp"
 
 namespace adjoin {
@@ -175,6 +178,28 @@ std::shared_ptr<void> allocate_host(int64_t bytes) {
                                         : allocate_cached(size_class(bytes));
   } catch (const std::bad_alloc&) {
     fail<MemoryError>("cannot allocate {} bytes: the host is out of memory", bytes);
+  }
+}
+
+void unmap_file_pages(void* data, int64_t bytes) {
+  // In Linux's table of a process's pages, this marks one that is a file's and not a changed copy.
+  constexpr std::uint64_t kIsOfFile = std::uint64_t{1} << 61;
+  constexpr int64_t kEntryBytes = sizeof(std::uint64_t);
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t gap = gap_to_boundary(data, page);
+  if (bytes - gap < page) return;
+  std::byte* const first = static_cast<std::byte*>(data) + gap;
+  std::vector<std::uint64_t> entries((bytes - gap) / page);
+  const Descriptor table(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+  const int64_t wanted = std::ssize(entries) * kEntryBytes;
+  const int64_t offset = reinterpret_cast<std::intptr_t>(first) / page * kEntryBytes;
+  if (pread(table.number(), entries.data(), wanted, offset) != wanted) return;
+
+  const auto is_of_file = [](std::uint64_t entry) { return (entry & kIsOfFile) != 0; };
+  for (auto end = entries.begin(); end != entries.end();) {
+    const auto begin = std::find_if(end, entries.end(), is_of_file);
+    end = std::find_if_not(begin, entries.end(), is_of_file);
+    madvise(first + ((begin - entries.begin()) * page), (end - begin) * page, MADV_DONTNEED);
   }
 }
 

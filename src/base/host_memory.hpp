@@ -14,4 +14,8 @@ inline constexpr std::int64_t kBufferAlignment = 64;
 /// most kernels that fill them.
 std::shared_ptr<void> allocate_host(std::int64_t bytes);
 
+/// Takes the pages in a range that are unchanged pages of a file out of the process. They stay in
+/// the system's cache, and come back when they are touched. No byte's value changes.
+void unmap_file_pages(void* data, std::int64_t bytes);
+
 }  // namespace adjoin

@@ -245,6 +245,9 @@ exec::SharedArrays Parameters::compute(std::string_view operation,
     return names.empty() ? "a constant" : "parameter " + names;
   });
   for (const Array& result : results.arrays) exec::OpaqueScope::bequeath(result, runtime_);
+  for (const compiler::HeldIndex source : preparation.sources) {
+    ArrayAccess::set_aside(*snapshot.held[source]);
+  }
   return results;
 }
 

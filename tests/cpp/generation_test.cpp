@@ -2,11 +2,13 @@
 #include "adjoin/generation.hpp"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
 
 #include "adjoin/error.hpp"
+#include "adjoin/ops.hpp"
 #include "adjoin/weights.hpp"
 #include "base/files.hpp"
 
@@ -77,6 +79,23 @@ TEST(Generation, RepeatsForASeed) {
   };
   EXPECT_EQ(generate(1), generate(1));
   EXPECT_NE(generate(1), generate(2));
+}
+
+TEST(Generation, PackingAMappedWeightKeepsWhatWasWrittenToIt) {
+  constexpr std::int64_t kSide = 512;
+  const std::string path = testing::TempDir() + "adjoin-mapped-" + std::to_string(getpid());
+  save_weights(path, {{"w", Array::full({kSide, kSide}, 1)}});
+  const Array weight = load_weights(path).at("w");
+  EXPECT_EQ(std::remove(path.c_str()), 0);
+  static_cast<float*>(weight.data())[100 * kSide] = 3;
+
+  Graph graph;
+  graph.set_outputs({matmul(graph.input("x", {1, kSide}), graph.param("w", {kSide, kSide}))});
+  Program program = Session().compile(graph);
+  program.set_param("w", weight);
+  EXPECT_EQ(program.run({{"x", Array::full({1, kSide}, 1)}})[0].span<float>()[0], kSide + 2);
+  EXPECT_EQ(weight.span<float>()[100 * kSide], 3);
+  EXPECT_EQ(weight.span<float>()[200 * kSide], 1);
 }
 
 }  // namespace

@@ -70,7 +70,6 @@ def test_a_checkpoint_of_halves(precision, tmp_path, rng):
     check_pieces(decoder, config, weights, rng, [5, 1], 2e-5 if precision == "f32" else 1e-2)
 
 
-@pytest.mark.software_cases(1)
 def test_a_quantised_file_of_mixed_dtypes(device, tmp_path, rng):
     config = CONFIGS["smollm2"] | {"hidden_size": 96, "intermediate_size": 160}
     weights = random_weights(config, rng)
@@ -345,3 +344,27 @@ def test_the_example_formats_a_chat_and_streams_whole_characters():
     assert "".join(pieces).endswith("\nuser\nnaïve 🦜 鸚鵡\nassistant\n")
     assert tokens.count(1) == 3, "the system, the user and the assistant each start a turn"
     assert pieces.count("") > 5 + 2, "besides the five markers, some characters span tokens"
+
+
+# The kernels of a step
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(2, 301, 227), (4500, 19), (63, 1100), (22000, 3)])
+def test_one_row_times_a_large_weight(shape, dtype, rng):
+    *batch, depth, columns = shape
+    x = (rng.standard_normal((*batch, 1, depth)) / np.sqrt(depth)).astype(dtype)
+    weight, bias = (rng.standard_normal(size).astype(dtype) for size in (shape, columns))
+    jitted = aj.jit(lambda x: x @ weight + bias)
+    assert "packed_dot" in jitted.explain(x)
+    tolerance = {"f2": 4e-3, "f4": 1e-5, "f8": 1e-13}[dtype]
+    assert_allclose(jitted(x), x.astype(float) @ weight.astype(float) + bias, atol=tolerance)
+
+
+def test_programs_share_packed_weights(tmp_path, rng):
+    config = CONFIGS["llama2"] | {"hidden_size": 264, "intermediate_size": 256}
+    weights = random_weights(config, rng)
+    decoder = aj.Decoder(write_folder(tmp_path, config, weights))
+    check_pieces(decoder, config, weights, rng, [1, 5])
+    layers = sum(weights[name].nbytes for name in weights if "proj" in name)
+    assert decoder.program(5).statistics().reused_bytes >= layers

@@ -29,12 +29,11 @@ constexpr int64_t kFewestProducts = 512;
 /// Enough to repay a merge's first search, and to be worth a task.
 constexpr int64_t kWalkedPerTask = 4096;
 
-/// Whether `matrix` is a large weight of halves, whose columns a single row would walk down.
-/// Packing it costs a run nothing, and makes the walk one stream.
+/// Whether `matrix` is a large weight. Packing it costs a run nothing, makes a single row's walk
+/// one stream, and gives it the form that programs with more rows share.
 bool is_worth_packing_early(const Value& matrix) {
   constexpr int64_t kFewestElements = 1 << 16;
-  const Value stored = matrix.size() >= kFewestElements ? compiler::as_stored(matrix) : Value();
-  return stored && !ir::is(stored, ops::kTranspose) && compiler::is_weight(stored);
+  return matrix.size() >= kFewestElements && compiler::is_weight(matrix);
 }
 
 /// Any other anchor's kernel has all its extents in its code.

@@ -158,24 +158,10 @@ class FewQueries : AttentionOperands {
       const Index place = (row * value_width_) + column;
       const Variable sums(builder_.load(outputs_, place) * decay);
       builder_.loop(0, count, [&](const Index& key) {
-        fetch_share(row, first_key + key + chunk_);
         sums.set(fma(builder_.load(scores_, key), read(2, first_key + key, column), sums.get()));
       });
       builder_.store(outputs_, place, sums.get());
     });
-  }
-
-  /// Fetches this row's share of a later key and its value, so that memory is never idle.
-  void fetch_share(const Index& row, const Index& key) {
-    for (const compiler::StridedView& view : std::span(fusion_.operands).subspan(1, 2)) {
-      const int64_t group = fusion_.operands[0].type.shape[1] / view.type.shape[1];
-      const int64_t line = kCacheLineBytes / size_bytes(view.type.dtype);
-      const int64_t share = divide_up(view.type.shape[3], line * rows_);
-      for (int64_t i = 0; i < share; ++i) {
-        builder_.prefetch(view.buffer, dynamic_.at(view, {batch_, head_ / group, key,
-                                                          ((row * share) + i) * line}));
-      }
-    }
   }
 
   void finish(const Index& row) {

@@ -18,8 +18,6 @@ constexpr int64_t kFewestProductsPerTask = 1 << 17;
 constexpr int64_t kMostTilesPerBand = 24;
 constexpr int64_t kMostPanelsPerBlock = 4;
 constexpr int64_t kMostPanelsPerWidenedTile = 16;
-/// A deeper product is summed in runs of this length, since one running sum would lose its digits.
-constexpr int64_t kLongestRun = 2048;
 /// Widening a block of halves once costs less than widening it in registers for this many tiles.
 constexpr int64_t kFewestTilesToWiden = 8;
 
@@ -385,7 +383,7 @@ class Product {
 }  // namespace
 
 void schedule_product(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
-  Product(builder, fusion, target).emit();
+  if (!schedule_single_row_product(builder, fusion)) Product(builder, fusion, target).emit();
 }
 
 }  // namespace adjoin::cpu

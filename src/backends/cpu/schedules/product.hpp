@@ -21,9 +21,16 @@ extern const ir::OpDef kWindowedDot;
 /// be f32.
 inline constexpr int64_t kDeepestWidened = 1 << 15;
 
+/// A deeper product is summed in runs of this length, since one running sum would lose its digits.
+inline constexpr int64_t kLongestRun = 2048;
+
 /// Replaces every `dot` by one of those.
 Graph pack_products(const Graph& graph, const Target& target);
 
 void schedule_product(Builder& builder, const compiler::Fusion& fusion, const Target& target);
+
+/// Emits nothing and returns false unless it is a `packed_dot` of one row and fixed extents, whose
+/// `group` is 1.
+bool schedule_single_row_product(Builder& builder, const compiler::Fusion& fusion);
 
 }  // namespace adjoin::cpu
