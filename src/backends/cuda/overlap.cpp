@@ -11,7 +11,7 @@ using kernel::Instruction;
 using kernel::Opcode;
 
 /// Moving more than this, besides what is settled, takes far longer than starting a kernel.
-constexpr int64_t kMostBytes = 64 << 20;
+constexpr int64_t kMostBytes = 16 << 20;
 /// What a thread can spare of its registers.
 constexpr int64_t kMostEarlyBytes = 256;
 

@@ -407,6 +407,13 @@ std::optional<Fusion> separate_epilogue(const Fusion& fusion) {
             .index = dense_index(product.type.shape),
             .number = product.buffer};
   }
+  // The rows that the library wrote last are still in the cache, so they go first.
+  const Shape& shape = product.type.shape;
+  kernel::Position position = kernel::variables_over(shape);
+  for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    position[axis] = kernel::Index(shape[axis] - 1) - position[axis];
+  }
+  epilogue.region = compiler::reindexed(epilogue.region, shape, position);
   return epilogue;
 }
 

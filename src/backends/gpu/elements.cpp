@@ -5,6 +5,7 @@
 
 #include "backends/gpu/regions.hpp"
 #include "backends/gpu/threads.hpp"
+#include "base/dtype_info.hpp"
 #include "compiler/region_emitter.hpp"
 
 namespace adjoin::gpu {
@@ -109,8 +110,12 @@ void emit_elements(Builder& builder, const Region& region, const Target& target)
   const Vectors vectors(region, target);
   // Where vectors are short, a thread takes several, to have as many bytes in flight.
   const int64_t count = vectors.count();
-  const int repeats =
-      count >= kBusyThreads * target.processors ? most_lanes(region, target) / vectors.lanes() : 1;
+  const bool stores_halves = std::ranges::all_of(region.stores, [&](const compiler::Store& store) {
+    return is_half(region.terms[store.term].dtype);
+  });
+  const int lanes = most_lanes(region, target);
+  const int elements = stores_halves && lanes > 1 ? 2 * lanes : lanes;
+  const int repeats = count >= kBusyThreads * target.processors ? elements / vectors.lanes() : 1;
   const bool fills_device = count >= int64_t{target.workgroup_threads} * target.processors;
   const int64_t threads = fills_device ? target.workgroup_threads : kUsualThreads;
   const Index task = builder.tasks(divide_up(count, threads * repeats));
