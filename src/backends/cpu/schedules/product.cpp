@@ -334,10 +334,8 @@ class Product {
       const auto store_at = [&](const Index& panel, const Index& column, int lanes) {
         emit_vector(builder_, region_, region_.row_axis(), within(batch, {row, column}), lanes,
                     [&](const Region& version, const Position& at) {
-                      compiler::Point point(version, builder_, at);
-                      point.define_anchor(builder_.load(
-                          strip_, strip_slot(strip_row + row - first_row, panel, lanes)));
-                      point.store_all();
+                      const Index slot = strip_slot(strip_row + row - first_row, panel, lanes);
+                      compiler::emit_epilogue(builder_, version, at, builder_.load(strip_, slot));
                     });
       };
       builder_.loop(0, panels_in(block, columns / lanes_), [&](const Index& panel) {
