@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/append.hpp"
 #include "base/fail.hpp"
 #include "compiler/passes/bodies.hpp"
 #include "compiler/passes/channels_last.hpp"
@@ -175,11 +176,11 @@ std::string recipe_of(const StepList& list) {
   for (const Step& step : list.steps) {
     if (!std::holds_alternative<Fusion>(step.work)) return {};
     recipe += to_string(std::get<Fusion>(step.work));
-    for (const int storage : step.storages) recipe += fmt::format("s{} ", storage);
+    for (const int storage : step.storages) append(recipe, " s", storage);
   }
   for (const Storage& storage : list.storages) {
-    recipe += fmt::format("{} {} {}\n", static_cast<int>(storage.kind), storage.position,
-                          to_string(storage.type));
+    append(recipe, " ", static_cast<int>(storage.kind), " ", static_cast<int64_t>(storage.position),
+           " ", to_string(storage.type));
   }
   for (const Array& constant : list.constants) {
     if (constant.size_bytes() <= kMostSpelledBytes) {

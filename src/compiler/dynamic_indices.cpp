@@ -161,6 +161,7 @@ Index DynamicIndices::at(const StridedView& view, const Position& position) cons
   const int64_t span = builder_.buffer(view.buffer).fixed_span;
   Index sum = number(view.offset, span, offset_meaning(view.buffer)).index();
   for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
+    if (view.strides[axis] == 0) continue;
     sum = sum + (position[axis] * number(view.strides[axis], span, stride_meaning(view.buffer)));
   }
   return sum;

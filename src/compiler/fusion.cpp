@@ -1,6 +1,6 @@
 #include "compiler/fusion.hpp"
 
-#include <fmt/core.h>
+#include "base/append.hpp"
 
 namespace adjoin::compiler {
 
@@ -15,21 +15,21 @@ Index StridedView::at(const Position& position) const {
 std::string to_string(const Fusion& fusion) {
   std::string text;
   for (const kernel::Buffer& buffer : fusion.buffers) {
-    text += fmt::format("{} {}[{}]\n", buffer.space == kernel::Buffer::Space::Input ? "in" : "out",
-                        adjoin::to_string(buffer.dtype), buffer.elements);
+    append(text, buffer.space == kernel::Buffer::Space::Input ? "in " : "out ",
+           adjoin::to_string(buffer.dtype), "[", buffer.elements, "]\n");
   }
   if (fusion.anchor != nullptr) {
-    text += fmt::format("{} {}\n", fusion.anchor->name, to_string(fusion.attributes));
+    append(text, fusion.anchor->name, " ", to_string(fusion.attributes), "\n");
   }
   for (const auto* views : {&fusion.operands, &fusion.results}) {
     for (const StridedView& view : *views) {
-      text += fmt::format("{} at b{} + {} by {}\n", adjoin::to_string(view.type), view.buffer,
-                          view.offset, adjoin::to_string(view.strides));
+      append(text, adjoin::to_string(view.type), " at b", view.buffer, " + ", view.offset, " by ",
+             adjoin::to_string(view.strides), "\n");
     }
   }
   if (fusion.prologue) text += "first " + to_string(*fusion.prologue);
   for (const Region& companion : fusion.companions) text += "beside " + to_string(companion);
-  for (const int buffer : fusion.settled) text += fmt::format("b{} is settled\n", buffer);
+  for (const int buffer : fusion.settled) append(text, "b", buffer, " is settled\n");
   return text + to_string(fusion.region);
 }
 

@@ -72,13 +72,15 @@ std::vector<Read> reachable(std::vector<Read> choices) {
 
 std::vector<Read> reads_of(const Graph& graph, const ir::Node& node, const Position& position) {
   const ir::Ref first = node.operands.front();
+  std::vector<Read> reads;
+  reads.reserve(node.operands.size());
   if (node.op->family == ir::Family::View) {
-    return {{first, viewed_position(node, ir::type_of(graph, first).shape, position)}};
+    reads.push_back({first, viewed_position(node, ir::type_of(graph, first).shape, position)});
+    return reads;
   }
   if (node.op == &ops::kPad) {
     return reachable({padded_read(graph, node, position), {node.operands[1], {}}});
   }
-  std::vector<Read> reads;
   for (const ir::Ref operand : node.operands) reads.push_back({operand, position});
   if (node.op->family == ir::Family::Elementwise) return reads;
 

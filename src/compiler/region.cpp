@@ -1,12 +1,12 @@
 #include "compiler/region.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <optional>
 #include <string_view>
 #include <utility>
+
+#include "base/append.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -14,7 +14,9 @@ namespace {
 constexpr int64_t kCostlyInstructions = 20;
 
 Region with_indices(Region region, const std::function<Index(int, kernel::Range)>& replacement) {
-  for (Term& term : region.terms) term.index = term.index.substitute(replacement);
+  for (Term& term : region.terms) {
+    if (!term.index.is_constant()) term.index = term.index.substitute(replacement);
+  }
   for (Store& store : region.stores) store.index = store.index.substitute(replacement);
   return region;
 }
@@ -157,20 +159,20 @@ Region with_merged_axes(const Region& region) {
 std::string to_string(const Region& region) {
   static constexpr auto kKindNames = std::to_array<std::string_view>(
       {"constant", "coordinate", "inside", "load", "apply", "reduce", "anchor"});
-  std::string text = fmt::format("over {}{}\n", adjoin::to_string(region.extents),
-                                 region.has_row ? " by rows" : "");
-  for (std::size_t number = 0; number < region.terms.size(); ++number) {
+  std::string text;
+  append(text, "over ", adjoin::to_string(region.extents), region.has_row ? " by rows\n" : "\n");
+  for (int64_t number = 0; number < std::ssize(region.terms); ++number) {
     const Term& term = region.terms[number];
-    text +=
-        fmt::format("t{} = {} {} {} #{} [{}]", number, adjoin::to_string(term.dtype),
-                    kKindNames.at(static_cast<std::size_t>(term.kind)),
-                    term.op != nullptr ? term.op->name : "", term.number, to_string(term.index));
-    for (const int operand : term.operands) text += fmt::format(" t{}", operand);
+    append(text, "t", number, " = ", adjoin::to_string(term.dtype), " ",
+           kKindNames.at(static_cast<std::size_t>(term.kind)), " ",
+           term.op != nullptr ? term.op->name : "", " #", term.number, " [", to_string(term.index),
+           "]");
+    for (const int operand : term.operands) append(text, " t", operand);
     text += '\n';
   }
   for (const Store& store : region.stores) {
-    text += fmt::format("b{}[{}] {} t{}\n", store.buffer, to_string(store.index),
-                        store.accumulates ? "+=" : "=", store.term);
+    append(text, "b", store.buffer, "[", to_string(store.index),
+           store.accumulates ? "] += t" : "] = t", store.term, "\n");
   }
   return text;
 }

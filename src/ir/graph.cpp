@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "ir/copy.hpp"
 #include "ir/hash.hpp"
 #include "ir/open_subgraph.hpp"
 #include "ir/state.hpp"
@@ -174,7 +175,8 @@ Ref bring_into(GraphState& graph, const Value& value, std::string_view operation
   return ref;
 }
 
-NodeId add_copy(GraphState& graph, const Node& original, std::span<const Value> operands) {
+NodeId copy_into(const Graph& target, const Node& original, std::span<const Value> operands) {
+  GraphState& graph = Access::state(target);
   Node node{.op = original.op, .attributes = original.attributes, .results = original.results};
   node.operands.reserve(operands.size());
   for (const Value& operand : operands) node.operands.push_back(Access::ref(operand));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "ir/copy.hpp"
 #include "ir/state.hpp"
 
 namespace adjoin::ir {
@@ -56,7 +57,7 @@ Graph with_leaves_of(const Graph& source, std::span<const TensorType> types) {
       const Ref origin = state.captured[node.attributes.integer("position")];
       bring_into(copy, Access::value(state.parent, origin), node.op->name);
     } else if (types.empty()) {
-      (node.op == &kInput ? copy.inputs : copy.params).push_back(add_copy(copy, node, {}));
+      (node.op == &kInput ? copy.inputs : copy.params).push_back(copy_into(target, node, {}));
     } else {
       add_named_leaf(target, *node.op, std::string(leaf.name()), types[i]);
     }
@@ -97,7 +98,7 @@ std::vector<Value> replay(const Graph& target, const Graph& source, std::span<co
       settle(target, node, *replacement);
       std::ranges::move(*replacement, own.begin());
     } else if (are_alike(target, operands, source, node)) {
-      const NodeId copy = add_copy(Access::state(target), node, operands);
+      const NodeId copy = copy_into(target, node, operands);
       for (std::uint32_t i = 0; i < own.size(); ++i) {
         own[i] = value_at(target, {copy, i})
                      .with_weakness(inherits_weakness(node.results[i].dtype, operands));

@@ -11,8 +11,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "base/hash_index.hpp"
 #include "ir/graph.hpp"
-#include "ir/node_table.hpp"
 
 namespace adjoin::ir {
 
@@ -35,7 +35,7 @@ class GraphState {
 
   /// A deque, so that growing moves no node.
   std::deque<Node> nodes;
-  NodeTable interned;
+  HashIndex interned;
   /// Reused for each new node's shape rule, so that its shapes keep their memory.
   std::vector<TensorType> operand_types;
 
@@ -74,10 +74,6 @@ struct Access {
 /// `value` as `graph` sees it: itself, or a capture. Throws GraphError, naming `operation`, if it
 /// belongs neither to `graph` nor to a graph that encloses it.
 Ref bring_into(GraphState& graph, const Value& value, std::string_view operation);
-
-/// Adds the operation of `original`, whose own operands have the types of these, which are values
-/// of `graph`. This spares its shape rule. A leaf is left for the caller to list.
-NodeId add_copy(GraphState& graph, const Node& original, std::span<const Value> operands);
 
 /// A result is weak if it has its dtype from weak operands alone.
 bool inherits_weakness(DType dtype, std::span<const Value> operands);

@@ -11,6 +11,20 @@ namespace adjoin::kernel {
 namespace {
 
 constexpr int kMostAlignment = 64;
+/// The depth of an instruction whose block is closed.
+constexpr std::size_t kClosed = SIZE_MAX;
+
+std::size_t hash_of(const Instruction& instruction) {
+  std::size_t hash = 0;
+  for (const int64_t part :
+       {static_cast<int64_t>(instruction.opcode), static_cast<int64_t>(instruction.type.element),
+        int64_t{instruction.type.lanes}, int64_t{instruction.operands[0]},
+        int64_t{instruction.operands[1]}, int64_t{instruction.operands[2]}, instruction.immediate,
+        int64_t{instruction.buffer}}) {
+    hash = (hash + static_cast<std::size_t>(part)) * 0x9E3779B97F4A7C15U;
+  }
+  return hash;
+}
 
 bool has_effect(Opcode opcode) {
   using enum Opcode;
@@ -134,7 +148,7 @@ Expr Builder::value(const Atom& atom) {
 }
 
 Expr Builder::value(const Index& index) {
-  std::vector<Expr> parts;
+  SmallVector<Expr, 8> parts;
   for (const auto& [atom, coefficient] : index.summands()) {
     parts.push_back(coefficient == 1 ? value(*atom) : value(*atom) * coefficient);
   }
@@ -271,13 +285,7 @@ void Builder::close_block(Expr repeats) {
   emit({.opcode = Opcode::End, .operands = {repeats.id(), -1, -1}});
   const std::vector<int> closed = std::move(blocks_.back());
   blocks_.pop_back();
-  for (const int id : closed) {
-    if (const auto found = available_.find(instruction(id));
-        found != available_.end() && found->second == id) {
-      available_.erase(found);
-    }
-    depths_[id] = std::string::npos;
-  }
+  for (const int id : closed) depths_[id] = kClosed;
   blocks_.back().insert(blocks_.back().end(), closed.begin(), closed.end());
 }
 
@@ -318,25 +326,18 @@ std::size_t Builder::depth_for(const Instruction& instruction) const {
 Expr Builder::emit(const Instruction& instruction) {
   const int id = static_cast<int>(kernel_.instructions.size());
   if (is_pure(instruction)) {
-    const auto [entry, is_new] = available_.try_emplace(instruction, id);
-    if (!is_new) return {*this, entry->second};
+    const std::size_t hash = hash_of(instruction);
+    const auto is_available = [&](std::uint32_t other) {
+      return depths_[other] != kClosed && kernel_.instructions[other] == instruction;
+    };
+    if (const auto known = emitted_.find(hash, is_available))
+      return {*this, static_cast<int>(*known)};
+    emitted_.insert(hash, id);
   }
   depths_.push_back(depth_for(instruction));
   blocks_[depths_.back()].push_back(id);
   kernel_.instructions.push_back(instruction);
   return {*this, id};
-}
-
-std::size_t Builder::InstructionHash::operator()(const Instruction& instruction) const {
-  std::size_t hash = 0;
-  for (const int64_t part :
-       {static_cast<int64_t>(instruction.opcode), static_cast<int64_t>(instruction.type.element),
-        int64_t{instruction.type.lanes}, int64_t{instruction.operands[0]},
-        int64_t{instruction.operands[1]}, int64_t{instruction.operands[2]}, instruction.immediate,
-        int64_t{instruction.buffer}}) {
-    hash = (hash * 1'000'003) + static_cast<std::size_t>(part);
-  }
-  return hash;
 }
 
 }  // namespace adjoin::kernel

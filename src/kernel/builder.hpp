@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/hash_index.hpp"
 #include "kernel/index.hpp"
 #include "kernel/kernel.hpp"
 
@@ -119,10 +120,6 @@ class Builder {
   const Buffer& buffer(int number) const { return kernel_.buffers[number]; }
 
  private:
-  struct InstructionHash {
-    std::size_t operator()(const Instruction& instruction) const;
-  };
-
   Expr value(const Atom& atom);
   Instruction access(Opcode opcode, int buffer, const Index& offset);
   void block(const Instruction& opening, const std::function<void(Expr)>& body);
@@ -133,7 +130,8 @@ class Builder {
   DType index_type_;
   /// For each of the kernel's sizes.
   std::vector<int> meanings_;
-  std::unordered_map<Instruction, int, InstructionHash> available_;
+  /// The pure instructions, those of closed blocks too.
+  HashIndex emitted_;
   /// The instructions of each open block, outermost first, and each instruction's block.
   std::vector<std::vector<int>> blocks_ = {{}};
   std::vector<std::size_t> depths_;

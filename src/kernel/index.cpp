@@ -69,8 +69,7 @@ struct IndexAlgebra {
   }
 
   /// The sum with like atoms collected, and nothing else simplified.
-  static Index collect(const Index& a, const Index& b) {
-    Index sum = a;
+  static Index collect(Index sum, const Index& b) {
     sum.constant_ += b.constant_;
     for (const Index::Summand& summand : b.summands_) {
       const auto place =
@@ -122,6 +121,20 @@ struct IndexAlgebra {
     return std::nullopt;
   }
 
+  static Index add(Index a, const Index& b) {
+    Index sum = collect(std::move(a), b);
+    if (sum.summands_.size() < 2) return sum;
+    std::optional<Index> joined = join_digits(sum);
+    return joined ? *std::move(joined) : std::move(sum);
+  }
+
+  static Index scaled(Index index, int64_t factor) {
+    if (factor == 0) return 0;
+    index.constant_ *= factor;
+    for (Index::Summand& summand : index.summands_) summand.coefficient *= factor;
+    return index;
+  }
+
   /// `high` takes the summands that are multiples of `unit`.
   static Digits multiples(const Index& index, int64_t unit) {
     Digits digits{unit, divide_down(index.constant_, unit),
@@ -138,7 +151,8 @@ struct IndexAlgebra {
 
   /// Digits whose `low` is in [0, unit), for the largest proper unit found that divides `number`.
   static std::optional<Digits> split(const Index& index, int64_t number) {
-    std::vector<int64_t> magnitudes = {0};
+    SmallVector<int64_t, 8> magnitudes;
+    magnitudes.push_back(0);
     for (const auto& summand : index.summands_) magnitudes.push_back(std::abs(summand.coefficient));
     std::sort(magnitudes.begin() + 1, magnitudes.end(), std::greater<>());
     int64_t unit = number;
@@ -244,7 +258,9 @@ Index Index::substitute(const std::function<Index(int id, Range range)>& replace
     return atom.kind == Kind::Remainder ? operand % atom.number : operand.confined(atom.number);
   };
   Index sum = constant_;
-  for (const auto& [atom, coefficient] : summands_) sum = sum + (substituted(*atom) * coefficient);
+  for (const auto& [atom, coefficient] : summands_) {
+    sum = IndexAlgebra::add(std::move(sum), IndexAlgebra::scaled(substituted(*atom), coefficient));
+  }
   return sum;
 }
 
@@ -266,21 +282,11 @@ std::pair<Index, int64_t> Index::bounds_test(int64_t extent) const {
   return {*this, extent};
 }
 
-Index operator+(const Index& a, const Index& b) {
-  Index sum = IndexAlgebra::collect(a, b);
-  if (sum.summands_.size() < 2) return sum;
-  return IndexAlgebra::join_digits(sum).value_or(sum);
-}
+Index operator+(const Index& a, const Index& b) { return IndexAlgebra::add(a, b); }
 
 Index operator-(const Index& a, const Index& b) { return a + (b * -1); }
 
-Index operator*(const Index& a, int64_t factor) {
-  if (factor == 0) return 0;
-  Index product = a;
-  product.constant_ *= factor;
-  for (Index::Summand& summand : product.summands_) summand.coefficient *= factor;
-  return product;
-}
+Index operator*(const Index& a, int64_t factor) { return IndexAlgebra::scaled(a, factor); }
 
 Index operator/(const Index& a, int64_t divisor) {
   ensure(divisor > 0, "an index's divisor is positive");
@@ -297,7 +303,8 @@ bool operator==(const Index& a, const Index& b) { return std::is_eq(compare(a, b
 Index flatten(std::span<const Index> position, std::span<const int64_t> shape) {
   Index offset;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    offset = (offset * shape[axis]) + position[axis];
+    offset =
+        IndexAlgebra::add(IndexAlgebra::scaled(std::move(offset), shape[axis]), position[axis]);
   }
   return offset;
 }
@@ -317,6 +324,7 @@ Position unflatten(const Index& offset, std::span<const int64_t> shape) {
 
 Position variables_over(std::span<const int64_t> shape) {
   Position position;
+  position.reserve(shape.size());
   for (const int64_t extent : shape) {
     position.push_back(Index::variable(static_cast<int>(position.size()), {0, extent - 1}));
   }
@@ -327,9 +335,9 @@ std::string to_string(const Index& index) {
   std::string text;
   for (const auto& [atom, coefficient] : index.summands()) {
     if (!text.empty()) text += " + ";
-    if (coefficient != 1) text += fmt::format("{}*", coefficient);
+    if (coefficient != 1) text.append(std::to_string(coefficient)).append("*");
     if (atom->kind == Kind::Variable) {
-      text += fmt::format("v{}", atom->number);
+      text.append("v").append(std::to_string(atom->number));
     } else {
       const char* name = atom->kind == Kind::Quotient    ? "quotient"
                          : atom->kind == Kind::Remainder ? "remainder"
@@ -338,7 +346,8 @@ std::string to_string(const Index& index) {
     }
   }
   if (text.empty()) return std::to_string(index.constant());
-  return index.constant() == 0 ? text : fmt::format("{} + {}", text, index.constant());
+  if (index.constant() != 0) text.append(" + ").append(std::to_string(index.constant()));
+  return text;
 }
 
 }  // namespace adjoin::kernel

@@ -12,6 +12,7 @@
 
 #include "adjoin/shape.hpp"
 #include "base/integers.hpp"
+#include "base/small_vector.hpp"
 
 namespace adjoin::kernel {
 
@@ -39,7 +40,7 @@ class Index {
   static Index variable(int id, Range range);
 
   int64_t constant() const { return constant_; }
-  const std::vector<Summand>& summands() const { return summands_; }
+  std::span<const Summand> summands() const { return {summands_.begin(), summands_.size()}; }
   bool is_constant() const { return summands_.empty(); }
   Range range() const;
   /// A number that divides every value of the index; 0 if the index is 0.
@@ -72,7 +73,7 @@ class Index {
   friend struct IndexAlgebra;
 
   int64_t constant_ = 0;
-  std::vector<Summand> summands_;
+  SmallVector<Summand, 3> summands_;
 };
 
 /// The part of an index that is not linear.

@@ -3,8 +3,9 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <charconv>
 #include <string_view>
+
+#include "base/append.hpp"
 
 namespace adjoin::kernel {
 namespace {
@@ -69,13 +70,6 @@ constexpr auto kSpaceNames =
     std::to_array<std::string_view>({"input", "output", "private", "shared"});
 constexpr auto kRoleNames = std::to_array<std::string_view>({"", "left", "right", "sum"});
 
-/// Every compilation prints each of its kernels, so this avoids the cost of formatting.
-void append(std::string& text, std::string_view prefix, int64_t number) {
-  std::array<char, 20> digits{};
-  const char* const end = std::to_chars(digits.begin(), digits.end(), number).ptr;
-  text.append(prefix).append(digits.data(), end - digits.data());
-}
-
 }  // namespace
 
 std::string to_string(const Kernel& kernel) {
@@ -97,17 +91,13 @@ std::string to_string(const Kernel& kernel) {
     if (opcode == Opcode::End) indent -= 2;
     text.append(indent, ' ');
     if (opcode == Opcode::Loop || opcode == Opcode::If) indent += 2;
-    append(text, "%", id);
-    text.append(" = ").append(kOpcodeNames.at(static_cast<std::size_t>(opcode)));
-    append(text.append(" ").append(to_string(type.element)), "x", type.lanes);
+    append(text, "%", id, " = ", kOpcodeNames.at(static_cast<std::size_t>(opcode)), " ",
+           to_string(type.element), "x", type.lanes);
     if (type.is_tile()) {
       text += fmt::format(" {} {}x{}", kRoleNames.at(static_cast<std::size_t>(type.tile.role)),
                           type.tile.rows, type.tile.columns);
     }
-    if (buffer >= 0) {
-      append(text, " b", buffer);
-      append(text, " align ", alignment);
-    }
+    if (buffer >= 0) append(text, " b", buffer, " align ", alignment);
     for (const int operand : operands) {
       if (operand >= 0) append(text, " %", operand);
     }

@@ -21,32 +21,29 @@ void require_argument(const Value& leaf, const Array& argument) {
   throw DTypeError(message);
 }
 
-/// The node as a graph of its own that computes on real numbers, if it computes on complex ones.
-std::optional<Graph> graph_in_parts(const Graph& graph, const ir::Node& node) {
-  const auto holds_complex = [&](ir::Ref ref) { return is_complex(ir::type_of(graph, ref).dtype); };
-  if (node.operands.empty() ||
-      (std::ranges::none_of(node.operands, holds_complex) &&
-       std::ranges::none_of(node.results, is_complex, &TensorType::dtype))) {
-    return std::nullopt;
-  }
+/// The node as a graph of simpler ones, if it computes on complex numbers or has a decomposition.
+std::optional<Graph> simpler_graph(const ir::Node& node, std::span<const Array> operands) {
+  const bool has_complex = std::ranges::any_of(operands, is_complex, &Array::dtype) ||
+                           std::ranges::any_of(node.results, is_complex, &TensorType::dtype);
+  if (operands.empty() || (!has_complex && node.op->decompose == nullptr)) return std::nullopt;
   Graph body{std::string(node.op->name)};
   std::vector<Value> inputs;
-  for (const ir::Ref operand : node.operands) {
-    const TensorType& type = ir::type_of(graph, operand);
-    inputs.push_back(body.input(std::to_string(inputs.size()), type.shape, type.dtype));
+  for (const Array& operand : operands) {
+    inputs.push_back(body.input(std::to_string(inputs.size()), operand.shape(), operand.dtype()));
   }
-  ir::Replacement results = in_parts(body, {*node.op, inputs, node.attributes});
+  const ir::Call call{*node.op, inputs, node.attributes};
+  ir::Replacement results = has_complex ? in_parts(body, call) : std::nullopt;
+  if (!results && node.op->decompose != nullptr) results = ir::decompose(call);
   if (!results) return std::nullopt;
   body.set_outputs(std::move(*results));
   return body;
 }
 
-std::vector<Array> evaluate_node(const Graph& graph, ir::NodeId id,
-                                 std::span<const Array> operands) {
-  const ir::Node& node = ir::node_at(graph, id);
-  if (const std::optional<Graph> parts = graph_in_parts(graph, node))
-    return evaluate(*parts, operands);
-  if (node.op->decompose != nullptr) return evaluate(ir::decomposition_of(graph, id), operands);
+}  // namespace
+
+std::vector<Array> evaluate(const ir::Node& node, std::span<const Array> operands) {
+  if (const std::optional<Graph> body = simpler_graph(node, operands))
+    return evaluate(*body, operands);
   if (node.op->evaluate == nullptr) {
     fail<UnsupportedError>("evaluate: {} has no scalar definition", node.op->name);
   }
@@ -56,8 +53,6 @@ std::vector<Array> evaluate_node(const Graph& graph, ir::NodeId id,
   node.op->evaluate(*node.op, operands, node.attributes, results);
   return results;
 }
-
-}  // namespace
 
 std::vector<Array> evaluate(const Graph& graph, std::span<const Array> arguments) {
   if (!graph.captures().empty()) {
@@ -81,7 +76,7 @@ std::vector<Array> evaluate(const Graph& graph, std::span<const Array> arguments
     if (!is_live[id] || ir::is_leaf(node)) continue;
     std::vector<Array> operands;
     for (const ir::Ref ref : node.operands) operands.push_back(results[ref.node][ref.result]);
-    results[id] = evaluate_node(graph, id, operands);
+    results[id] = evaluate(node, operands);
   }
 
   std::vector<Array> outputs;

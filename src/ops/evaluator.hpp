@@ -4,12 +4,15 @@
 #include <span>
 #include <vector>
 
-#include "adjoin/graph.hpp"
+#include "ir/graph.hpp"
 
 namespace adjoin::ops {
 
 /// The outputs of `graph`. `arguments` holds a host array for each input, then for each parameter.
 /// Composites are evaluated through their decompositions.
 std::vector<Array> evaluate(const Graph& graph, std::span<const Array> arguments);
+
+/// The results of one node that is not a leaf.
+std::vector<Array> evaluate(const ir::Node& node, std::span<const Array> operands);
 
 }  // namespace adjoin::ops

@@ -177,6 +177,8 @@ Value to_value(std::string_view operation, const Operand& operand, DType dtype,
 }
 
 std::vector<Value> broadcast_all(std::string_view operation, std::vector<Value> values) {
+  if (std::ranges::adjacent_find(values, std::not_equal_to(), &Value::shape) == values.end())
+    return values;
   std::optional<Shape> common = Shape{};
   for (const Value& value : values) {
     if (common) common = broadcast_shapes(*common, value.shape());

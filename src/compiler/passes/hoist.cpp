@@ -10,7 +10,7 @@
 
 #include "compiler/cones.hpp"
 #include "compiler/halves.hpp"
-#include "ir/graph.hpp"
+#include "ir/copy.hpp"
 #include "ops/blocks.hpp"
 #include "transforms/control/nodes.hpp"
 
@@ -75,9 +75,9 @@ class StageBuilder {
 
   /// Has the node's results come from the held arrays that start at `first`.
   void hold(NodeId id, HeldIndex first) {
+    firsts_[id] = ir::node_count(stage_.graph);
     for (const TensorType& type : ir::node_at(source_, id).results) {
-      values_[id].push_back(
-          stage_.graph.param("held" + std::to_string(first), type.shape, type.dtype));
+      stage_.graph.param("held" + std::to_string(first), type.shape, type.dtype);
       stage_.sources.push_back(first++);
     }
   }
@@ -89,13 +89,10 @@ class StageBuilder {
       hold(id, node.attributes.integer("position"));
     } else if (node.op == &ir::kInput) {
       const TensorType& type = node.results.front();
-      values_[id] = {stage_.graph.input("input" + std::to_string(id), type.shape, type.dtype)};
-    } else if (node.op == &ir::kConstant) {
-      values_[id] = {stage_.graph.constant(node.attributes.array("value"))};
-    } else if (node.operands.empty()) {
-      values_[id] = {ir::apply_source(stage_.graph, *node.op, node.attributes)};
+      const Value input = stage_.graph.input("input" + std::to_string(id), type.shape, type.dtype);
+      firsts_[id] = ir::ref_of(input).node;
     } else {
-      values_[id] = ir::apply_all(*node.op, values_of(node.operands), node.attributes);
+      firsts_[id] = ir::copy_into(stage_.graph, node, values_of(node.operands));
     }
   }
 
@@ -108,13 +105,19 @@ class StageBuilder {
   std::vector<Value> values_of(const std::vector<ir::Ref>& refs) const {
     std::vector<Value> values;
     values.reserve(refs.size());
-    for (const ir::Ref ref : refs) values.push_back(values_.at(ref.node)[ref.result]);
+    for (const ir::Ref ref : refs) {
+      const NodeId first = firsts_.at(ref.node);
+      const bool is_held = ir::node_at(stage_.graph, first).op == &ir::kParam;
+      values.push_back(ir::value_at(
+          stage_.graph, is_held ? ir::Ref{first + ref.result} : ir::Ref{first, ref.result}));
+    }
     return values;
   }
 
   const Graph& source_;
   Stage stage_;
-  std::unordered_map<NodeId, std::vector<Value>> values_;
+  /// Each node's copy, or the first of the parameters that hold its results.
+  std::unordered_map<NodeId, NodeId> firsts_;
 };
 
 /// The nodes of `hoisted`, in sets that share no work on weights.

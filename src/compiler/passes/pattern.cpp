@@ -31,9 +31,10 @@ Pattern binary(const ir::OpDef& op, const Pattern& a, const Pattern& b, bool com
   return Pattern(
       [&op, a, b, commutes](const Value& value, const Match& match, const Continuation& next) {
         const auto in_order = [&](std::size_t first, std::size_t second) {
-          return test(a, operand_of(value, first), match, [&](const Match& partial) {
+          const auto then = [&](const Match& partial) {
             return test(b, operand_of(value, second), partial, next);
-          });
+          };
+          return test(a, operand_of(value, first), match, std::cref(then));
         };
         return ir::is(value, op) && (in_order(0, 1) || (commutes && in_order(1, 0)));
       });

@@ -46,42 +46,40 @@ Array Knowledge::elements_of(const Value& leaf) {
 Array Knowledge::evaluate(const Value& value) {
   if (is_constant(value)) return ir::node_of(ir::origin_of(value)).attributes.array("value");
 
-  // The evaluator takes a whole graph, so it gets one of just the nodes that matter. There are few,
-  // since each small result was folded when its node was imported.
-  Graph part;
-  std::unordered_map<const ir::Node*, std::vector<Value>> copies;
-  const auto copy_of = [&](const Value& original) {
-    const auto found = copies.find(&ir::node_of(original));
-    return found == copies.end() ? Value() : found->second[ir::ref_of(original).result];
-  };
+  // There are few nodes to evaluate, since each small result was folded when it was imported.
+  std::unordered_map<const ir::Node*, std::vector<Array>> results;
   std::vector<Value> pending = {ir::origin_of(value)};
   std::int64_t computed = 0;
   while (!pending.empty()) {
     const Value next = pending.back();
     const ir::Node& node = ir::node_of(next);
     const std::size_t height = pending.size();
-    std::vector<Value> operands;
+    std::vector<Array> operands;
     for (std::size_t position = 0; position < node.operands.size(); ++position) {
       const Value operand = ir::origin_of(ir::operand_of(next, position));
-      operands.push_back(copy_of(operand));
-      if (!operands.back()) pending.push_back(operand);
+      const ir::Node& source = ir::node_of(operand);
+      if (source.op == &ir::kConstant) {
+        operands.push_back(source.attributes.array("value"));
+      } else if (const auto found = results.find(&source); found != results.end()) {
+        operands.push_back(found->second[ir::ref_of(operand).result]);
+      } else {
+        pending.push_back(operand);
+      }
     }
     if (pending.size() > height) continue;
     pending.pop_back();
+    if (results.contains(&node)) continue;
     if (!operands.empty()) {
       for (const TensorType& type : node.results) {
         if ((computed += element_count(type.shape)) <= kMostComputedElements) continue;
         fail<NotKnown>("a shape depends on values with over {} elements", kMostComputedElements);
       }
     }
-    if (ir::is_leaf(node)) {
-      copies[&node] = {part.constant(elements_of(next))};
-    } else {
-      copies[&node] = ir::apply_in(part, *node.op, operands, node.attributes);
-    }
+    results[&node] =
+        ir::is_leaf(node) ? std::vector{elements_of(next)} : ops::evaluate(node, operands);
   }
-  part.set_outputs({copy_of(ir::origin_of(value))});
-  return ops::evaluate(part, {}).front();
+  const Value origin = ir::origin_of(value);
+  return results.at(&ir::node_of(origin))[ir::ref_of(origin).result];
 }
 
 Value fold(const Value& value) {

@@ -107,7 +107,8 @@ class Attention : AttentionOperands {
                                                                       const Index& count) {
     if (!holds_halves(operand)) {
       const bool may_overrun =
-          operand == 1 && (!(key_extent_ % chunk_).is_surely(0) || has_left_edge());
+          operand == 1 && (chunk_.is_dynamic() ? !chunks_hold_tiles()
+                                               : keys_ % chunk_.value() != 0 || has_left_edge());
       return [=, this](const Index& key, const Index& column) {
         const Index row = first_key + key;
         return read(operand, may_overrun ? confined(builder_, row, key_extent_) : row, column);
@@ -124,20 +125,35 @@ class Attention : AttentionOperands {
     };
   }
 
+  /// Whether each chunk has the keys for a whole tile, counting those that are masked.
+  bool chunks_hold_tiles() const {
+    const int64_t last = ((keys_ - 1) % chunk_.value()) + 1;
+    return !has_left_edge() && std::min(last, key_extent_.least()) >= key_tiles_.most_rows();
+  }
+
   void multiply_keys(const Index& first_key, const Index& count) {
     const auto keys = chunk_of(1, first_key, count);
-    builder_.loop(0, key_tiles_.extent().index(), [&](const Index& tile) {
+    const auto multiply = [&](const Index& start, int height) {
+      const TileOperands operands{
+          [&](int row, const Index& column) { return keys(start + row, column); },
+          [&](const Index& column) { return builder_.load(packed_queries_, slot(column)); }};
+      const std::vector<Expr> sums =
+          multiply_tile(builder_, std::vector(height, filled(0)), width_, operands);
+      for (int row = 0; row < height; ++row) builder_.store(scores_, slot(start + row), sums[row]);
+    };
+    if (chunk_.is_dynamic()) {
+      // One height serves every length. The last tile overlaps the one before it, or else overruns.
+      const int height = key_tiles_.most_rows();
+      const Index last = builder_.max(count - height, 0);
+      builder_.loop(0, (count + (height - 1)) / height, [&](const Index& tile) {
+        multiply(builder_.min(tile * height, last), height);
+      });
+      return;
+    }
+    builder_.loop(0, key_tiles_.count(), [&](const Index& tile) {
       const Index start = key_tiles_.start(builder_, tile);
       builder_.when(inside(builder_, count - start - 1, chunk_), [&] {
-        key_tiles_.with_height(builder_, tile, [&](int height) {
-          const TileOperands operands{
-              [&](int row, const Index& column) { return keys(start + row, column); },
-              [&](const Index& column) { return builder_.load(packed_queries_, slot(column)); }};
-          const std::vector<Expr> sums =
-              multiply_tile(builder_, std::vector(height, filled(0)), width_, operands);
-          for (int row = 0; row < height; ++row)
-            builder_.store(scores_, slot(start + row), sums[row]);
-        });
+        key_tiles_.with_height(builder_, tile, [&](int height) { multiply(start, height); });
       });
     });
   }

@@ -1,4 +1,4 @@
-// The interned nodes of a graph, by their hashes.
+// Finding the items of a list by their hashes, as interning does.
 #pragma once
 
 #include <algorithm>
@@ -9,16 +9,14 @@
 #include <utility>
 #include <vector>
 
-#include "ir/graph.hpp"
+namespace adjoin {
 
-namespace adjoin::ir {
-
-/// One flat array, since every pass builds a graph and would otherwise allocate for each entry.
-class NodeTable {
+/// One flat array of the items' numbers, since a standard map would allocate for each.
+class HashIndex {
  public:
-  /// The node with this hash that `matches`, if there is one.
+  /// The item with this hash that `matches`, if there is one.
   template <class Matches>
-  std::optional<NodeId> find(std::size_t hash, const Matches& matches) const {
+  std::optional<std::uint32_t> find(std::size_t hash, const Matches& matches) const {
     if (slots_.empty()) return std::nullopt;
     const std::uint32_t key = key_of(hash);
     for (std::size_t at = wrapped(key); slots_[at].id != kVacant; at = wrapped(at + 1)) {
@@ -27,7 +25,7 @@ class NodeTable {
     return std::nullopt;
   }
 
-  void insert(std::size_t hash, NodeId id) {
+  void insert(std::size_t hash, std::uint32_t id) {
     if (2 * ++count_ > slots_.size()) {
       const std::size_t size = std::max(kFewestSlots, 4 * slots_.size());
       for (const Slot slot : std::exchange(slots_, std::vector<Slot>(size))) {
@@ -38,12 +36,12 @@ class NodeTable {
   }
 
  private:
-  static constexpr NodeId kVacant = std::numeric_limits<NodeId>::max();
+  static constexpr std::uint32_t kVacant = std::numeric_limits<std::uint32_t>::max();
   static constexpr std::size_t kFewestSlots = 16;
 
   struct Slot {
     std::uint32_t key = 0;
-    NodeId id = kVacant;
+    std::uint32_t id = kVacant;
   };
 
   static std::uint32_t key_of(std::size_t hash) {
@@ -63,4 +61,4 @@ class NodeTable {
   std::size_t count_ = 0;
 };
 
-}  // namespace adjoin::ir
+}  // namespace adjoin
