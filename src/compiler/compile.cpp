@@ -6,6 +6,7 @@
 
 #include "base/append.hpp"
 #include "base/fail.hpp"
+#include "compiler/known_plans.hpp"
 #include "compiler/passes/bodies.hpp"
 #include "compiler/passes/channels_last.hpp"
 #include "compiler/passes/check_finite.hpp"
@@ -272,8 +273,10 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   std::vector<StepList> lists = {steps_of(stages.run.graph, backend, options, dynamic)};
   std::vector<exec::Donation> donations = donate(lists.front(), graph.inputs(), is_donated);
   if (options.optimize) backend.merge_steps(lists.front(), donations);
+  std::vector<std::shared_ptr<const KnownPlan>> plans;
   for (const Stage& stage : stages.preparations) {
-    lists.push_back(steps_of(stage.graph, backend, options));
+    plans.push_back(options.optimize ? find_plan(stage.graph, *backend.runtime()) : nullptr);
+    if (!plans.back()) lists.push_back(steps_of(stage.graph, backend, options));
   }
   const std::vector<Executables> executables = executables_of(lists, backend);
 
@@ -288,11 +291,18 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   compilation.weights = std::move(weights);
   compilation.plan.donations = std::move(donations);
   compilation.plan.is_dynamic = !dynamic.empty();
+  std::size_t next_list = 1;
   for (const Stage& stage : stages.preparations) {
-    const std::size_t number = compilation.preparations.size() + 1;
+    std::shared_ptr<const KnownPlan>& known = plans[compilation.preparations.size()];
+    if (!known) {
+      const StepList& list = lists[next_list];
+      known = std::make_shared<const KnownPlan>(KnownPlan{
+          stage.graph, backend.runtime().get(),
+          plan_of(stage.graph, list, executables[next_list++], backend, options), recipe_of(list)});
+      if (options.optimize && !known->recipe.empty()) remember(known);
+    }
     compilation.preparations.push_back(
-        {plan_of(stage.graph, lists[number], executables[number], backend, options), stage.sources,
-         compilation.held_count, recipe_of(lists[number])});
+        {known->plan, stage.sources, compilation.held_count, known->recipe, known});
     compilation.held_count += compilation.preparations.back().plan.outputs.size();
   }
   return compilation;

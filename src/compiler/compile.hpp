@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,8 @@ struct Preparation {
   /// Preparations with equal recipes make the same of the same sources, in any program. Empty if
   /// that is not known.
   std::string recipe = {};
+  /// Lets later compilations find the plan: see compiler/known_plans.hpp.
+  std::shared_ptr<const void> known = nullptr;
 };
 
 struct Compilation {

@@ -12,6 +12,15 @@
 namespace adjoin::ir {
 namespace {
 
+/// A node that is yet to be added.
+struct Draft {
+  const OpDef* op = nullptr;
+  std::vector<Ref> operands;
+  Attributes attributes;
+  /// Null if they are to be inferred.
+  std::shared_ptr<const std::vector<TensorType>> results;
+};
+
 std::vector<TensorType> infer_leaf(const OpDef& /*op*/, std::span<const TensorType> /*operands*/,
                                    const Attributes& attributes) {
   return {{attributes.integers("shape"), attributes.dtype("dtype")}};
@@ -36,7 +45,7 @@ std::string note_of(const Tags& tags) {
 }
 
 /// Refuses quantised types among the operands or results of a node that cannot have them.
-void refuse_quantized(const Node& node, std::span<const TensorType> types) {
+void refuse_quantized(const Draft& node, std::span<const TensorType> types) {
   for (const TensorType& type : types) {
     if (!is_quantized(type.dtype) || node.op->takes_quantized) continue;
     for (const auto& [name, attribute] : node.attributes.entries()) {
@@ -50,7 +59,7 @@ void refuse_quantized(const Node& node, std::span<const TensorType> types) {
 }
 
 /// The result types of `node`. A refusal gets the label in force.
-std::vector<TensorType> infer_results(GraphState& graph, const Node& node) {
+std::vector<TensorType> infer_results(GraphState& graph, const Draft& node) {
   const std::size_t count = node.operands.size();
   if (graph.operand_types.size() < count) graph.operand_types.resize(count);
   const std::span operands(graph.operand_types.data(), count);
@@ -72,33 +81,34 @@ std::vector<TensorType> infer_results(GraphState& graph, const Node& node) {
 
 std::uint64_t key_of(Ref ref) { return (std::uint64_t{ref.node} << 32U) | ref.result; }
 
-std::size_t hash_of(const Node& node) {
+std::size_t hash_of(const Draft& node) {
   std::size_t hash = mix_hash(std::hash<const OpDef*>()(node.op), node.attributes.hash());
   for (const Ref operand : node.operands) hash = mix_hash(hash, key_of(operand));
   return hash;
 }
 
 /// A node without operands has nothing to round, so one copy serves pinned work and the rest.
-bool is_pinned(const GraphState& graph, const Node& node) {
+bool is_pinned(const GraphState& graph, const Draft& node) {
   return graph.tags.is_pinned && !node.operands.empty();
 }
 
-/// Infers the results, unless the node has them.
-NodeId append(GraphState& graph, Node node) {
+NodeId append(GraphState& graph, Draft node) {
   if (graph.nodes.size() == std::numeric_limits<NodeId>::max()) {
     fail<GraphError>("{}: graph {} has too many nodes", node.op->name, quote(graph.name));
   }
-  if (node.results.empty()) node.results = infer_results(graph, node);
-  node.tags = graph.tags;
-  node.tags.is_pinned = is_pinned(graph, node);
-  if (node.tags.precision_class == PrecisionClass::General) {
-    node.tags.precision_class = node.op->precision_class;
+  if (!node.results) {
+    node.results = std::make_shared<const std::vector<TensorType>>(infer_results(graph, node));
   }
-  graph.nodes.push_back(std::move(node));
+  Tags tags = graph.tags;
+  tags.is_pinned = is_pinned(graph, node);
+  if (tags.precision_class == PrecisionClass::General)
+    tags.precision_class = node.op->precision_class;
+  graph.nodes.push_back({node.op, std::move(node.operands), std::move(node.attributes),
+                         std::move(tags), std::move(node.results)});
   return static_cast<NodeId>(graph.nodes.size() - 1);
 }
 
-NodeId intern(GraphState& graph, Node node) {
+NodeId intern(GraphState& graph, Draft node) {
   if (node.op->has_effect || !node.op->is_interned) return append(graph, std::move(node));
   const std::size_t hash = hash_of(node);
   const std::optional<NodeId> known = graph.interned.find(hash, [&](NodeId id) {
@@ -177,10 +187,10 @@ Ref bring_into(GraphState& graph, const Value& value, std::string_view operation
 
 NodeId copy_into(const Graph& target, const Node& original, std::span<const Value> operands) {
   GraphState& graph = Access::state(target);
-  Node node{.op = original.op, .attributes = original.attributes, .results = original.results};
+  Draft node{original.op, {}, original.attributes, original.shared_results};
   node.operands.reserve(operands.size());
   for (const Value& operand : operands) node.operands.push_back(Access::ref(operand));
-  return is_leaf(node) ? append(graph, std::move(node)) : intern(graph, std::move(node));
+  return is_leaf(original) ? append(graph, std::move(node)) : intern(graph, std::move(node));
 }
 
 bool inherits_weakness(DType dtype, std::span<const Value> operands) {
@@ -280,7 +290,7 @@ std::string source_note(const Graph& graph) { return note_of(Access::state(graph
 std::vector<Value> apply_in(const Graph& graph, const OpDef& op, std::span<const Value> operands,
                             Attributes attributes) {
   GraphState& state = Access::state(graph);
-  Node node{.op = &op, .attributes = std::move(attributes)};
+  Draft node{.op = &op, .attributes = std::move(attributes)};
   node.operands.reserve(operands.size());
   for (const Value& operand : operands)
     node.operands.push_back(bring_into(state, operand, op.name));

@@ -40,8 +40,10 @@ struct Node {
   const OpDef* op = nullptr;
   std::vector<Ref> operands;
   Attributes attributes;
-  std::vector<TensorType> results;
   Tags tags;
+  /// The node's copies in other graphs share its result types.
+  std::shared_ptr<const std::vector<TensorType>> shared_results;
+  const std::vector<TensorType>& results = *shared_results;
 };
 
 /// The leaves that the graph itself makes. Attributes: `position` among their kind, `shape` and

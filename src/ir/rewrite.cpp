@@ -30,10 +30,10 @@ void settle(const Graph& target, const Node& node, std::vector<Value>& results) 
 bool are_alike(const Graph& target, std::span<const Value> operands, const Graph& source,
                const Node& node) {
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (!operands[i] || Access::handle(operands[i]) != Access::handle(target) ||
-        operands[i].type() != type_of(source, node.operands[i])) {
-      return false;
-    }
+    if (!operands[i] || Access::handle(operands[i]) != Access::handle(target)) return false;
+    const TensorType& type = operands[i].type();
+    const TensorType& original = type_of(source, node.operands[i]);
+    if (&type != &original && type != original) return false;
   }
   return true;
 }

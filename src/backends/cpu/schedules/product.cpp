@@ -190,9 +190,9 @@ class Product {
   }
 
   /// Fetches what the epilogue will load and store for a tile, while the tile is multiplied.
-  void prefetch_epilogue(const Position& batch, const Index& first_row, int height,
+  void prefetch_epilogue(const Position& batch, const Index& first_row, const Index& end_row,
                          const Index& panel) {
-    builder_.loop(first_row, first_row + height, [&](const Index& row) {
+    builder_.loop(first_row, end_row, [&](const Index& row) {
       const Position first = within(batch, {row, panel * lanes_});
       emit_interior(builder_, region_, region_.row_axis(), first, lanes_,
                     [&](const Region& version, const Position&) {
@@ -223,11 +223,11 @@ class Product {
       const Index visit = tile - first_tile;
       const Index strip_row = passes_ > 1 ? visit * tiles_.most_rows() : 0;
       widen_tile(batch, first_row, end_row);
-      tiles_.with_height(builder_, tile, [&](int height) {
-        builder_.loop(0, panels_in(block, panels_), [&](const Index& panel) {
-          when_equal(builder_, pass, passes_ - 1, [&] {
-            prefetch_epilogue(batch, first_row, height, (block * block_panels_) + panel);
-          });
+      builder_.loop(0, panels_in(block, panels_), [&](const Index& panel) {
+        when_equal(builder_, pass, passes_ - 1, [&] {
+          prefetch_epilogue(batch, first_row, end_row, (block * block_panels_) + panel);
+        });
+        tiles_.with_height(builder_, tile, [&](int height) {
           multiply({batch, first_row, height, block, panel, visit, strip_row, pass});
         });
       });
