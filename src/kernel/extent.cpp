@@ -119,7 +119,7 @@ Expr inside(Builder& builder, const Index& index, const Extent& extent) {
 }
 
 Index tasks(Builder& builder, const Extent& count) {
-  const Index task = builder.tasks(count.value());
+  Index task = builder.tasks(count.value());
   if (!count.is_dynamic()) return task;
   return builder.index(builder.emit({Opcode::Task, {DType::I64}}), unbounded(false));
 }

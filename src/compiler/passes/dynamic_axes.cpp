@@ -52,8 +52,8 @@ class AxisSets {
     std::ranges::sort(links_, {},
                       [](const Link& link) { return std::pair(link.from, link.begin); });
     // Following a link adds to the list.
-    for (std::size_t next = 0; next < marked_.size(); ++next) {
-      const Axis from = marked_[next];
+    for (std::size_t next = 0; next < marked_.size();) {
+      const Axis from = marked_[next++];
       for (const Link& link : std::ranges::equal_range(links_, from, {}, &Link::from)) follow(link);
     }
   }
