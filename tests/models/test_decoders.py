@@ -40,7 +40,11 @@ def check_greedy_generation(folder, theirs, prompt):
     with torch.no_grad():
         logits = theirs(prompt).logits[0, -1]
     np.testing.assert_allclose(sequence.feed(prompt[0].tolist()), logits, 2e-4, 2e-4)
-    generated = theirs.generate(prompt, max_new_tokens=64, do_sample=False, eos_token_id=-1)
+    # Without a mask it takes each token that ends a turn for padding.
+    mask = torch.ones_like(prompt)
+    generated = theirs.generate(
+        prompt, attention_mask=mask, max_new_tokens=64, do_sample=False, eos_token_id=-1
+    )
     expected = generated[0, prompt.shape[1] :].tolist()
     assert len(expected) == 64
     assert len(set(expected)) > 10
