@@ -1,5 +1,7 @@
 #include "generation/network.hpp"
 
+#include <cmath>
+
 #include "adjoin/arrays.hpp"
 #include "adjoin/nn.hpp"
 #include "adjoin/quantize.hpp"
@@ -100,7 +102,11 @@ class Network {
     const Value zero = zeros_like(position_);
     const Value keys = heads("attn_k", true);
     const Value values = heads("attn_v", false);
-    cache = dynamic_update_slice(cache, concat({keys, values}), {zero, zero, position_, zero});
+    // Padding and rewound tokens stay in the cache, where a value that is not finite would spoil
+    // even the sums that give it no weight. As a key, it spoils only the tokens that attend to it.
+    const Value fits = isfinite(astype(values, cache.dtype()));
+    const Value entries = concat({where(fits, keys, NAN), where(fits, values, 0)});
+    cache = dynamic_update_slice(cache, entries, {zero, zero, position_, zero});
     const Value attended = nn::attention(queries, cache[Slice{0, 1}], cache[Slice{1, 2}],
                                          {.causal = true, .offset = position_});
     return project(layer + "attn_output",

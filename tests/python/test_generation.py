@@ -92,6 +92,19 @@ def test_a_quantised_file_of_mixed_dtypes(device, tmp_path, rng):
         assert "takes f32, q" not in rounding.program().explain()
 
 
+@pytest.mark.software_cases(1)
+def test_nan_in_padding_or_in_rewound_tokens_spoils_nothing(device, tmp_path, rng):
+    config = CONFIGS["llama3"] | {"num_hidden_layers": 1}
+    weights = random_weights(config, rng)
+    weights["model.embed_tokens.weight"][0] = np.nan
+    sequence = aj.TokenSequence(aj.Decoder(write_folder(tmp_path, config, weights), device=device))
+    expected = reference_logits(config, weights, [5, 6, 7, 8])
+    assert_allclose(sequence.feed([5, 6, 7]), expected[2], atol=2e-5)
+    assert np.isnan(np.asarray(sequence.feed([9, 0, 9]))).all()
+    sequence.rewind(3)
+    assert_allclose(sequence.feed([8]), expected[3], atol=2e-5)
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     config = CONFIGS["llama3"]
