@@ -208,19 +208,28 @@ exec::Slot slot_of(const Storage& storage, int64_t arena_offset, const exec::Pla
 decltype(exec::Step::action) control_action(const ir::Node& node, Backend& backend,
                                             const CompileOptions& options);
 
+/// For the storage of each carry that a loop updates in place, that of its first value.
+std::map<int, int> first_carries(const StepList& list, const exec::Plan& plan) {
+  std::map<int, int> firsts;
+  for (std::size_t i = 0; i < list.steps.size(); ++i) {
+    const exec::ControlFlow* const loop = exec::control_flow_of(plan.steps[i]);
+    if (loop == nullptr) continue;
+    const std::span storages(list.steps[i].storages);
+    const std::span results = storages.last(loop->plans.front().outputs.size());
+    for (const auto [input, output, is_in_place] : loop->carries) {
+      if (is_in_place) firsts[results[output]] = storages[input];
+    }
+  }
+  return firsts;
+}
+
 exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& executables,
                    Backend& backend, const CompileOptions& options) {
   require_room(list, *backend.runtime());
-  const ArenaLayout arena =
-      plan_memory(list, executables.is_spare, backend.runtime()->largest_allocation());
   exec::Plan plan{ops::types_of(graph.inputs()),
                   ops::types_of(graph.params()),
                   {},
-                  ops::types_of(graph.outputs()),
-                  {},
-                  arena.bytes};
-  plan.spare_bytes = arena.spare_bytes;
-  plan.arena_cuts = arena.cuts;
+                  ops::types_of(graph.outputs())};
   for (const Array& constant : list.constants)
     plan.constants.push_back(on_device(constant, *backend.runtime()));
   for (const Step& step : list.steps) {
@@ -233,8 +242,17 @@ exec::Plan plan_of(const Graph& graph, const StepList& list, const Executables& 
     } else {
       planned.action = std::get<exec::HostCall>(step.work);
     }
-    for (const int storage : step.storages) {
-      planned.buffers.push_back(slot_of(list.storages[storage], arena.offsets[storage], plan));
+  }
+  const ArenaLayout arena =
+      plan_memory(list, executables.is_spare, backend.runtime()->largest_allocation(),
+                  first_carries(list, plan));
+  plan.arena_bytes = arena.bytes;
+  plan.spare_bytes = arena.spare_bytes;
+  plan.arena_cuts = arena.cuts;
+  for (std::size_t i = 0; i < list.steps.size(); ++i) {
+    for (const int storage : list.steps[i].storages) {
+      plan.steps[i].buffers.push_back(
+          slot_of(list.storages[storage], arena.offsets[storage], plan));
     }
   }
   return plan;

@@ -365,6 +365,31 @@ def test_nested_control_flow_follows_buffers_that_move(device, rng, width):
         assert jitted.explain(*held).count("control flow, on the device") == 3
 
 
+@pytest.mark.parametrize("reuse", ["none", "later", "invariant", "carry"])
+def test_a_loop_takes_the_memory_of_a_first_carry_that_nothing_else_reads(device, rng, reuse):
+    def run(control, x):
+        first = control.sin(x)
+        other = first if reuse == "carry" else x[:1]
+
+        def step(_, carry):
+            a, b = carry
+            return a * 0.5 + (first if reuse == "invariant" else x), b + 1
+
+        a, b = control.fori_loop(0, 3, step, (first, other))
+        return (a * (first if reuse == "later" else x) + b).sum()
+
+    def fori_loop(begin, end, step, carry):
+        for i in range(begin, end):
+            carry = step(i, carry)
+        return carry
+
+    x = rng.uniform(0, 1, 5003).astype(np.float32)
+    expected = run(SimpleNamespace(sin=np.sin, fori_loop=fori_loop), x)
+    assert_allclose(on_host(device, partial(run, aj), x), expected, 1e-5)
+    if reuse == "none":
+        assert compiled(partial(run, aj), x).statistics().workspace_bytes < 1.1 * x.nbytes
+
+
 def test_reverse_mode_keeps_no_more_than_it_needs(rng):
     x, w = sample(rng, 100)
 

@@ -77,7 +77,7 @@ struct Piece {
 }  // namespace
 
 ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare,
-                        int64_t piece_bytes) {
+                        int64_t piece_bytes, const std::map<int, int>& donors) {
   std::vector<int> uses_left(list.storages.size());
   for (const Step& step : list.steps) {
     for (const int storage : step.storages) ++uses_left[storage];
@@ -93,9 +93,21 @@ ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare,
   ArenaLayout layout{std::vector<int64_t>(list.storages.size())};
   std::vector<Piece*> homes(list.storages.size());
   std::vector<int64_t> sizes(list.storages.size());
+  const auto inherit = [&](int heir) {
+    const auto found = donors.find(heir);
+    if (found == donors.end()) return false;
+    const int donor = found->second;
+    if (uses_left[donor] > 1 || sizes[donor] == 0) return false;
+    if (!is_spare.empty() && is_spare[donor] != is_spare[heir]) return false;
+    sizes[heir] = std::exchange(sizes[donor], 0);
+    homes[heir] = homes[donor];
+    layout.offsets[heir] = layout.offsets[donor];
+    return true;
+  };
   for (const Step& step : list.steps) {
     for (const int storage : step.storages) {
       if (list.storages[storage].kind != Storage::Kind::Temporary || sizes[storage] > 0) continue;
+      if (inherit(storage)) continue;
       sizes[storage] = round_up(size_bytes(list.storages[storage].type), exec::kArenaAlignment);
       homes[storage] = piece_for(sizes[storage], !is_spare.empty() && is_spare[storage]);
       layout.offsets[storage] = homes[storage]->arena.take(sizes[storage]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "compiler/steps.hpp"
@@ -19,8 +20,9 @@ struct ArenaLayout {
 };
 
 /// `is_spare` marks the storages that some runs do without, or is empty. Cuts are at most
-/// `piece_bytes` apart, which every storage must fit in.
+/// `piece_bytes` apart, which every storage must fit in. `donors` has, for a result that its
+/// step may write over one of its operands, that operand's storage.
 ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare,
-                        int64_t piece_bytes);
+                        int64_t piece_bytes, const std::map<int, int>& donors);
 
 }  // namespace adjoin::compiler

@@ -17,6 +17,10 @@ using kernel::Variable;
 /// A pass of at most this many instructions is bound by the latency of its accumulators, and so
 /// works on four registers at a time. Others work on two.
 constexpr int64_t kLightPass = 12;
+/// So is one with a single elementary function, by that function's own chain. Only a long row
+/// repays the time to compile twice the code.
+constexpr int64_t kSingleChainPass = 48;
+constexpr int64_t kLongRow = 512;
 /// Registers of neighbouring rows that are walked together: two cache lines with AVX2.
 constexpr int kRegistersAcrossRows = 4;
 
@@ -66,7 +70,7 @@ class RowProgram {
           totals[i] = totals[i] ? combine(totals[i], total) : total;
         }
       };
-      sweep(narrow * (cost_of(pass) <= kLightPass ? 4 : 2));
+      sweep(narrow * registers_for(pass));
       sweep(narrow);
       sweep(length_.is_dynamic() ? 1 : static_cast<int>(length_.value() - done.value()));
       return totals;
@@ -149,6 +153,11 @@ class RowProgram {
           reduction_step(reduction, partials[i].get(), point.value(reduction.operands.front())));
     }
     for (const compiler::Store* store : pass.stores) point.store(twin(version, store));
+  }
+
+  int registers_for(const RowPass& pass) const {
+    const bool is_long = !length_.is_dynamic() && length_.value() >= kLongRow;
+    return cost_of(pass) <= (is_long ? kSingleChainPass : kLightPass) ? 4 : 2;
   }
 
   int64_t cost_of(const RowPass& pass) const {
