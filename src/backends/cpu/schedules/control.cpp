@@ -7,7 +7,6 @@
 #include <array>
 #include <utility>
 
-#include "backends/cpu/schedules/vectors.hpp"
 #include "backends/cpu/schedules/witnesses.hpp"
 #include "compiler/elementwise.hpp"
 #include "compiler/halves.hpp"
@@ -19,6 +18,10 @@
 namespace adjoin::cpu {
 namespace {
 
+using kernel::Builder;
+using kernel::Expr;
+using kernel::Index;
+using kernel::Position;
 using kernel::Variable;
 using transforms::Loop;
 using transforms::Role;
@@ -33,10 +36,6 @@ constexpr int64_t kMostInstructions = 8192;
 constexpr int64_t kCostlyInstructions = 24;
 /// A shorter loop does not repay the time to compile a second version.
 constexpr int64_t kFewestStepsToSpeculate = 1024;
-constexpr int64_t kFewestStepsToPrefetch = 4096;
-constexpr std::size_t kMostStreamsLeftAlone = 4;
-constexpr int64_t kStepsPerFetch = 8;
-constexpr int64_t kLinesAhead = 4;
 
 bool is_assembled(const ir::OpDef& op) { return &op == &ops::kPad || &op == &ops::kConcat; }
 
@@ -190,37 +189,6 @@ class Emitter {
     for (int64_t i = 0; i < std::ssize(variables); ++i) variables[i].set(element(tensor, i));
   }
 
-  /// An argument of which each step of a loop reads or writes the next `size` elements.
-  struct Stream {
-    Tensor tensor;
-    int64_t size = 0;
-    int64_t per_line = 0;
-  };
-
-  void add_streams(std::vector<Stream>& streams, const std::vector<Role>& roles,
-                   const Tensors& tensors, const std::vector<Value>& slices) const {
-    for (std::size_t i = 0; i < roles.size(); ++i) {
-      if (roles[i] != Role::Slice || !builder_.buffer(tensors[i].buffer).is_argument()) continue;
-      streams.push_back(
-          {tensors[i], slices[i].size(), kCacheLineBytes / size_bytes(slices[i].dtype())});
-    }
-  }
-
-  /// The processor follows only a few streams by itself, and a gradient has one for each residual.
-  void prefetch(const Loop& loop, const std::vector<Stream>& streams, const Index& count,
-                const Index& position) const {
-    if (streams.size() <= kMostStreamsLeftAlone || loop.length < kFewestStepsToPrefetch) return;
-    builder_.when(equal(builder_.value(count) & (kStepsPerFetch - 1), 0), [&] {
-      for (const auto& [tensor, size, per_line] : streams) {
-        const int64_t ahead = std::max(kLinesAhead * per_line, 2 * kStepsPerFetch * size);
-        const Index first = tensor.offset + (position * size) + (loop.is_reversed ? -ahead : ahead);
-        for (int64_t at = 0; at < kStepsPerFetch * size; at += per_line) {
-          builder_.prefetch(tensor.buffer, first + at);
-        }
-      }
-    });
-  }
-
   Tensors emit_loop(const Loop& loop, Tensors operands, Tensors results) const {
     const std::vector<Value> input_values = loop.body.inputs();
     const std::vector<Value> output_values = loop.body.outputs();
@@ -234,16 +202,12 @@ class Emitter {
         state[i].emplace_back(element(operands[i], at));
       }
     }
-    std::vector<Stream> streams;
-    add_streams(streams, loop.inputs, operands, input_values);
-    add_streams(streams, loop.outputs, results, output_values);
     const auto goes_on = [&] {
       if (!loop.is_conditional) return is_sound();
       return is_sound() & state[carries.front().input].front().get();
     };
     const auto step = [&](const Index& count) {
       const Index position = loop.is_reversed ? Index(loop.length - 1) - count : count;
-      prefetch(loop, streams, count, position);
       Tensors inputs = operands;
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         if (loop.inputs[i] == Role::Carry) inputs[i] = read(state[i]);
