@@ -307,6 +307,22 @@ def test_a_long_loop_keeps_the_rule_of_where(device):
     assert_allclose(on_host(device, aj.grad(total), xs), 1.5 * np.sqrt(np.maximum(xs, 0)))
 
 
+@pytest.mark.parametrize("keeps", [True, False])
+def test_a_long_loop_silences_an_infinite_slope_whether_or_not_its_carry_keeps_nan(keeps):
+    def run(xs, tangents):
+        def step(carry, x):
+            return (aj.sqrt(x) - carry if keeps else aj.sqrt(x)), carry
+
+        return aj.jvp(lambda xs: aj.scan(step, 0.0, xs)[1], (xs,), (tangents,))[1]
+
+    xs, tangents = np.full(1500, 0.25), np.ones(1500)
+    xs[700] = tangents[700] = 0
+    expected = [0.0]
+    for tangent in tangents[:-1]:
+        expected.append(tangent - expected[-1] if keeps else tangent)
+    assert_array_equal(aj.jit(run)(xs, tangents), expected)
+
+
 def compiled(function, *arguments):
     return aj.Session().compile(aj.trace(function, *arguments))
 

@@ -120,6 +120,16 @@ struct Tensor {
 
 using Tensors = std::vector<Tensor>;
 using Variables = std::vector<Variable>;
+/// Given a witness of NaN and a body's outputs, says whether it will be looked at later.
+using Deferral = std::function<bool(Expr witness, const Tensors& outputs)>;
+
+/// Whether the loop ends in its time whatever values it computes.
+bool is_plain_scan(const Loop& loop) {
+  for (ir::NodeId id = 0; id < ir::node_count(loop.body); ++id) {
+    if (transforms::is_control_flow(*ir::node_at(loop.body, id).op)) return false;
+  }
+  return !loop.is_conditional;
+}
 
 Expr combined(std::span<const Expr> terms, const ir::OpDef& combiner) {
   if (terms.size() == 1) return terms.front();
@@ -177,7 +187,7 @@ class Emitter {
   }
 
  private:
-  Tensors emit_body(const Graph& body, const Tensors& inputs) const;
+  Tensors emit_body(const Graph& body, const Tensors& inputs, const Deferral& defers = {}) const;
 
   static Tensor read(const Variables& variables) {
     Tensor tensor;
@@ -206,6 +216,8 @@ class Emitter {
       if (!loop.is_conditional) return is_sound();
       return is_sound() & state[carries.front().input].front().get();
     };
+    // A carry that hands NaN on to itself need only be looked at after the last step.
+    Variables lasting;
     const auto step = [&](const Index& count) {
       const Index position = loop.is_reversed ? Index(loop.length - 1) - count : count;
       Tensors inputs = operands;
@@ -215,7 +227,18 @@ class Emitter {
           inputs[i] = operands[i].slice(position, input_values[i].size());
         }
       }
-      const Tensors outputs = emit_body(loop.body, inputs);
+      const auto lasts = [&](Expr witness, const Tensors& outputs) {
+        for (const auto [input, output] : carries) {
+          const std::vector<Expr>& next = outputs[output].scalars;
+          const std::size_t at = std::ranges::find(next, witness.id(), &Expr::id) - next.begin();
+          if (at == next.size() || !passes_nan(inputs[input].scalars[at], witness)) continue;
+          lasting.push_back(state[input][at]);
+          return true;
+        }
+        return false;
+      };
+      const Tensors outputs =
+          emit_body(loop.body, inputs, is_plain_scan(loop) ? lasts : Deferral());
       for (std::size_t i = 0; i < outputs.size(); ++i) {
         if (loop.outputs[i] != Role::Slice) continue;
         const int64_t size = output_values[i].size();
@@ -225,6 +248,7 @@ class Emitter {
       return goes_on();
     };
     builder_.when(goes_on(), [&] { builder_.loop_while(loop.length, step); });
+    for (const Variable& carry : lasting) require(equal(carry.get(), carry.get()));
     for (const auto [input, output] : carries) results[output] = read(state[input]);
     return results;
   }
@@ -266,7 +290,7 @@ class Pass {
         body_(body),
         values_(ir::node_count(body)) {}
 
-  Tensors run(const Tensors& inputs) && {
+  Tensors run(const Tensors& inputs, const Deferral& defers) && {
     const std::vector<bool> is_live = ir::live_nodes(body_);
     for (ir::NodeId id = 0; id < is_live.size(); ++id) {
       const ir::Node& node = ir::node_at(body_, id);
@@ -282,7 +306,10 @@ class Pass {
     }
     for (const std::vector<Expr>* products : {&single_products_, &double_products_}) {
       if (products->empty()) continue;
-      const Expr sum = combined(nan_witnesses(*products, results), ops::kAdd);
+      std::vector<Expr> witnesses = nan_witnesses(*products, results);
+      if (defers) std::erase_if(witnesses, [&](Expr each) { return defers(each, outputs); });
+      if (witnesses.empty()) continue;
+      const Expr sum = combined(witnesses, ops::kAdd);
       emitter_.require(equal(sum, sum));
     }
     return outputs;
@@ -367,7 +394,31 @@ class Pass {
     return is_assembled(*node.op) ? operands.front() : apply(*node.op, operands, dtype);
   }
 
-  Expr apply(const ir::OpDef& op, const std::vector<Expr>& operands, DType dtype) {
+  /// Whether `x` waits for a variable, such as a carry, and so may be on a loop's longest chain.
+  bool is_carried(Expr x) {
+    for (int id = static_cast<int>(is_carried_.size()); id <= x.id(); ++id) {
+      const kernel::Instruction& instruction = builder_.instruction(id);
+      is_carried_.push_back(instruction.opcode == kernel::Opcode::Read ||
+                            std::ranges::any_of(instruction.operands, [&](int at) {
+                              return at >= 0 && is_carried_[at];
+                            }));
+    }
+    return is_carried_[x.id()];
+  }
+
+  /// Either factor may take a product's sign, so it goes to one that is known early.
+  void move_sign(Expr& from, Expr& to) {
+    const kernel::Instruction instruction = builder_.instruction(from.id());
+    if (instruction.opcode != kernel::Opcode::Negate || !is_carried(from) || is_carried(to)) return;
+    from = {builder_, instruction.operands[0]};
+    to = -to;
+  }
+
+  Expr apply(const ir::OpDef& op, std::vector<Expr> operands, DType dtype) {
+    if (&op == &ops::kMultiply || &op == &ops::kMultiplyOrZero) {
+      move_sign(operands[0], operands[1]);
+      move_sign(operands[1], operands[0]);
+    }
     if (emitter_.speculates() && &op == &ops::kMultiplyOrZero &&
         (dtype == DType::F32 || dtype == DType::F64)) {
       return (dtype == DType::F32 ? single_products_ : double_products_)
@@ -405,13 +456,15 @@ class Pass {
   const Graph& body_;
   /// Each node's results; none for views.
   std::vector<Tensors> values_;
+  /// By instruction.
+  std::vector<bool> is_carried_;
   /// The products that were speculated on.
   std::vector<Expr> single_products_;
   std::vector<Expr> double_products_;
 };
 
-Tensors Emitter::emit_body(const Graph& body, const Tensors& inputs) const {
-  return Pass(*this, body).run(inputs);
+Tensors Emitter::emit_body(const Graph& body, const Tensors& inputs, const Deferral& defers) const {
+  return Pass(*this, body).run(inputs, defers);
 }
 
 /// Emits the node with its results in their buffers. Gives whether the run was sound.

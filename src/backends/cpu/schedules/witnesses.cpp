@@ -32,4 +32,8 @@ std::vector<Expr> nan_witnesses(std::span<const Expr> products, std::span<const 
   return witnesses;
 }
 
+bool passes_nan(Expr source, Expr result) {
+  return nan_witnesses({&source, 1}, {&result, 1}).front().id() == result.id();
+}
+
 }  // namespace adjoin::cpu

@@ -14,4 +14,7 @@ namespace adjoin::cpu {
 std::vector<kernel::Expr> nan_witnesses(std::span<const kernel::Expr> products,
                                         std::span<const kernel::Expr> results);
 
+/// Whether `result` is sure to be NaN if `source` is.
+bool passes_nan(kernel::Expr source, kernel::Expr result);
+
 }  // namespace adjoin::cpu
