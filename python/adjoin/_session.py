@@ -19,7 +19,6 @@ from adjoin._routing import Routing
 from adjoin._tensor import Array, ArrayLike, Value
 
 _UNTYPED = (*EXACT, list, tuple)
-_DTYPES = {dtype.value: dtype for dtype in DType}
 
 
 class Port(NamedTuple):
@@ -93,9 +92,9 @@ class Program:
     def __init__(self, program: _core.Program, donated: Sequence[str] = ()) -> None:
         self._program = program
         self._donated = donated
-        inputs = program.inputs()
-        self._input_names = [name for name, _, _ in inputs]
-        self._dtypes = {name: _DTYPES[dtype] for name, _, dtype in inputs + program.params()}
+        self._input_names = [name for name, _, _ in program.inputs()]
+        # Filled when it is first needed: `jit` and models never need it.
+        self._dtypes: dict[str, DType] = {}
 
     @property
     def device(self) -> Device:
@@ -162,6 +161,8 @@ class Program:
             values = dict(zip(self._input_names, values, strict=True))
         if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
             raise BindingError(f"expected a dict of arrays by name, got {type(values).__name__}")
+        if not self._dtypes:
+            self._dtypes = {port.name: port.dtype for port in self.inputs() + self.params()}
         return {
             name: declared(name, value, self._dtypes.get(name)) for name, value in values.items()
         }
@@ -259,10 +260,9 @@ class Session:
             *routing,
             axes_by_name("compile", dynamic_axes),
         )
-        program = Program(compiled, names)
         if graph._param_values:
-            program.set_params(graph._param_values)
-        return program
+            compiled.set_params({name: _core.view(w) for name, w in graph._param_values.items()})
+        return Program(compiled, names)
 
 
 def axes_by_name(operation: str, given: Mapping[str, Integers] | None) -> dict[str, list[int]]:

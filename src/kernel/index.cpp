@@ -99,6 +99,11 @@ struct IndexAlgebra {
       if (low.atom->kind != Kind::Remainder) continue;
       const Index& number = low.atom->operand;
       const int64_t base = low.atom->number;
+      // Dividing is slow, and most sums have nothing that could be the higher digit.
+      const auto may_be_high = [&](const Index::Summand& other) {
+        return &other != &low && other.coefficient % (low.coefficient * base) == 0;
+      };
+      if (std::none_of(sum.summands_.begin(), sum.summands_.end(), may_be_high)) continue;
       const Index quotient = number / base;
       if (quotient.summands_.size() != 1) continue;
       const Index::Summand& digit = quotient.summands_.front();

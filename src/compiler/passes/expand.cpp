@@ -121,6 +121,30 @@ ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& re
   return Values{as_sum_of_products(call.operands[0], call.operands[1])};
 }
 
+/// Whether the nodes from `first` on surely need no lowering, which saves a round that changes
+/// nothing. Most decompositions are such: arithmetic, views and sums of floats.
+bool are_plain(const Graph& graph, ir::NodeId first) {
+  const auto holds_floats = [](const TensorType& type) {
+    return (type.dtype == DType::F32 || type.dtype == DType::F64) && !is_empty_type(type);
+  };
+  for (ir::NodeId id = first; id < ir::node_count(graph); ++id) {
+    const ir::Node& node = ir::node_at(graph, id);
+    Values operands;
+    for (const ir::Ref operand : node.operands) operands.push_back(ir::value_at(graph, operand));
+    if (!std::ranges::all_of(node.results, holds_floats) ||
+        !std::ranges::all_of(operands, holds_floats, &Value::type)) {
+      return false;
+    }
+    const ir::Family family = node.op->family;
+    const bool is_plain = family == ir::Family::Reduction
+                              ? is_one_run({*node.op, operands, node.attributes}, node.results[0])
+                              : family == ir::Family::Elementwise || family == ir::Family::View ||
+                                    node.op == &ir::kConstant;
+    if (!is_plain) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Graph expand(const Graph& graph, const Backend& backend, bool keeps_products) {
@@ -129,9 +153,10 @@ Graph expand(const Graph& graph, const Backend& backend, bool keeps_products) {
   for (bool changed = true; changed;) {
     changed = false;
     current = ir::rewrite(current, [&](const Graph& target, ir::NodeId id, const ir::Call& call) {
+      const ir::NodeId first_new = ir::node_count(target);
       ir::Replacement replacement =
           lower(target, call, ir::node_at(current, id).results, backend, keeps_products);
-      changed = changed || replacement.has_value();
+      changed = changed || (replacement && !are_plain(target, first_new));
       return replacement;
     });
   }
