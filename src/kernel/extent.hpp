@@ -34,8 +34,7 @@ class Extent {
   bool is_dynamic() const { return static_cast<bool>(size_); }
   /// The least value of its size class; for a fixed extent, its own.
   int64_t least() const;
-  /// Whether it is known not to be `number`, without a look at a dynamic value.
-  bool is_surely_not(int64_t number) const { return !is_dynamic() && value_ != number; }
+  /// Whether it is known to be `number`, without a look at a dynamic value.
   bool is_surely(int64_t number) const { return !is_dynamic() && value_ == number; }
   /// For use in the kernel. The range of a dynamic one tells only its sign.
   Index index() const;
