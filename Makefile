@@ -21,10 +21,12 @@ BUILD := build/release
 # More than there are workers, so that one slow test leaves none of them idle.
 SHARDS := 8
 BIN := .venv/bin
-MODELS_BIN := build/models-venv/bin
+# `transformers` needs an older `tokenizers` than the examples do, and so gets a venv of its own.
+PEERS_BIN := build/peers-venv/bin
+PEERS_PYTHON := PYTHONPATH=$(BUILD)/python $(PEERS_BIN)/python
 CPP_FILES = $(shell find include src cli examples python tests -name '*.[ch]pp')
 
-.PHONY: build demo test test-models lint format bench clean product configure lint-tools
+.PHONY: build demo test test-models lint format bench clean product configure lint-tools peers-venv
 .NOTPARALLEL:
 
 build: configure
@@ -42,11 +44,9 @@ test: build
 	    GTEST_SHARD_INDEX=% $(BUILD)/tests/cpp/adjoin_tests --gtest_brief=1
 	$(BIN)/python -m pytest -n $(WORKERS)
 
-# `transformers` needs an older `tokenizers` than the examples do, and so gets a venv of its own.
-test-models: product
-	@test -x $(MODELS_BIN)/pip || $(BIN)/python -m venv $(dir $(MODELS_BIN))
-	@$(MODELS_BIN)/python scripts/install_python_packages.py test-models
-	PYTHONPATH=$(BUILD)/python $(MODELS_BIN)/python -m pytest tests/models
+test-models: product peers-venv
+	@$(PEERS_PYTHON) scripts/install_python_packages.py test-models
+	$(PEERS_PYTHON) -m pytest tests/models
 
 lint: lint-tools
 	$(BIN)/python scripts/check_layers.py
@@ -60,10 +60,10 @@ format: lint-tools
 	@clang-format-19 -i $(CPP_FILES)
 	$(BIN)/ruff format .
 
-bench: product
-	@$(BIN)/python scripts/install_python_packages.py demo bench
-	$(BIN)/python -m bench $(if $(ONLY),--only $(ONLY)) --device $(DEVICE) --json $(JSON)
-	$(BIN)/python -m bench.chart $(JSON) --output $(basename $(JSON)).svg
+bench: product peers-venv
+	@$(PEERS_PYTHON) scripts/install_python_packages.py bench
+	$(PEERS_PYTHON) -m bench $(if $(ONLY),--only $(ONLY)) --device $(DEVICE) --json $(JSON)
+	$(PEERS_PYTHON) -m bench.chart $(JSON) --output $(basename $(JSON)).svg
 
 clean:
 	rm -rf $(BUILD) build/tidy
@@ -78,3 +78,6 @@ configure:
 lint-tools: configure
 	@scripts/install_system_packages.sh lint
 	@$(BIN)/python scripts/install_python_packages.py demo lint
+
+peers-venv: configure
+	@test -x $(PEERS_BIN)/pip || $(BIN)/python -m venv $(dir $(PEERS_BIN))

@@ -35,3 +35,5 @@ target_compile_features(adjoin PUBLIC cxx_std_20)
 target_include_directories(adjoin PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(adjoin PRIVATE adjoin_objects)
 target_link_options(adjoin PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+# The passes call small public functions so often that the jumps through a table would show.
+target_link_options(adjoin PRIVATE LINKER:-Bsymbolic-functions)

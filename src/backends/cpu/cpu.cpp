@@ -11,6 +11,7 @@
 #include "backends/cpu/schedule.hpp"
 #include "backends/cpu/schedules/control.hpp"
 #include "exec/available_threads.hpp"
+#include "exec/jobs.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -39,9 +40,9 @@ class Backend final : public compiler::Backend {
 
   std::vector<std::shared_ptr<const exec::Executable>> compile(
       std::span<const compiler::Fusion* const> fusions) override {
-    std::vector<kernel::Kernel> kernels;
-    kernels.reserve(fusions.size());
-    for (const compiler::Fusion* fusion : fusions) kernels.push_back(schedule(*fusion, target_));
+    std::vector<kernel::Kernel> kernels(fusions.size());
+    exec::run_jobs(fusions.size(), threads_,
+                   [&](std::size_t i) { kernels[i] = schedule(*fusions[i], target_); });
     return compile_kernels(kernels, target_, cache_, threads_);
   }
 

@@ -5,9 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
-#include <exception>
 #include <functional>
 #include <mutex>
 #include <unordered_map>
@@ -17,7 +15,7 @@
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "exec/fork_safe_mutex.hpp"
-#include "exec/thread_pool.hpp"
+#include "exec/jobs.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -119,26 +117,6 @@ ExecutablePointer bound_to(const kernel::Kernel& kernel, const ExecutablePointer
   return bound;
 }
 
-/// Starts `job(0)`, `job(1)`, ... in that order, and throws the first one's error if any fails.
-/// The threads are its own, so that it takes none from a running program.
-void run_jobs(std::size_t count, int threads, const std::function<void(std::size_t)>& job) {
-  std::vector<std::exception_ptr> errors(count);
-  std::atomic<std::size_t> next = 0;
-  exec::ThreadPool pool(static_cast<int>(std::min<std::size_t>(threads, count)));
-  pool.for_ranges(pool.threads(), [&](int /*thread*/, int64_t /*begin*/, int64_t /*end*/) {
-    for (std::size_t i = next++; i < count; i = next++) {
-      try {
-        job(i);
-      } catch (...) {
-        errors[i] = std::current_exception();
-      }
-    }
-  });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
-}
-
 }  // namespace
 
 std::string CompiledKernel::describe() const {
@@ -170,7 +148,7 @@ std::vector<std::shared_ptr<const exec::Executable>> compile_kernels(
   // With the longest first, the threads finish close together.
   std::sort(jobs.begin(), jobs.end(),
             [](const Job& a, const Job& b) { return a.key->size() > b.key->size(); });
-  run_jobs(jobs.size(), threads, [&](std::size_t i) {
+  exec::run_jobs(jobs.size(), threads, [&](std::size_t i) {
     *jobs[i].result = build(*jobs[i].kernel, *jobs[i].key, target, cache);
   });
 

@@ -3,38 +3,21 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
-#include <future>
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "exec/available_threads.hpp"
+#include "exec/jobs.hpp"
 
 namespace adjoin::gpu {
 
 std::vector<std::shared_ptr<const exec::Executable>> ShaderBackend::compile(
     std::span<const compiler::Fusion* const> fusions) {
-  constexpr int64_t kMostThreads = 16;
+  constexpr int kMostThreads = 16;
   std::vector<std::shared_ptr<const exec::Executable>> executables(fusions.size());
-  std::atomic<std::size_t> next = 0;
-  const auto work = [&] {
-    try {
-      for (std::size_t i = next++; i < fusions.size(); i = next++) {
-        executables[i] = build(*fusions[i]);
-      }
-    } catch (...) {
-      // The other threads stop too, so that a graph is refused quickly.
-      next = fusions.size();
-      throw;
-    }
-  };
-  const auto threads =
-      std::min<int64_t>({std::ssize(fusions), exec::available_threads(), kMostThreads});
-  std::vector<std::future<void>> helpers;
-  for (int i = 1; i < threads; ++i) helpers.push_back(std::async(work));
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
+  exec::run_jobs(fusions.size(), std::min(exec::available_threads(), kMostThreads),
+                 [&](std::size_t i) { executables[i] = build(*fusions[i]); });
   return executables;
 }
 

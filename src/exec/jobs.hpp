@@ -1,0 +1,13 @@
+// Independent pieces of a compilation, side by side.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+namespace adjoin::exec {
+
+/// Starts `job(0)`, `job(1)`, ... in that order, and throws the first one's error if any fails.
+/// The threads are its own, so that it takes none from a running program.
+void run_jobs(std::size_t count, int threads, const std::function<void(std::size_t)>& job);
+
+}  // namespace adjoin::exec
