@@ -56,7 +56,10 @@ def test_auto_passes_over_a_device_that_cannot_run_the_graph():
             print(double(x).device)
         print(aj.jit(lambda x: x.astype(aj.float64) / 3, device="auto")(double(x[:3])).device)
     """
-    places = output_of(script, ADJOIN_VULKAN_LIMIT="software=0,f64=0,buffer_bytes=4000000")
+    small = "buffer_bytes=4000000"
+    places = output_of(
+        script, ADJOIN_VULKAN_LIMIT=f"software=0,f64=0,{small}", ADJOIN_WEBGPU_LIMIT=small
+    )
     assert places == ["vulkan:0", "cpu", "cpu", "cpu"]
 
 
