@@ -65,7 +65,7 @@ void require_distinct(const std::map<std::string, std::string>& files) {
 
 RunReport run(const Options& options) {
   const Session session = open_session(options);
-  RunReport report{session.device(), session.precision()};
+  RunReport report{session.device(), session.precision(), options.quantized_dtype};
   if (options.compared_precision) report.reference = parse_precision(*options.compared_precision);
   const Model model = load_onnx(options.file);
   const auto files = assign_files("--output", options.outputs, model.outputs());

@@ -40,6 +40,8 @@ struct OutputReport {
 struct RunReport {
   Device device;
   Precision precision = Precision::F32;
+  /// What the weights were quantised to, as the user named it.
+  std::optional<std::string> quantized_dtype;
   /// The precision that the outputs are compared with.
   std::optional<Precision> reference;
   std::vector<OutputReport> outputs;

@@ -45,9 +45,11 @@ std::string render(const RunReport& run) {
                         : render(output.array);
     if (!output.comparison || !run.reference) continue;
     const auto& [largest, relative, cosine, mismatches] = *output.comparison;
-    text +=
-        fmt::format("  {} against {}: largest error {:.3g}, relative error {:.3g}, cosine {:.8f}",
-                    to_string(run.precision), to_string(*run.reference), largest, relative, cosine);
+    const std::string weights =
+        run.quantized_dtype ? fmt::format(" with {} weights", *run.quantized_dtype) : "";
+    text += fmt::format(
+        "  {}{} against {}: largest error {:.3g}, relative error {:.3g}, cosine {:.8f}",
+        to_string(run.precision), weights, to_string(*run.reference), largest, relative, cosine);
     text += mismatches == 0 ? "\n" : fmt::format(", {} differing in infinity or NaN\n", mismatches);
   }
   return text;

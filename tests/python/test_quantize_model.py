@@ -13,7 +13,7 @@ import adjoin as aj
 from examples.demo import QUERY, SENTENCES, download, tokenize
 from network_table import conv
 from onnx_models import make_model, port, reference_outputs
-from test_cli import adjoin_json
+from test_cli import adjoin, adjoin_json
 from test_quantizers import kind_of
 
 CALIBRATION = (
@@ -179,8 +179,9 @@ def test_a_model_is_packed_once_for_all_shapes(weights, rng, tmp_path):
         aj.quantize_model(packed)
 
     np.save(tmp_path / "x.npy", x)
-    report = adjoin_json("run", path, "--input", tmp_path / "x.npy", "--quantize", "q4_1")
-    assert_allclose(report["outputs"][0]["first_values"], expected[0, :8], 0, 2e-4)
+    command = "run", path, "--input", tmp_path / "x.npy", "--quantize", "q4_1"
+    assert_allclose(adjoin_json(*command)["outputs"][0]["first_values"], expected[0, :8], 0, 2e-4)
+    assert "f32 with q4_1 weights against f32" in adjoin(*command, "--compare", "f32")
 
 
 def test_a_model_that_needs_an_example(rng):
