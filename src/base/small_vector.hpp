@@ -19,7 +19,10 @@ class SmallVector {
     for (const T& item : other) push_back(item);
   }
   SmallVector(SmallVector&& other) noexcept { take(other); }
-  SmallVector& operator=(const SmallVector& other) { return *this = SmallVector(other); }
+  SmallVector& operator=(const SmallVector& other) {
+    if (this != &other) *this = SmallVector(other);
+    return *this;
+  }
   SmallVector& operator=(SmallVector&& other) noexcept {
     if (this == &other) return *this;
     reset();

@@ -15,6 +15,6 @@ bool fuses_epilogue(const ir::OpDef& anchor);
 compiler::ReductionLimits reduction_limits();
 
 /// Neighbouring tasks share data, and the kernel does not depend on the number of threads.
-kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target);
+kernel::Kernel schedule(const compiler::Fusion& given, const Target& target);
 
 }  // namespace adjoin::cpu
