@@ -8,6 +8,7 @@
 #include "adjoin/ops.hpp"
 #include "compiler/elementwise.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
 #include "ops/blocks.hpp"
 #include "ops/operands.hpp"
 #include "ops/quantized_product.hpp"
@@ -65,10 +66,7 @@ const ir::OpDef kPanelDotBack{.name = "quantized_dot_back",
                               .precision_class = ir::PrecisionClass::Product};
 
 bool has_quantized_products(const Graph& graph) {
-  for (ir::NodeId id = 0; id < ir::node_count(graph); ++id) {
-    if (takes_blocks(ir::node_at(graph, id).op)) return true;
-  }
-  return false;
+  return ir::has_node(graph, [](const ir::Node& node) { return takes_blocks(node.op); });
 }
 
 Graph pack_quantized_products(const Graph& graph,

@@ -29,6 +29,7 @@
 #include "compiler/routing/steps.hpp"
 #include "exec/shared_arrays.hpp"
 #include "ir/graph.hpp"
+#include "ir/search.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 
@@ -97,10 +98,7 @@ Stages stages_of(const Graph& graph, const Backend& backend, const CompileOption
 }
 
 bool has_barrier(const Graph& graph) {
-  for (ir::NodeId id = 0; id < ir::node_count(graph); ++id) {
-    if (ir::node_at(graph, id).op == &ops::kBarrier) return true;
-  }
-  return false;
+  return ir::has_node(graph, [](const ir::Node& node) { return node.op == &ops::kBarrier; });
 }
 
 StepList steps_of(const Graph& graph, const Backend& backend, const CompileOptions& options,

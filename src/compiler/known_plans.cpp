@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <mutex>
-#include <unordered_map>
 
+#include "base/swept_map.hpp"
 #include "exec/fork_safe_mutex.hpp"
 #include "ir/graph.hpp"
 #include "ir/hash.hpp"
@@ -20,9 +20,7 @@ struct Registry {
 
   std::mutex& mutex = exec::fork_safe_mutex<Registry>();
   /// The latest plan for each hash.
-  std::unordered_map<std::size_t, std::weak_ptr<const KnownPlan>> plans;
-  /// Dead entries go whenever the map has doubled.
-  std::size_t sweep_size = 0;
+  SweptMap<std::size_t, std::weak_ptr<const KnownPlan>> plans;
 };
 
 std::string_view label_of(const ir::Node& node) {
@@ -59,9 +57,9 @@ std::shared_ptr<const KnownPlan> find_plan(const Graph& graph, const exec::Runti
   const std::size_t hash = hash_of(graph, &runtime);
   Registry& registry = Registry::instance();
   std::unique_lock lock(registry.mutex);
-  const auto found = registry.plans.find(hash);
-  if (found == registry.plans.end()) return nullptr;
-  const std::shared_ptr<const KnownPlan> known = found->second.lock();
+  const auto* const found = registry.plans.find(hash);
+  if (found == nullptr) return nullptr;
+  const std::shared_ptr<const KnownPlan> known = found->lock();
   lock.unlock();
   return known && known->runtime == &runtime && are_alike(known->graph, graph) ? known : nullptr;
 }
@@ -70,10 +68,7 @@ void remember(const std::shared_ptr<const KnownPlan>& known) {
   const std::size_t hash = hash_of(known->graph, known->runtime);
   Registry& registry = Registry::instance();
   const std::scoped_lock lock(registry.mutex);
-  registry.plans[hash] = known;
-  if (registry.plans.size() < registry.sweep_size) return;
-  std::erase_if(registry.plans, [](const auto& entry) { return entry.second.expired(); });
-  registry.sweep_size = 2 * (registry.plans.size() + 1);
+  registry.plans.set(hash, known);
 }
 
 }  // namespace adjoin::compiler

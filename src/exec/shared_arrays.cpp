@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <mutex>
-#include <unordered_map>
 
 #include "base/array_access.hpp"
+#include "base/swept_map.hpp"
 #include "exec/fork_safe_mutex.hpp"
 
 namespace adjoin::exec {
@@ -14,6 +14,10 @@ struct Registry {
   struct Entry {
     std::vector<std::weak_ptr<const void>> arrays;
     std::shared_ptr<const void> note;
+
+    bool expired() const {
+      return std::ranges::any_of(arrays, &std::weak_ptr<const void>::expired);
+    }
   };
 
   /// Never destroyed, because another thread may be compiling when the process exits.
@@ -23,16 +27,14 @@ struct Registry {
   }
 
   std::mutex& mutex = fork_safe_mutex<Registry>();
-  std::unordered_map<std::string, Entry> entries;
-  /// Dead entries go whenever the map has doubled.
-  std::size_t sweep_size = 0;
+  SweptMap<std::string, Entry> entries;
 };
 
 std::optional<Registry::Entry> entry_for(const std::string& key) {
   Registry& registry = Registry::instance();
   const std::scoped_lock lock(registry.mutex);
-  const auto found = registry.entries.find(key);
-  return found == registry.entries.end() ? std::nullopt : std::optional(found->second);
+  const Registry::Entry* const found = registry.entries.find(key);
+  return found == nullptr ? std::nullopt : std::optional(*found);
 }
 
 }  // namespace
@@ -54,12 +56,7 @@ void share(const std::string& key, const SharedArrays& made) {
   for (const Array& array : made.arrays) entry.arrays.push_back(ArrayAccess::watch(array));
   Registry& registry = Registry::instance();
   const std::scoped_lock lock(registry.mutex);
-  registry.entries[key] = std::move(entry);
-  if (registry.entries.size() < registry.sweep_size) return;
-  std::erase_if(registry.entries, [](const auto& known) {
-    return std::ranges::any_of(known.second.arrays, &std::weak_ptr<const void>::expired);
-  });
-  registry.sweep_size = 2 * (registry.entries.size() + 1);
+  registry.entries.set(key, std::move(entry));
 }
 
 std::optional<std::string> identity_of(const Array& array) {

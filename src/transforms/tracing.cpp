@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "ir/open_subgraph.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
 #include "transforms/bodies.hpp"
 
 namespace adjoin {
@@ -66,10 +67,7 @@ Graph graph_of_cotangents(std::span<const Value> cotangents) {
 }
 
 bool has_any_effect(const Graph& graph) {
-  for (ir::NodeId id = 0; id < ir::node_count(graph); ++id) {
-    if (ir::node_at(graph, id).op->has_effect) return true;
-  }
-  return false;
+  return ir::has_node(graph, [](const ir::Node& node) { return node.op->has_effect; });
 }
 
 std::vector<TensorType> infer_body_call(const ir::OpDef& /*op*/,

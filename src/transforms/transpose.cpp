@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
 #include "ops/tangents.hpp"
 #include "transforms/node_values.hpp"
 
@@ -51,10 +52,7 @@ std::vector<Value> transpose_node(const Graph& target, const Graph& source,
 }
 
 bool has_split_rules(const Graph& graph) {
-  for (ir::NodeId id = 0; id < ir::node_count(graph); ++id) {
-    if (ir::node_at(graph, id).op->split != nullptr) return true;
-  }
-  return false;
+  return ir::has_node(graph, [](const ir::Node& node) { return node.op->split != nullptr; });
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include "backends/cpu/loader.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
+#include "base/swept_map.hpp"
 #include "exec/fork_safe_mutex.hpp"
 #include "exec/jobs.hpp"
 
@@ -36,16 +37,13 @@ class LiveExecutables {
 
   ExecutablePointer find(const std::string& key) {
     const std::scoped_lock lock(mutex_);
-    const auto found = entries_.find(key);
-    return found == entries_.end() ? nullptr : found->second.lock();
+    const auto* const found = entries_.find(key);
+    return found == nullptr ? nullptr : found->lock();
   }
 
   void add(const std::string& key, const ExecutablePointer& executable) {
     const std::scoped_lock lock(mutex_);
-    entries_[key] = executable;
-    if (entries_.size() < sweep_size_) return;
-    std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
-    sweep_size_ = 2 * (entries_.size() + 1);
+    entries_.set(key, executable);
   }
 
   /// Keeps it alive, in place of the one that was used longest ago.
@@ -61,10 +59,8 @@ class LiveExecutables {
 
  private:
   std::mutex& mutex_ = exec::fork_safe_mutex<LiveExecutables>();
-  std::unordered_map<std::string, std::weak_ptr<const CompiledKernel>> entries_;
+  SweptMap<std::string, std::weak_ptr<const CompiledKernel>> entries_;
   std::vector<ExecutablePointer> kept_;
-  /// Dead entries go whenever the map has doubled.
-  std::size_t sweep_size_ = 0;
 };
 
 /// Names a kernel's code for Linux's `perf`, which looks in this file alone. The object's size

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 #include "transforms/control/nodes.hpp"
@@ -24,10 +25,7 @@ using transforms::Role;
 using Values = std::vector<Value>;
 
 bool has_control_flow(const Graph& graph) {
-  for (ir::NodeId id = 0; id < ir::node_count(graph); ++id) {
-    if (is_control_flow(*ir::node_at(graph, id).op)) return true;
-  }
-  return false;
+  return ir::has_node(graph, [](const ir::Node& node) { return is_control_flow(*node.op); });
 }
 
 // Pruning

@@ -9,6 +9,7 @@
 
 #include "compiler/passes/inspect.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
 #include "ops/batching.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
@@ -185,17 +186,12 @@ class Keeper {
 }  // namespace
 
 Graph keep_channels_last(const Graph& graph) {
-  const auto has_node = [&](const auto& holds) {
-    for (NodeId id = 0; id < ir::node_count(graph); ++id) {
-      if (holds(ir::node_at(graph, id))) return true;
-    }
-    return false;
-  };
-  const bool has_windows = has_node([](const ir::Node& node) { return node.op == &ops::kWindows; });
+  const bool has_windows =
+      ir::has_node(graph, [](const ir::Node& node) { return node.op == &ops::kWindows; });
   const auto channels_of = [&](const ir::Node& node) {
     return channels_placed_by(graph, node, has_windows);
   };
-  if (!has_node(channels_of)) return graph;
+  if (!ir::has_node(graph, channels_of)) return graph;
 
   Keeper keeper;
   return ir::rewrite(graph, [&](const Graph&, NodeId id, const ir::Call& call) -> ir::Replacement {

@@ -152,7 +152,7 @@ Value on_blocks(const ir::Call& call) {
   return {};
 }
 
-bool has_node(const Graph& graph, bool (*is_wanted)(const ir::Node&)) {
+bool has_live_node(const Graph& graph, bool (*is_wanted)(const ir::Node&)) {
   const std::vector<bool> is_live = ir::live_nodes(graph);
   for (ir::NodeId id = 0; id < is_live.size(); ++id) {
     if (is_live[id] && is_wanted(ir::node_at(graph, id))) return true;
@@ -172,9 +172,9 @@ bool stands_for_body(const ir::Node& node) {
 }  // namespace
 
 Graph keep_blocks(const Graph& graph) {
-  if (!has_node(graph, is_quantized_value)) return graph;
+  if (!has_live_node(graph, is_quantized_value)) return graph;
   Graph current = graph;
-  while (has_node(current, stands_for_body)) {
+  while (has_live_node(current, stands_for_body)) {
     current = ir::rewrite(current, [&](const Graph&, ir::NodeId id, const ir::Call& call) {
       return stands_for_body(ir::node_at(current, id)) ? call.op.decompose(call)
                                                        : ir::Replacement();

@@ -9,6 +9,7 @@
 #include "adjoin/arrays.hpp"
 #include "adjoin/elementwise.hpp"
 #include "adjoin/quantize.hpp"
+#include "base/dtype_info.hpp"
 #include "base/fail.hpp"
 #include "formats/onnx/fold.hpp"
 #include "formats/onnx/operator.hpp"
@@ -109,7 +110,7 @@ Results dequantize_packed(const Call& call) {
   constexpr std::string_view kPrefix = "gguf:";
   const std::string format = call.text("format", "");
   const std::string name = format.starts_with(kPrefix) ? format.substr(kPrefix.size()) : "";
-  if (!lists_word("q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k", name))
+  if (std::ranges::count(quantized_dtypes(), std::string_view(name), &DTypeInfo::name) == 0)
     fail<UnsupportedError>("the format '{}'", format);
   const TensorType type{call.integers("shape", {}), parse_dtype(name)};
   require_shape(call.input(0), {size_bytes(type)});

@@ -11,6 +11,7 @@
 #include "compiler/elementwise.hpp"
 #include "compiler/halves.hpp"
 #include "compiler/reads.hpp"
+#include "ir/search.hpp"
 #include "kernel/builder.hpp"
 #include "ops/primitives.hpp"
 #include "transforms/control/nodes.hpp"
@@ -125,10 +126,8 @@ using Deferral = std::function<bool(Expr witness, const Tensors& outputs)>;
 
 /// Whether the loop ends in its time whatever values it computes.
 bool is_plain_scan(const Loop& loop) {
-  for (ir::NodeId id = 0; id < ir::node_count(loop.body); ++id) {
-    if (transforms::is_control_flow(*ir::node_at(loop.body, id).op)) return false;
-  }
-  return !loop.is_conditional;
+  const auto is_nested = [](const ir::Node& node) { return transforms::is_control_flow(*node.op); };
+  return !loop.is_conditional && !ir::has_node(loop.body, is_nested);
 }
 
 Expr combined(std::span<const Expr> terms, const ir::OpDef& combiner) {
