@@ -58,7 +58,7 @@ class Backend {
 
   virtual ReductionLimits reduction_limits() const = 0;
 
-  /// The last pass over the steps of a run, for a device on which each step has a price of its own.
+  /// The last pass over the steps of a run, which may merge them or change their order.
   virtual void merge_steps(StepList& /*list*/,
                            std::span<const exec::Donation> /*donations*/) const {}
 
