@@ -83,6 +83,7 @@ PUBLIC_HEADERS = {
     "npy": "formats",
     "onnx": "formats",
     "weights": "formats",
+    "saved_program": "formats",
     "generation": "generation",
     "adjoin": "generation",
 }

@@ -32,6 +32,7 @@
 #include "adjoin/quantize_graph.hpp"
 #include "adjoin/random.hpp"
 #include "adjoin/routing.hpp"
+#include "adjoin/saved_program.hpp"
 #include "adjoin/scalar.hpp"
 #include "adjoin/selective_scan.hpp"
 #include "adjoin/session.hpp"

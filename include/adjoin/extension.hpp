@@ -94,6 +94,7 @@ class ADJOIN_API CustomOp {
   const std::string& name() const;
 
  private:
+  friend struct CustomOpAccess;
   struct State;
 
   explicit CustomOp(const State& state) : state_(&state) {}

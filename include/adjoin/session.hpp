@@ -71,13 +71,20 @@ class ADJOIN_API Program {
   /// Times each step of `runs` runs, after one more that warms up. Nothing is donated.
   Profile profile(const NamedArrays& inputs = {}, int runs = 10) const;
 
+  /// Writes the graph, its options and the parameters that are set to one file, for `load_program`.
+  /// A failure leaves the old file. See adjoin/saved_program.hpp.
+  void save(const std::string& path) const;
+
   Device device() const;
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& params() const;
   const std::vector<TensorType>& outputs() const;
+  /// One for each output if the program came from a file that names them, and otherwise none.
+  const std::vector<std::string>& output_names() const;
 
  private:
   friend class Session;
+  friend struct ProgramAccess;
   class State;
 
   explicit Program(std::shared_ptr<State> state) : state_(std::move(state)) {}
