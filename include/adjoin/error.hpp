@@ -85,6 +85,12 @@ class ADJOIN_API UnsupportedError : public Error {
   using Error::Error;
 };
 
+/// A call was ended early by a CancelScope.
+class ADJOIN_API CancelledError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A bug in Adjoin, never the caller's mistake.
 class ADJOIN_API InternalError : public Error {
  public:

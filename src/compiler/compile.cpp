@@ -194,7 +194,8 @@ std::string recipe_of(const StepList& list) {
 exec::Slot slot_of(const Storage& storage, int64_t arena_offset, const exec::Plan& plan) {
   std::size_t first = 0;
   switch (storage.kind) {
-    case Storage::Kind::Temporary: return {exec::Slot::Space::Arena, arena_offset};
+    case Storage::Kind::Temporary:
+      return {exec::Slot::Space::Arena, arena_offset, size_bytes(storage.type)};
     case Storage::Kind::Input: break;
     case Storage::Kind::Param: first = plan.first_param(); break;
     case Storage::Kind::Constant: first = plan.first_constant(); break;

@@ -58,6 +58,8 @@ struct Slot {
 
   Space space = Space::Arena;
   std::int64_t position = 0;
+  /// The size of the buffer, if it is in the arena.
+  std::int64_t bytes = 0;
 };
 
 inline constexpr std::int64_t kArenaAlignment = 256;

@@ -105,6 +105,9 @@ enum class Opcode : std::uint8_t {
 
   /// (bools, i64 index, i64 extent): where a lane is true, records an index fault for the run.
   Fault,
+  /// (scalar bool): false if the operand holds and the run is cancelled, which takes a call to find
+  /// out. Only for the CPU.
+  Poll,
 
   Barrier,           ///< Waits for the workgroup, and orders its shared memory.
   SubgroupExchange,  ///< (scalar): the value in thread `this ^ immediate` of the subgroup.

@@ -75,7 +75,7 @@ class Recorder {
     auto* const arena = static_cast<std::byte*>(take(plan.arena_bytes));
     for (const exec::Step& step : plan.steps) {
       std::vector<void*> buffers;
-      for (const auto [space, position] : step.buffers) {
+      for (const auto [space, position, bytes] : step.buffers) {
         buffers.push_back(space == exec::Slot::Space::Table ? table[position] : arena + position);
       }
       if (const ControlFlow* const control = exec::control_flow_of(step)) {
