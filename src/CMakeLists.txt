@@ -10,7 +10,8 @@ find_path(ADJOIN_VULKAN_INCLUDE vulkan/vulkan_core.h REQUIRED)
 find_path(ADJOIN_SPIRV_INCLUDE spirv/unified1/spirv.hpp REQUIRED)
 
 # LLVM is linked statically and hidden: PyTorch, JAX and Mesa bring their own into the process.
-llvm_map_components_to_libnames(llvm_libraries orcjit nativecodegen)
+# It has both architectures, since a model can be compiled ahead of time for either.
+llvm_map_components_to_libnames(llvm_libraries orcjit aarch64codegen x86codegen)
 
 # The tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)

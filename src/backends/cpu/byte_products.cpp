@@ -14,10 +14,6 @@ namespace {
 
 using kernel::Type;
 
-bool has(const Target& target, std::string_view feature) {
-  return (target.features + ",").find(fmt::format("+{},", feature)) != std::string::npos;
-}
-
 int bytes_of(Type type) { return type.lanes * static_cast<int>(size_bytes(type.element)); }
 
 /// Whether `type` is a power of two of whole registers.
@@ -28,7 +24,7 @@ bool fills_registers(Type type, const Target& target) {
 
 /// Whether registers have x86's integer instructions over their whole width.
 bool has_x86_integers(const Target& target) {
-  return has(target, target.vector_bytes == 16 ? "ssse3" : "avx2");
+  return target.has(target.vector_bytes == 16 ? "ssse3" : "avx2");
 }
 
 /// The one of three intrinsics that is for the target's registers.
@@ -109,7 +105,7 @@ LLVMValueRef byte_dot(const LlvmBuilder& builder, const Target& target, Type res
   b = LLVMBuildBitCast(builder, b, builder.type(bytes), "");
   const bool is_wide = result.element == DType::I32;
   if (fills_registers(result, target)) {
-    if (is_wide && has(target, "dotprod")) {
+    if (is_wide && target.has("dotprod")) {
       return by_register(builder, target, "llvm.aarch64.neon.sdot", result, {sums, a, b});
     }
     if (has_x86_integers(target) && (!is_wide || target.has_byte_dot)) {

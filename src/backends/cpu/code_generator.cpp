@@ -4,6 +4,8 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/TargetMachine.h>
 
+#include <array>
+
 #include "backends/cpu/llvm.hpp"
 #include "backends/cpu/printer.hpp"
 #include "base/fail.hpp"
@@ -15,31 +17,30 @@ namespace {
 /// Raise this when the same kernel comes to give different code, so that cached objects go stale.
 constexpr int kRevision = 3;
 
-/// Serves every processor of the host's architecture, since a function names its own.
+/// Serves every processor of an architecture, since a function names its own.
 class CodeGenerator {
  public:
-  CodeGenerator() : triple_(take_message(LLVMGetDefaultTargetTriple())) {
-    initialize_llvm();
-    LLVMTargetRef architecture = nullptr;
+  explicit CodeGenerator(Architecture architecture) : triple_(triple_of(architecture)) {
+    initialize_llvm(architecture);
+    LLVMTargetRef found = nullptr;
     char* problem = nullptr;
-    if (LLVMGetTargetFromTriple(triple_.c_str(), &architecture, &problem) != 0) {
+    if (LLVMGetTargetFromTriple(triple_.c_str(), &found, &problem) != 0) {
       fail<DeviceError>("cpu: cannot generate code for {}: {}", triple_, take_message(problem));
     }
-    machine_.reset(LLVMCreateTargetMachine(architecture, triple_.c_str(), "", "",
-                                           LLVMCodeGenLevelDefault, LLVMRelocPIC,
-                                           LLVMCodeModelSmall));
+    machine_.reset(LLVMCreateTargetMachine(found, triple_.c_str(), "", "", LLVMCodeGenLevelDefault,
+                                           LLVMRelocPIC, LLVMCodeModelSmall));
     layout_.reset(LLVMCreateTargetDataLayout(machine_.get()));
   }
 
-  std::string generate(const kernel::Kernel& kernel, const Target& target) {
-    // A context keeps every constant it has seen, so each kernel gets its own.
+  std::string generate(const ModulePrinter& print) {
+    // A context keeps every constant it has seen, so each object gets its own.
     const Owned<LLVMContextRef, LLVMContextDispose> context(LLVMContextCreate());
     LLVMContextSetDiscardValueNames(context.get(), 1);
     const Owned<LLVMModuleRef, LLVMDisposeModule> module(
         LLVMModuleCreateWithNameInContext("", context.get()));
     LLVMSetTarget(module.get(), triple_.c_str());
     LLVMSetModuleDataLayout(module.get(), layout_.get());
-    print_kernel(kernel, target, module.get());
+    print(module.get());
     verify(module.get());
     return emit(module.get());
   }
@@ -74,12 +75,23 @@ class CodeGenerator {
 
 }  // namespace
 
-std::string generate_object(const kernel::Kernel& kernel, const Target& target) {
+const char* triple_of(Architecture architecture) {
+  return architecture == Architecture::X86_64 ? "x86_64-unknown-linux-gnu"
+                                              : "aarch64-unknown-linux-gnu";
+}
+
+std::string generate_object(Architecture architecture, const ModulePrinter& print) {
   // Setting one up costs as much as compiling a small kernel. They are never destroyed, because
   // another thread may be compiling when the process exits.
-  static auto& generators = *new exec::LendingPool<CodeGenerator>;
-  return generators.borrow([] { return std::make_unique<CodeGenerator>(); })
-      ->generate(kernel, target);
+  static auto& generators = *new std::array<exec::LendingPool<CodeGenerator>, 2>;
+  return generators[static_cast<std::size_t>(architecture)]
+      .borrow([&] { return std::make_unique<CodeGenerator>(architecture); })
+      ->generate(print);
+}
+
+std::string generate_object(const kernel::Kernel& kernel, const Target& target) {
+  return generate_object(target.architecture,
+                         [&](LLVMModuleRef module) { print_kernel(kernel, target, module); });
 }
 
 std::string code_generator_signature(const Target& target) {

@@ -18,8 +18,11 @@ namespace {
 
 class Backend final : public compiler::Backend {
  public:
-  Backend(int threads, Target target)
-      : threads_(threads), runtime_(open_runtime(threads)), target_(std::move(target)) {}
+  Backend(int threads, Target target, KernelCompiler compile)
+      : threads_(threads),
+        runtime_(open_runtime(threads)),
+        target_(std::move(target)),
+        compile_(std::move(compile)) {}
 
   std::shared_ptr<exec::Runtime> runtime() const override { return runtime_; }
 
@@ -43,19 +46,19 @@ class Backend final : public compiler::Backend {
     std::vector<kernel::Kernel> kernels(fusions.size());
     exec::run_jobs(fusions.size(), threads_,
                    [&](std::size_t i) { kernels[i] = schedule(*fusions[i], target_); });
-    return compile_kernels(kernels, target_, cache_, threads_);
+    return compile_(kernels);
   }
 
   std::shared_ptr<const exec::Executable> compile_control(const ir::Node& node) override {
     const std::optional<kernel::Kernel> kernel = schedule_control(node);
-    return kernel ? compile_kernels({&*kernel, 1}, target_, cache_, threads_).front() : nullptr;
+    return kernel ? compile_({&*kernel, 1}).front() : nullptr;
   }
 
  private:
   int threads_;
   std::shared_ptr<exec::Runtime> runtime_;
   Target target_;
-  DiskCache cache_ = DiskCache::from_environment();
+  KernelCompiler compile_;
 };
 
 }  // namespace
@@ -71,7 +74,16 @@ DeviceInfo device_info() {
 }
 
 std::shared_ptr<compiler::Backend> open_backend(int threads, const Target& target) {
-  return std::make_shared<Backend>(threads, target);
+  return open_backend(
+      threads, target,
+      [=, cache = DiskCache::from_environment()](std::span<const kernel::Kernel> kernels) {
+        return compile_kernels(kernels, target, cache, threads);
+      });
+}
+
+std::shared_ptr<compiler::Backend> open_backend(int threads, const Target& target,
+                                                KernelCompiler compile) {
+  return std::make_shared<Backend>(threads, target, std::move(compile));
 }
 
 }  // namespace adjoin::cpu

@@ -3,14 +3,28 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/Target.h>
 
-#include "base/fail.hpp"
+#include <mutex>
 
 namespace adjoin::cpu {
 
-void initialize_llvm() {
-  static const bool is_ready =
-      LLVMInitializeNativeTarget() == 0 && LLVMInitializeNativeAsmPrinter() == 0;
-  if (!is_ready) fail<DeviceError>("cpu: LLVM was built without support for this processor");
+void initialize_llvm(Architecture architecture) {
+  static std::once_flag x86;
+  static std::once_flag arm;
+  if (architecture == Architecture::X86_64) {
+    std::call_once(x86, [] {
+      LLVMInitializeX86TargetInfo();
+      LLVMInitializeX86Target();
+      LLVMInitializeX86TargetMC();
+      LLVMInitializeX86AsmPrinter();
+    });
+  } else {
+    std::call_once(arm, [] {
+      LLVMInitializeAArch64TargetInfo();
+      LLVMInitializeAArch64Target();
+      LLVMInitializeAArch64TargetMC();
+      LLVMInitializeAArch64AsmPrinter();
+    });
+  }
 }
 
 std::string take_message(char* message) {

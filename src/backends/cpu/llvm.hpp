@@ -6,6 +6,8 @@
 #include <string>
 #include <type_traits>
 
+#include "backends/cpu/target.hpp"
+
 namespace adjoin::cpu {
 
 template <auto Dispose>
@@ -16,8 +18,8 @@ struct Disposer {
 template <class Handle, auto Dispose>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Disposer<Dispose>>;
 
-/// Registers the host's code generator with LLVM, once.
-void initialize_llvm();
+/// Registers that architecture's code generator with LLVM, once.
+void initialize_llvm(Architecture architecture);
 
 /// Copies and frees a string that LLVM allocated. Null gives an empty string.
 std::string take_message(char* message);

@@ -94,7 +94,7 @@ class Linker {
 
  private:
   Linker() {
-    initialize_llvm();
+    initialize_llvm(kHostArchitecture);
     check(LLVMOrcCreateLLJIT(&jit_, nullptr));
     session_ = LLVMOrcLLJITGetExecutionSession(jit_);
     const auto record = [](void* linker, LLVMErrorRef error) {

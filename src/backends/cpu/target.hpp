@@ -4,12 +4,22 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "adjoin/dtype.hpp"
 
 namespace adjoin::cpu {
 
+enum class Architecture : std::uint8_t { X86_64, AArch64 };
+
+#ifdef __aarch64__
+inline constexpr Architecture kHostArchitecture = Architecture::AArch64;
+#else
+inline constexpr Architecture kHostArchitecture = Architecture::X86_64;
+#endif
+
 struct Target {
+  Architecture architecture = kHostArchitecture;
   /// LLVM's names for the processor and its features.
   std::string processor;
   std::string features;
@@ -26,10 +36,16 @@ struct Target {
   /// Whether halves are widened by other units than those that multiply, and so at no cost.
   bool widens_beside_products = false;
 
+  /// Whether `features` turns that one on.
+  bool has(std::string_view feature) const;
+
   int lanes(DType dtype) const {
     return std::max(1, vector_bytes / static_cast<int>(size_bytes(dtype)));
   }
 };
+
+/// All that follows from LLVM's names for a processor and its features: "+avx,+avx2".
+Target describe_target(Architecture architecture, std::string processor, std::string features);
 
 /// The processor that this process runs on.
 const Target& host_target();
