@@ -39,7 +39,8 @@ struct Fusion {
   /// Dense, and each a whole buffer.
   std::vector<StridedView> results = {};
 
-  // Only Backend::merge_steps sets the rest, so no other pass meets them.
+  // Only Backend::merge_steps sets the rest, so no other pass meets them. It may also give a
+  // product's epilogue a row.
 
   /// Work that every task does before the anchor. It fills the Shared buffers that follow the
   /// arguments, which operands may then view. One task does its stores to arguments.

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,7 @@
 
 namespace adjoin::kernel {
 
-/// A small matrix that a whole subgroup holds, in registers whose layout the device keeps to
+/// A small matrix that a whole subgroup holds, in registers whose layout the device may keep to
 /// itself.
 struct Tile {
   /// Its place in `left * right + sum`. Factors are f16 or bf16, and sums are f32.
@@ -70,7 +71,9 @@ enum class Opcode : std::uint8_t {
   Add,
   Subtract,
   Multiply,
-  Divide,     ///< Integers truncate; the divisor is not 0, nor -1 under the least value.
+  /// Integers truncate; the divisor is not 0, nor -1 under the least value. An `immediate` of 1
+  /// promises that floats are NaN or between 2^-32 and 2^32 in size.
+  Divide,
   Remainder,  ///< C's `%` under the same contract, or C's `fmod`.
   Min,        ///< a < b ? a : b, so b if either is NaN.
   Max,        ///< a > b ? a : b, likewise.
@@ -113,6 +116,16 @@ enum class Opcode : std::uint8_t {
   SubgroupExchange,  ///< (scalar): the value in thread `this ^ immediate` of the subgroup.
   SubgroupBarrier,   ///< Waits for the subgroup, and orders its accesses to shared memory.
 
+  /// (matrix, row, column), which the whole workgroup runs together: fills the shared `buffer` with
+  /// the block of the kernel's `block_product` that starts there, and waits for it.
+  MultiplyBlocks,
+
+  // Only where tiles are 16 x 16 and their layout is open. Quarter `immediate` is 8 x 8, counted
+  // down and then across, and thread t has lanes 2 (t % 4) and the next of its row t / 4.
+
+  TileQuarter,      ///< (tile): this thread's two lanes.
+  WithTileQuarter,  ///< (tile, two lanes): the tile with those in their place.
+
   // A subgroup's threads run these together, with equal operands. `buffer` is shared memory of the
   // tile's dtype, and the offset and `immediate` count elements that make a multiple of 16 bytes.
 
@@ -154,6 +167,9 @@ struct Buffer {
   bool is_argument() const { return space == Space::Input || space == Space::Output; }
 };
 
+/// See kernel/tiles.hpp.
+struct BlockProduct;
+
 struct Kernel {
   /// The arguments in order, then scratch buffers.
   std::vector<Buffer> buffers;
@@ -165,6 +181,8 @@ struct Kernel {
   /// The bits of the numbers that its code is given at each launch. The code of a kernel that has
   /// any depends neither on them, nor on `tasks`, nor on the sizes of the arguments.
   std::vector<int64_t> sizes = {};
+  /// Null unless the kernel has a MultiplyBlocks.
+  std::shared_ptr<const BlockProduct> block_product = nullptr;
 };
 
 /// All that the kernel's code depends on, as text, so it serves as a cache key.
