@@ -7,6 +7,7 @@
 
 #include "adjoin/ops.hpp"
 #include "backends/gpu/attention_walk.hpp"
+#include "base/divisors.hpp"
 #include "base/dtype_info.hpp"
 #include "compiler/region_emitter.hpp"
 #include "ir/graph.hpp"
@@ -131,7 +132,7 @@ Tiling choose_tiling(const compiler::Fusion& fusion, const Target& target) {
       std::clamp<int64_t>(std::min({tasks / target.processors, target.shared_bytes / head_bytes,
                                     kMostAccumulators / (parts * tiling.values.lanes)}),
                           1, group);
-  while (group % tiling.heads != 0) --tiling.heads;
+  tiling.heads = largest_divisor(group, tiling.heads);
   return tiling;
 }
 

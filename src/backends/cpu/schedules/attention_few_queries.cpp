@@ -3,6 +3,7 @@
 
 #include "backends/cpu/schedules/attention.hpp"
 #include "backends/cpu/schedules/attention_operands.hpp"
+#include "base/divisors.hpp"
 #include "compiler/region_emitter.hpp"
 #include "kernel/math.hpp"
 
@@ -65,9 +66,7 @@ class FewQueries : AttentionOperands {
  private:
   static int64_t heads_per_task(const compiler::Fusion& fusion) {
     const int64_t group = fusion.operands[0].type.shape[1] / fusion.operands[1].type.shape[1];
-    int64_t heads = std::min(group, kMostHeadsPerTask);
-    while (group % heads != 0) --heads;
-    return heads;
+    return largest_divisor(group, kMostHeadsPerTask);
   }
 
   void for_each_row(const std::function<void(const Index&)>& body) {

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/schedules/regions.hpp"
 #include "backends/cpu/schedules/witnesses.hpp"
+#include "base/divisors.hpp"
 #include "compiler/region_emitter.hpp"
 #include "ops/primitives.hpp"
 
@@ -126,8 +127,7 @@ std::optional<Region> with_panels_together(const Region& region) {
            term.index.stride(axis) == width && term.index.stride(axis + 1) > width &&
            width * size_bytes(term.dtype) == kCacheLineBytes;
   });
-  int64_t panels = kMostPanels;
-  while (region.extents[axis] % panels != 0) --panels;
+  const int64_t panels = largest_divisor(region.extents[axis], kMostPanels);
   if (!cuts_panels || panels == 1) return std::nullopt;
   Shape extents = region.extents;
   extents[axis] /= panels;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/schedules/regions.hpp"
+#include "backends/cpu/schedules/square.hpp"
 #include "compiler/region_emitter.hpp"
 
 namespace adjoin::cpu {
@@ -16,28 +17,6 @@ using compiler::Term;
 constexpr int kSide = 16;
 /// Each operand that is turned takes a tile of the first-level cache.
 constexpr std::size_t kMostTurned = 8;
-
-/// A tile is turned in registers, by squares of this many vectors.
-constexpr int kSquareSide = 8;
-using Square = std::array<Expr, kSquareSide>;
-
-/// Each round swaps one bit of the vector's number with that bit of the lane's.
-void turn_square(Square& vectors) {
-  Builder& builder = vectors[0].builder();
-  for (int bit = 1; bit < kSquareSide; bit *= 2) {
-    const Expr is_low = equal(builder.value(builder.lanes(kSquareSide)) & bit, 0);
-    const auto exchanged = [&](Expr x) {
-      return builder.emit({kernel::Opcode::Exchange, x.type(), {x.id(), -1, -1}, bit});
-    };
-    for (int i = 0; i < kSquareSide; ++i) {
-      if ((i & bit) != 0) continue;
-      const Expr low = vectors[i];
-      const Expr high = vectors[i + bit];
-      vectors[i] = select(is_low, low, exchanged(high));
-      vectors[i + bit] = select(is_low, exchanged(low), high);
-    }
-  }
-}
 
 /// The loads that jump along the last axis and are contiguous along `axis`.
 std::vector<int> loads_along(const Region& region, int axis) {
@@ -108,7 +87,7 @@ void schedule_transposition(Builder& builder, const Region& region, int axis) {
         const Index lane = builder.lanes(kSquareSide);
         position[axis] = first_read + row + lane;
         for (const auto& [term, tile] : tiles) {
-          Square vectors;
+          std::array<Expr, kSquareSide> vectors;
           for (int i = 0; i < kSquareSide; ++i) {
             position[last] = left + builder.min(column + i, columns - 1);
             if (!dynamic.is_dynamic())
