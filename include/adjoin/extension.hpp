@@ -79,6 +79,11 @@ struct OpDefinition {
   /// Lets a kernel whose operands never change move out of a loop or a branch that might not have
   /// run it. It must throw only for operands that no program has a use for.
   bool may_run_early = false;
+  /// Makes each application an effect: it happens in every run and in order, and is never merged
+  /// with another or dropped. One on tangents gives way to its transpose in reverse mode.
+  bool has_effect = false;
+  /// Asked when a graph is compiled. If it says no, `cuda` counts as missing.
+  std::function<bool()> can_use_cuda = nullptr;
 };
 
 /// A registered operation. Copies are handles to the same one.

@@ -128,6 +128,7 @@ struct CustomOp::State : compiler::ExternalOp {
     family = definition.decompose ? ir::Family::Composite : ir::Family::Opaque;
     is_external = true;
     may_run_early = definition.may_run_early;
+    has_effect = definition.has_effect;
     infer = infer_results;
     runs_on = has_kernel;
     host_call = call_kernel;
@@ -190,7 +191,9 @@ struct CustomOp::State : compiler::ExternalOp {
 
   static bool has_kernel(const ir::OpDef& op, DeviceKind device) {
     const OpDefinition& rules = of(op).definition;
-    return (device == DeviceKind::Cpu && rules.cpu) || (device == DeviceKind::Cuda && rules.cuda);
+    if (device == DeviceKind::Cpu) return rules.cpu != nullptr;
+    return device == DeviceKind::Cuda && rules.cuda &&
+           (!rules.can_use_cuda || rules.can_use_cuda());
   }
 
   static exec::HostCall call_kernel(const ir::Node& node, const Types& types) {

@@ -95,6 +95,9 @@ ir::Replacement lower(const Graph& target, const ir::Call& call, const Types& re
   if (op.family == ir::Family::Opaque && op.decompose != nullptr) return op.decompose(call);
   if (transforms::is_control_flow(op)) return control_in_parts(target, call, results);
   if (ir::Replacement parts = ops::in_parts(target, call)) return parts;
+  if (op.has_effect && op.is_external) {
+    return unless_it_runs(target, call, backend.runtime()->device());
+  }
   if (op.has_effect || ops::is_alias(op) || &op == &ir::kConstant) return std::nullopt;
   const bool is_composite = op.family == ir::Family::Composite;
   const bool is_reduction = op.family == ir::Family::Reduction;
