@@ -37,6 +37,7 @@ demo: product
 	$(BIN)/python examples/demo.py --device $(DEVICE)
 
 test: build
+	@scripts/install_system_packages.sh test
 	@$(BIN)/python scripts/install_python_packages.py demo test
 	@scripts/install_vulkan_tools.sh
 	@scripts/install_webgpu.sh --if-possible

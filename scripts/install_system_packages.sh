@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # On Debian 12, installs the missing packages of a group. Elsewhere, says what to install.
 #
-#   scripts/install_system_packages.sh build|lint
+#   scripts/install_system_packages.sh build|test|lint
 set -euo pipefail
 
 # Each row: Debian's package, the command that shows it is there (or -), and what it is.
@@ -27,6 +27,8 @@ python3-dev         -               Python 3.11 or later, with headers
 python3-venv        -               Python's venv module
 spirv-headers       -               the SPIR-V headers
 zlib1g-dev          -               zlib, with headers"
+test="
+openmpi-bin         mpirun          Open MPI or MPICH, with mpirun"
 lint="
 clang-22            clang++-22      Clang 22, as clang++-22
 clang-format-19     clang-format-19 clang-format 19, as clang-format-19
@@ -34,9 +36,10 @@ clang-tidy-22       clang-tidy-22   clang-tidy 22, as clang-tidy-22"
 
 case ${1:-} in
   build) rows=${build#$'\n'} ;;
+  test) rows=${test#$'\n'} ;;
   lint) rows=${lint#$'\n'} ;;
   *)
-    echo "usage: $0 build|lint" >&2
+    echo "usage: $0 build|test|lint" >&2
     exit 2
     ;;
 esac
