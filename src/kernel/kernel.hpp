@@ -72,7 +72,7 @@ enum class Opcode : std::uint8_t {
   Subtract,
   Multiply,
   /// Integers truncate; the divisor is not 0, nor -1 under the least value. An `immediate` of 1
-  /// promises that floats are NaN or between 2^-32 and 2^32 in size.
+  /// promises a float divisor that is NaN or from 1 to 2^32, and 1 under a dividend below 2^-64.
   Divide,
   Remainder,  ///< C's `%` under the same contract, or C's `fmod`.
   Min,        ///< a < b ? a : b, so b if either is NaN.
