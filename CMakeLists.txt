@@ -9,6 +9,7 @@ option(ADJOIN_PRECOMPILE_HEADERS "Parse the standard headers once for each targe
 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
+include(cmake/CompilerCache.cmake)
 include(cmake/Sanitizers.cmake)
 add_subdirectory(src)
 include(cmake/Install.cmake)

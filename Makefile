@@ -3,6 +3,8 @@
 #   make build   the library, the tests, the `adjoin` command and the Python package, in .venv
 #   make demo    differentiate a small graph, then rank sentences with a real model
 #   make test    the C++ and Python tests, in WORKERS processes
+#   make wheel   a wheel and a source distribution, in DIST
+#   make test-install  install in each supported way, and run a model from there
 #   make test-models  slower checks against the `transformers` package
 #   make lint    formatting, static checks and the direction of dependencies
 #   make format  rewrite the sources as `make lint` wants them formatted
@@ -16,6 +18,7 @@ DEVICE ?= cpu
 ONLY ?=
 JSON ?= build/bench.json
 WORKERS ?= 2
+DIST ?= dist
 
 BUILD := build/release
 # More than there are workers, so that one slow test leaves none of them idle.
@@ -27,6 +30,7 @@ PEERS_PYTHON := PYTHONPATH=$(BUILD)/python $(PEERS_BIN)/python
 CPP_FILES = $(shell find include src cli examples python tests -name '*.[ch]pp')
 
 .PHONY: build demo test test-models lint format bench clean product configure lint-tools peers-venv
+.PHONY: wheel test-install
 .NOTPARALLEL:
 
 build: configure
@@ -44,6 +48,15 @@ test: build
 	seq 0 $$(($(SHARDS) - 1)) | xargs -P $(WORKERS) -I % env GTEST_TOTAL_SHARDS=$(SHARDS) \
 	    GTEST_SHARD_INDEX=% $(BUILD)/tests/cpp/adjoin_tests --gtest_brief=1
 	$(BIN)/python -m pytest -n $(WORKERS)
+
+wheel: configure
+	@$(BIN)/python scripts/install_python_packages.py wheel
+	scripts/build_wheel.sh $(BUILD) $(DIST)
+
+test-install: product
+	@scripts/install_system_packages.sh test
+	@$(BIN)/python scripts/install_python_packages.py demo test wheel
+	ADJOIN_BUILD=$(BUILD) $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup tests/install
 
 test-models: product peers-venv
 	@$(PEERS_PYTHON) scripts/install_python_packages.py test-models

@@ -11,5 +11,6 @@ set_target_properties(adjoin_cli PROPERTIES OUTPUT_NAME adjoin INSTALL_RPATH $OR
 # Optimising these two libraries' code takes several times as long as compiling it, for work that
 # happens once.
 set_source_files_properties(options.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+adjoin_shrink(adjoin_cli)
 
 install(TARGETS adjoin_cli)

@@ -16,28 +16,30 @@ endif()
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers
                     -ffp-contract=off -ffunction-sections -fdata-sections)
 
-find_program(ADJOIN_CCACHE ccache)
-if(ADJOIN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${ADJOIN_CCACHE})
-  if(ADJOIN_PRECOMPILE_HEADERS)
-    # ccache refuses precompiled headers without this setting.
-    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros)
-    add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-Xclang -fno-pch-timestamp>")
-  endif()
-endif()
-
-# Precompiles for `target` the headers that follow it, and the standard ones that most files use.
-function(adjoin_precompile target)
-  if(ADJOIN_PRECOMPILE_HEADERS)
-    target_precompile_headers(${target} PRIVATE ${ARGN} <algorithm> <array> <cmath> <functional>
-                              <map> <memory> <mutex> <numeric> <optional> <span> <string>
-                              <unordered_map> <variant> <vector>)
-  endif()
-endfunction()
-
 include(CheckLinkerFlag)
 check_linker_flag(CXX -fuse-ld=lld ADJOIN_HAS_LLD)
 if(ADJOIN_HAS_LLD)
   add_link_options(-fuse-ld=lld)
 endif()
 add_link_options(LINKER:--gc-sections)
+
+# Makes the shared library or module `target` export only what the version script `list` names.
+# Hidden visibility is not enough: the standard library's templates override it.
+function(adjoin_export_only target list)
+  cmake_path(ABSOLUTE_PATH list)
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${list}")
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${list})
+endfunction()
+
+# Makes a release of `target` smaller. No code in it may tell functions apart by their addresses.
+include(CheckSymbolExists)
+function(adjoin_shrink target)
+  if(ADJOIN_HAS_LLD)
+    target_link_options(${target} PRIVATE $<$<CONFIG:Release>:LINKER:--icf=all,-O2>)
+    # The C library's loader reads packed relocations if its header names them.
+    check_symbol_exists(DT_RELR elf.h ADJOIN_HAS_RELR)
+    if(ADJOIN_HAS_RELR)
+      target_link_options(${target} PRIVATE $<$<CONFIG:Release>:LINKER:-z,pack-relative-relocs>)
+    endif()
+  endif()
+endfunction()

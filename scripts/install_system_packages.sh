@@ -28,6 +28,8 @@ python3-venv        -               Python's venv module
 spirv-headers       -               the SPIR-V headers
 zlib1g-dev          -               zlib, with headers"
 test="
+git                 git             Git
+pkgconf             pkg-config      pkg-config
 openmpi-bin         mpirun          Open MPI or MPICH, with mpirun"
 lint="
 clang-22            clang++-22      Clang 22, as clang++-22

@@ -39,3 +39,7 @@ target_link_libraries(adjoin PRIVATE adjoin_objects)
 target_link_options(adjoin PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
 # The passes call small public functions so often that the jumps through a table would show.
 target_link_options(adjoin PRIVATE LINKER:-Bsymbolic-functions)
+adjoin_export_only(adjoin exports.map)
+adjoin_shrink(adjoin)
+# Until version 1, a new minor version may change the binary interface.
+set_target_properties(adjoin PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -54,7 +54,7 @@ std::vector<std::string> paths_in_python_packages(std::string_view pattern) {
   // In a Python package, this code is in adjoin/lib, within the folder that holds all packages.
   Dl_info self{};
   if (dladdr(&kOpenFlags, &self) != 0 && self.dli_fname != nullptr) {
-    paths = paths_within(folder_of(folder_of(folder_of(self.dli_fname))).c_str(), pattern);
+    paths = paths_within((folder_of(self.dli_fname) + "/../..").c_str(), pattern);
   }
   const std::string within_environment = fmt::format("lib/python3*/site-packages/{}", pattern);
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
