@@ -42,6 +42,7 @@ ON_PUBLIC_HEADERS = ("generation",)
 # The folder that implements each public header. To include the header is to use that folder.
 PUBLIC_HEADERS = {
     "array": "base",
+    "cancel": "base",
     "device": "base",
     "dtype": "base",
     "error": "base",

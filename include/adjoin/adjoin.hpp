@@ -3,6 +3,7 @@
 
 #include "adjoin/array.hpp"
 #include "adjoin/arrays.hpp"
+#include "adjoin/cancel.hpp"
 #include "adjoin/control.hpp"
 #include "adjoin/convolution.hpp"
 #include "adjoin/debug.hpp"

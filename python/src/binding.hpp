@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "adjoin/array.hpp"
+#include "adjoin/cancel.hpp"
 #include "adjoin/error.hpp"
 #include "adjoin/scalar.hpp"
 
@@ -77,7 +78,10 @@ Array to_array(ForeignTensor tensor);
 /// abort the process at the first `noexcept`. The handler of that unwinding calls this instead.
 [[noreturn]] void sleep_until_exit() noexcept;
 
-/// Releases the GIL while it lives.
+/// On the main thread, runs the handlers of pending signals, and throws what they raise.
+bool handle_signals();
+
+/// Releases the GIL while it lives. Ctrl-C still ends a long call.
 class Unlocked {
  public:
   Unlocked() = default;
@@ -92,6 +96,7 @@ class Unlocked {
   }
 
  private:
+  CancelScope signals_{handle_signals};
   PyThreadState* thread_ = PyEval_SaveThread();
 };
 

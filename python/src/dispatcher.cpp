@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 #include <structmember.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -160,6 +161,8 @@ struct Selection {
   }
 };
 
+nb::object make_lock() { return nb::module_::import_("_thread").attr("RLock")(); }
+
 struct Dispatcher {
   /// (structure, arrays, positions of the donated) -> (program, the result's structure, which
   /// outputs are weak, narrowings)
@@ -171,6 +174,8 @@ struct Dispatcher {
   /// Held while compiling, so that threads that miss together trace once.
   nb::object lock;
   Cache cache;
+  /// The process that made `lock`. The child of a `fork` may have inherited it held.
+  pid_t process = getpid();
 
   nb::object operator()(std::span<PyObject* const> positional, nb::handle names) {
     const auto call = Call::begin();
@@ -233,14 +238,16 @@ struct Dispatcher {
   }
 
   std::shared_ptr<const Compiled> compile_once(const Call& call) {
-    lock.attr("acquire")();
+    if (std::exchange(process, getpid()) != getpid()) lock = make_lock();
+    const nb::object held = lock;
+    held.attr("acquire")();
     try {
       std::shared_ptr<const Compiled> compiled = cache.find(call.signature);
       if (!compiled) compiled = compile_and_insert(call);
-      lock.attr("release")();
+      held.attr("release")();
       return compiled;
     } catch (...) {
-      lock.attr("release")();
+      held.attr("release")();
       throw;
     }
   }
@@ -412,13 +419,9 @@ void bind_dispatcher(nb::module_& module) {
                auto* const type = reinterpret_cast<PyTypeObject*>(function_type.ptr());
                nb::object self = checked(type->tp_alloc(type, 0));
                as_function(self.ptr()).vectorcall = call_function;
-               as_function(self.ptr()).dispatcher =
-                   new Dispatcher{std::move(compile),
-                                  std::move(stage),
-                                  Selection(statics),
-                                  Selection(donated),
-                                  nb::module_::import_("_thread").attr("RLock")(),
-                                  Cache(std::max<std::size_t>(capacity, 1))};
+               as_function(self.ptr()).dispatcher = new Dispatcher{
+                   std::move(compile), std::move(stage), Selection(statics),
+                   Selection(donated), make_lock(),      Cache(std::max<std::size_t>(capacity, 1))};
                return self;
              });
 }

@@ -136,6 +136,13 @@ void sleep_until_exit() noexcept {
   while (true) pause();
 }
 
+bool handle_signals() {
+  if (gettid() != getpid()) return false;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  return false;
+}
+
 void raise_current_exception() noexcept {
   // Unwinding that is no C++ exception is the end of a daemon thread.
   if (!std::current_exception()) sleep_until_exit();

@@ -1,12 +1,12 @@
 #include "base/host_memory.hpp"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <limits>
@@ -14,9 +14,11 @@
 #include <new>
 #include <vector>
 
+#include "base/cgroups.hpp"
 #include "base/compiler_memory.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
+#include "base/fork.hpp"
 #include "base/integers.hpp"
 
 namespace adjoin {
@@ -34,11 +36,12 @@ struct Block {
   int64_t bytes = 0;
 };
 
-/// RAM and swap. Linux may grant more than this, and then kill the process that touches it.
-int64_t installed_bytes() {
+int64_t most_host_bytes() {
   struct sysinfo system = {};
   if (sysinfo(&system) != 0) return std::numeric_limits<int64_t>::max() / 2;
-  return static_cast<int64_t>((system.totalram + system.totalswap) * system.mem_unit);
+  const auto installed = static_cast<int64_t>(system.totalram * system.mem_unit);
+  const auto swap = static_cast<int64_t>(system.totalswap * system.mem_unit);
+  return std::min(installed, Cgroups::of_this_process().memory_limit().value_or(installed)) + swap;
 }
 
 /// Sixteen sizes to each doubling, so that requests of nearly one size share blocks. Sizes that
@@ -127,9 +130,6 @@ class BlockCache {
  private:
   BlockCache() {
     blocks_.reserve(kMostCachedBlocks);  // So that `give`, a deleter, never throws.
-    // A child must not inherit the lock from a thread that it does not have.
-    const auto unlock = [] { instance().mutex_.unlock(); };
-    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
   }
 
   Block remove(std::vector<Block>::iterator place) {
@@ -141,7 +141,7 @@ class BlockCache {
 
   void release_oldest() { release(remove(blocks_.begin())); }
 
-  std::mutex mutex_;
+  std::mutex& mutex_ = fork_safe_mutex<BlockCache>();
   std::vector<Block> blocks_;
   int64_t bytes_ = 0;
 };
@@ -168,11 +168,17 @@ std::shared_ptr<void> allocate_cached(int64_t bytes) {
 
 }  // namespace
 
+void require_host_room(int64_t bytes) {
+  if (bytes >= 0 && bytes < kHugePage) return;
+  // A static's initialiser would hold a lock, which a `fork` could pass on.
+  static constinit std::atomic<int64_t> known = 0;
+  if (known == 0) known = most_host_bytes();
+  if (bytes >= 0 && bytes <= known) return;
+  fail<MemoryError>("cannot allocate {} bytes: the host has {}", bytes, known.load());
+}
+
 std::shared_ptr<void> allocate_host(int64_t bytes) {
-  static const int64_t installed = installed_bytes();
-  if (bytes < 0 || bytes > installed) {
-    fail<MemoryError>("cannot allocate {} bytes: the host has {}", bytes, installed);
-  }
+  require_host_room(bytes);
   try {
     return bytes < kSmallestCachedBlock ? allocate_small(bytes)
                                         : allocate_cached(size_class(bytes));

@@ -9,6 +9,10 @@ namespace adjoin {
 /// Every buffer that Adjoin allocates, on any device, starts at a multiple of this.
 inline constexpr std::int64_t kBufferAlignment = 64;
 
+/// Throws MemoryError if the process could never hold this much, in RAM and swap or within its
+/// cgroup's limit. Linux may grant more than that, and then kill the process that touches it.
+void require_host_room(std::int64_t bytes);
+
 /// Uninitialised memory; never null, even for 0 bytes. Throws MemoryError.
 /// Large blocks are kept for reuse up to a bound, because faulting in fresh pages costs more than
 /// most kernels that fill them.

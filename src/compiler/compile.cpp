@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "adjoin/cancel.hpp"
 #include "base/append.hpp"
 #include "base/fail.hpp"
 #include "compiler/known_plans.hpp"
@@ -115,6 +116,7 @@ std::vector<Executables> executables_of(const std::vector<StepList>& lists, Back
   std::unordered_map<std::string, std::size_t> by_text;
   std::unordered_map<const Fusion*, std::size_t> numbers;
   const auto add = [&](const Fusion& fusion) {
+    throw_if_cancelled();
     const auto [entry, is_new] = by_text.try_emplace(to_string(fusion), distinct.size());
     if (is_new) distinct.push_back(&fusion);
     numbers[&fusion] = entry->second;

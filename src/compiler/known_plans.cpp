@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/fork.hpp"
 #include "base/swept_map.hpp"
-#include "exec/fork_safe_mutex.hpp"
 #include "ir/graph.hpp"
 #include "ir/hash.hpp"
 
@@ -18,7 +18,7 @@ struct Registry {
     return registry;
   }
 
-  std::mutex& mutex = exec::fork_safe_mutex<Registry>();
+  std::mutex& mutex = fork_safe_mutex<Registry>();
   /// The latest plan for each hash.
   SweptMap<std::size_t, std::weak_ptr<const KnownPlan>> plans;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "adjoin/cancel.hpp"
 #include "base/integers.hpp"
 
 namespace adjoin::exec {
@@ -92,6 +93,7 @@ class LoopContext final : public Context {
         body_.output(output) = writes_results || !spares_[i] ? results[output] : spares_[i].get();
       }
       if (const IndexFault fault = body_.run(); fault.occurred != 0) return fault;
+      throw_if_cancelled();
       for (const ControlFlow::Carry& carry : loop_.carries) {
         body_.input(carry.input) = body_.output(carry.output);
       }

@@ -5,6 +5,8 @@
 #include <exception>
 #include <vector>
 
+#include "base/cancel.hpp"
+#include "base/fork.hpp"
 #include "exec/thread_pool.hpp"
 
 namespace adjoin::exec {
@@ -15,13 +17,19 @@ void run_jobs(std::size_t count, int threads, const std::function<void(std::size
   ThreadPool pool(static_cast<int>(std::min<std::size_t>(threads, count)));
   pool.for_ranges(pool.threads(), [&](int /*thread*/, int64_t /*begin*/, int64_t /*end*/) {
     for (std::size_t i = next++; i < count; i = next++) {
+      if (is_cancelled()) {
+        next = count;
+        return;
+      }
       try {
+        const ForkDelay delay;
         job(i);
       } catch (...) {
         errors[i] = std::current_exception();
       }
     }
   });
+  throw_if_cancelled();
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }

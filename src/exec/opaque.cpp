@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/array_access.hpp"
-#include "exec/fork_safe_mutex.hpp"
+#include "base/fork.hpp"
 #include "exec/runtime.hpp"
 
 namespace adjoin::exec {

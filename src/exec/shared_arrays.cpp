@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "base/array_access.hpp"
+#include "base/fork.hpp"
 #include "base/swept_map.hpp"
-#include "exec/fork_safe_mutex.hpp"
 
 namespace adjoin::exec {
 namespace {

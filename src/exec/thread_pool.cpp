@@ -1,7 +1,5 @@
 #include "exec/thread_pool.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
@@ -10,8 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/fork.hpp"
 #include "base/integers.hpp"
-#include "exec/fork_safe_mutex.hpp"
 
 namespace adjoin::exec {
 namespace {
@@ -23,14 +21,6 @@ constexpr std::size_t kSeparation = 128;
 constexpr std::chrono::microseconds kSpinTime(300);
 /// A share is claimed in about this many pieces, which bounds how long one thread finishes alone.
 constexpr int64_t kPiecesPerShare = 32;
-
-/// A number that is different in the child of a `fork`.
-int process_generation() {
-  static std::atomic<int> generation = 0;
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { ++generation; });
-  return generation.load(std::memory_order_relaxed);
-}
 
 void relax() {
 #if defined(__x86_64__)

@@ -6,10 +6,10 @@
 
 #include "adjoin/extension.hpp"
 #include "base/fail.hpp"
+#include "base/fork.hpp"
 #include "compiler/external.hpp"
 #include "exec/available_threads.hpp"
 #include "exec/float_modes.hpp"
-#include "exec/fork_safe_mutex.hpp"
 #include "exec/thread_pool.hpp"
 #include "ops/batching.hpp"
 #include "ops/operands.hpp"
@@ -32,7 +32,7 @@ const T& find(const Attributes& attributes, std::string_view name, std::string_v
 /// A copy that is never freed, as the names of a node's attributes must be.
 std::string_view lasting(const std::string& name) {
   static auto* const names = new std::set<std::string>;
-  const std::scoped_lock lock(exec::fork_safe_mutex<Attributes>());
+  const std::scoped_lock lock(fork_safe_mutex<Attributes>());
   return *names->insert(name).first;
 }
 
@@ -242,7 +242,7 @@ CustomOp::CustomOp(OpDefinition definition) {
   }
   // Never freed, because graphs and programs point to a definition, even while the process exits.
   static auto* const registered = new std::deque<State>;
-  const std::scoped_lock lock(exec::fork_safe_mutex<CustomOp>());
+  const std::scoped_lock lock(fork_safe_mutex<CustomOp>());
   State& state = registered->emplace_back(std::move(definition));
   if (state.definition.may_run_on_host) {
     State& twin = registered->emplace_back(state.definition);

@@ -1,10 +1,16 @@
 // A decoder's programs, and the sequences that run them.
 #include <sys/stat.h>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <mutex>
+#include <thread>
 
+#include "adjoin/cancel.hpp"
 #include "generation/network.hpp"
 
 namespace adjoin {
@@ -58,8 +64,9 @@ class Decoder::State {
   /// Programs of one session share the forms that they give the same weights.
   const Program& program(std::size_t piece) {
     Slot& slot = slots_[piece];
-    const std::scoped_lock lock(slot.mutex);
-    if (slot.program) return *slot.program;
+    if (slot.is_ready) return *slot.program;
+    const std::scoped_lock lock(slot);
+    if (slot.is_ready) return *slot.program;
     const Graph graph =
         generation::decoder_graph(checkpoint, cache, kPieceLengths[piece], int8_activations_);
     CompileOptions options;
@@ -67,7 +74,9 @@ class Decoder::State {
     options.donate.erase(options.donate.begin());
     Program program = session_.compile(graph, options);
     program.set_params(checkpoint.weights);
-    return slot.program.emplace(std::move(program));
+    slot.program = std::move(program);
+    slot.is_ready = true;
+    return *slot.program;
   }
 
   const Checkpoint checkpoint;
@@ -76,7 +85,18 @@ class Decoder::State {
 
  private:
   struct Slot {
-    std::mutex mutex;
+    /// A lock that can be cancelled, and that the child of a `fork` finds free.
+    void lock() {
+      const pid_t process = getpid();
+      while (holder.exchange(process) == process) {
+        throw_if_cancelled();
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+    }
+    void unlock() { holder = 0; }
+
+    std::atomic<pid_t> holder = 0;
+    std::atomic<bool> is_ready = false;
     std::optional<Program> program;
   };
 
@@ -116,12 +136,18 @@ Array TokenSequence::feed(std::span<const Token> tokens) {
 
   // A copy, since `tokens` may be a part of `tokens_`.
   const std::vector<Token> given(tokens.begin(), tokens.end());
-  for (std::span<const Token> rest = given;;) {
-    const std::size_t piece = piece_for(std::ssize(rest), context - std::ssize(tokens_));
-    const int64_t count = std::min(std::ssize(rest), kPieceLengths[piece]);
-    Array logits = feed_piece(rest.first(count), piece);
-    rest = rest.subspan(count);
-    if (rest.empty()) return logits;
+  const std::size_t length = tokens_.size();
+  try {
+    for (std::span<const Token> rest = given;;) {
+      const std::size_t piece = piece_for(std::ssize(rest), context - std::ssize(tokens_));
+      const int64_t count = std::min(std::ssize(rest), kPieceLengths[piece]);
+      Array logits = feed_piece(rest.first(count), piece);
+      rest = rest.subspan(count);
+      if (rest.empty()) return logits;
+    }
+  } catch (...) {
+    tokens_.resize(std::min(length, tokens_.size()));
+    throw;
   }
 }
 
@@ -137,7 +163,10 @@ Array TokenSequence::feed_piece(std::span<const Token> tokens, std::size_t piece
     inputs_ = std::move(inputs);
   }
   inputs_[0] = generation::make_request(tokens, std::ssize(tokens_), kPieceLengths[piece]);
+  throw_if_cancelled();
   try {
+    const CancelScope never(
+        nullptr);  // A piece is brief, and to end it early would lose the caches.
     inputs_ = program.run_positional(inputs_);
   } catch (...) {
     // A run that fails part-way has used up the caches.

@@ -3,6 +3,7 @@
 #include <limits>
 #include <utility>
 
+#include "adjoin/cancel.hpp"
 #include "base/fail.hpp"
 #include "ir/copy.hpp"
 #include "ir/hash.hpp"
@@ -93,6 +94,7 @@ bool is_pinned(const GraphState& graph, const Draft& node) {
 }
 
 NodeId append(GraphState& graph, Draft node) {
+  throw_if_cancelled();  // Nearly every pass and transform builds a graph.
   if (graph.nodes.size() == std::numeric_limits<NodeId>::max()) {
     fail<GraphError>("{}: graph {} has too many nodes", node.op->name, quote(graph.name));
   }

@@ -8,8 +8,8 @@
 #include "backends/cuda/nvrtc.hpp"
 #include "base/cuda_libraries.hpp"
 #include "base/fail.hpp"
+#include "base/fork.hpp"
 #include "base/integers.hpp"
-#include "exec/fork_safe_mutex.hpp"
 
 namespace adjoin::linalg {
 namespace {
@@ -137,7 +137,7 @@ struct Workbench::Station {
 exec::LendingPool<Workbench::Station>::Loan Workbench::borrow(int device) {
   static auto* const pools = new std::map<int, exec::LendingPool<Station>>;
   api();
-  std::unique_lock lock(exec::fork_safe_mutex<Workbench>());
+  std::unique_lock lock(fork_safe_mutex<Workbench>());
   exec::LendingPool<Station>& pool = (*pools)[device];
   lock.unlock();
   return pool.borrow([&] { return std::make_unique<Station>(device); });

@@ -9,8 +9,8 @@
 
 #include "adjoin/linalg.hpp"
 #include "base/fail.hpp"
+#include "base/fork.hpp"
 #include "base/library.hpp"
-#include "exec/fork_safe_mutex.hpp"
 
 namespace adjoin::linalg {
 namespace {
@@ -27,7 +27,7 @@ std::vector<std::string> candidates() {
   std::vector<std::string> files =
       paths_in_python_packages("scipy_openblas32/lib/libscipy_openblas*.so");
   files.insert(files.end(), {"libopenblas.so.0", "liblapack.so.3"});
-  const std::scoped_lock lock(exec::fork_safe_mutex<Lapack>());
+  const std::scoped_lock lock(fork_safe_mutex<Lapack>());
   if (!preferred_path().empty()) files.insert(files.begin(), preferred_path());
   return files;
 }
@@ -108,6 +108,7 @@ struct LapackLease::Opened {
 };
 
 const LapackLease::Opened& LapackLease::open() {
+  const ForkDelay delay;
   static const Opened opened(open_library());
   return opened;
 }
@@ -130,7 +131,7 @@ const Lapack& LapackLease::routines(DType dtype) const {
 }
 
 void prefer_lapack(std::string path) {
-  const std::scoped_lock lock(exec::fork_safe_mutex<Lapack>());
+  const std::scoped_lock lock(fork_safe_mutex<Lapack>());
   preferred_path() = std::move(path);
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/fail.hpp"
+#include "base/fork.hpp"
 
 namespace adjoin {
 
@@ -30,13 +31,15 @@ struct Jitted::State {
   Function function;
   Session session;
   JitOptions options;
-  std::mutex mutex;
+  /// Held only to search or change the list, so all functions can share it.
+  std::mutex& mutex = fork_safe_mutex<Jitted>();
   /// The one used last comes first.
   std::list<Entry> entries;
 };
 
 Program Jitted::program(const std::vector<TensorType>& types) const {
   State& state = *state_;
+  std::list<State::Entry> dropped;  // After the lock is, since that may run the user's destructors.
   std::unique_lock lock(state.mutex);
   if (std::optional<Program> kept = state.find(types)) return *std::move(kept);
   lock.unlock();
@@ -45,7 +48,9 @@ Program Jitted::program(const std::vector<TensorType>& types) const {
   // Another thread may have compiled it meanwhile.
   if (std::optional<Program> kept = state.find(types)) return *std::move(kept);
   state.entries.push_front({types, compiled});
-  if (state.entries.size() > state.options.cache_size) state.entries.pop_back();
+  if (state.entries.size() > state.options.cache_size) {
+    dropped.splice(dropped.end(), state.entries, std::prev(state.entries.end()));
+  }
   return compiled;
 }
 

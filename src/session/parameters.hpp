@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "adjoin/session.hpp"
+#include "base/fork.hpp"
 #include "compiler/compile.hpp"
-#include "exec/fork_safe_mutex.hpp"
 #include "exec/runtime.hpp"
 #include "exec/shared_arrays.hpp"
 
@@ -85,9 +85,9 @@ class Parameters {
   std::vector<bool> is_kept_;
 
   /// Held for the whole of a change.
-  std::mutex change_mutex_;
+  ProcessMutex change_mutex_;
   /// Held only to copy or swap the pointer, so all programs can share it.
-  std::mutex& snapshot_mutex_ = exec::fork_safe_mutex<Parameters>();
+  std::mutex& snapshot_mutex_ = fork_safe_mutex<Parameters>();
   std::shared_ptr<const Snapshot> snapshot_;
 };
 

@@ -4,6 +4,9 @@
 
 #include "base/array_access.hpp"
 #include "base/fail.hpp"
+#include "base/host_memory.hpp"
+#include "base/integers.hpp"
+#include "exec/control_flow.hpp"
 #include "exec/opaque.hpp"
 #include "session/devices.hpp"
 #include "session/explain.hpp"
@@ -20,11 +23,19 @@ std::uintptr_t start_of(const Array& array) {
   return reinterpret_cast<std::uintptr_t>(array.data()) ^ (space << 56);
 }
 
+/// Each allocation of a run may fit the host alone, and yet all together get the process killed.
+int64_t written_bytes(const exec::Plan& plan) {
+  int64_t total = exec::workspace_bytes(plan);
+  for (const TensorType& output : plan.outputs) total = saturated_sum(total, size_bytes(output));
+  return total;
+}
+
 }  // namespace
 
 exec::LendingPool<session::Frame>::Loan Program::State::borrow_frame() {
   return frames_.borrow([&] {
     const exec::Plan& plan = compilation.plan;
+    if (runtime->device() == Device::cpu()) require_host_room(written_bytes(plan));
     auto frame = std::make_unique<Frame>();
     frame->table.resize(plan.table_size());
     for (std::size_t i = 0; i < plan.constants.size(); ++i) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/fork.hpp"
 #include "base/integers.hpp"
 #include "compiler/compile.hpp"
 #include "compiler/passes/donate.hpp"
@@ -26,6 +27,7 @@ SessionOptions resolve(SessionOptions options) {
     fail<ArgumentError>("Session: expected a memory_limit of 0 or more bytes, got {}",
                         *options.memory_limit);
   }
+  const ForkDelay delay;  // For the first reading of the quota.
   if (options.threads == 0) options.threads = std::min(exec::available_threads(), kMostThreads);
   return options;
 }

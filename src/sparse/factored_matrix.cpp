@@ -8,7 +8,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "exec/fork_safe_mutex.hpp"
+#include "base/fork.hpp"
 #include "ir/hash.hpp"
 #include "ops/wide.hpp"
 
@@ -142,7 +142,7 @@ class Analysis {
 std::shared_ptr<const Analysis> Analysis::of(const Pattern& pattern) {
   // Never freed, because a run on another thread may outlive `main`. The latest is first.
   static auto* const kept = new std::list<std::shared_ptr<const Analysis>>;
-  const std::scoped_lock lock(exec::fork_safe_mutex<Analysis>());
+  const std::scoped_lock lock(fork_safe_mutex<Analysis>());
   const auto found = std::ranges::find_if(*kept, [&](auto& each) { return each->is_of(pattern); });
   if (found != kept->end()) {
     kept->splice(kept->begin(), *kept, found);

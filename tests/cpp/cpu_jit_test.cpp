@@ -296,7 +296,7 @@ TEST_F(CpuCaches, ObjectsComeFromTheDiskUnlessDamaged) {
   EXPECT_EQ(result_of(compile(kernel)), 4201);
 
   for (const auto& entry : std::filesystem::recursive_directory_iterator(folder())) {
-    if (entry.is_regular_file()) std::filesystem::resize_file(entry, entry.file_size() - 100);
+    if (entry.is_regular_file()) std::filesystem::resize_file(entry, entry.file_size() / 2);
   }
   EXPECT_EQ(result_of(compile(kernel)), 4200);
 }

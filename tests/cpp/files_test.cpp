@@ -1,15 +1,12 @@
-// The disk cache, and loading arrays and models from C++.
+// Loading arrays and models from C++.
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
-#include <atomic>
-#include <cstdlib>
 #include <filesystem>
-#include <thread>
 
-#include "base/disk_cache.hpp"
 #include "base/files.hpp"
 #include "support/devices.hpp"
+#include "support/folders.hpp"
 
 namespace adjoin::test {
 namespace {
@@ -17,111 +14,10 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::string_literals;
 
-class Files : public testing::Test {
- protected:
-  void SetUp() override { ASSERT_NE(mkdtemp(folder_.data()), nullptr); }
-  void TearDown() override { fs::remove_all(folder_); }
-
-  std::string path(const std::string& name) const { return folder_ + "/" + name; }
-
-  std::vector<fs::path> files() const {
-    std::vector<fs::path> found;
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder_)) {
-      if (entry.is_regular_file()) found.push_back(entry.path());
-    }
-    return found;
-  }
-
- private:
-  std::string folder_ = testing::TempDir() + "adjoin-XXXXXX";
-};
-
-std::string contents_of(const std::string& path) {
-  const InputFile file(path);
-  std::string contents(file.size(), '\0');
-  file.read(0, file.size(), contents.data());
-  return contents;
-}
+using Files = FolderTest;
 
 std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span(text));
-}
-
-TEST_F(Files, CacheKeepsValuesForAnotherInstance) {
-  const DiskCache cache(path("new/cache"));
-  EXPECT_EQ(cache.load("key"), std::nullopt);
-  cache.store("key", "old");
-  cache.store("key", "a\0b"s);
-  cache.store("../key", "");
-
-  const DiskCache other(path("new/cache"));
-  EXPECT_EQ(other.load("key"), "a\0b"s);
-  EXPECT_EQ(other.load("../key"), "");
-  EXPECT_EQ(other.load("ke"), std::nullopt);
-}
-
-TEST_F(Files, CacheMissesOnAnyDamage) {
-  const DiskCache cache(path("cache"));
-  cache.store("key", "machine code");
-  const std::string entry = files().at(0);
-  const std::string whole = contents_of(entry);
-  for (std::size_t offset = 0; offset < whole.size(); ++offset) {
-    std::string flipped = whole;
-    flipped[offset] ^= 1;
-    for (const std::string& damaged : {flipped, whole.substr(0, offset)}) {
-      replace_file(entry, {damaged});
-      EXPECT_EQ(cache.load("key"), std::nullopt) << "at byte " << offset;
-    }
-  }
-  cache.store("key", "again");
-  EXPECT_EQ(cache.load("key"), "again");
-}
-
-TEST_F(Files, CacheIgnoresFoldersThatOthersCanWriteOrThatCannotBeMade) {
-  const DiskCache cache(path("cache"));
-  cache.store("key", "value");
-  fs::permissions(path("cache"), fs::perms::others_write, fs::perm_options::add);
-  EXPECT_EQ(cache.load("key"), std::nullopt);
-
-  replace_file(path("file"), {"text"});
-  for (const std::string& folder : {path("cache"), path("file"), path("file/cache"), ""s}) {
-    DiskCache(folder).store("other", "value");
-    EXPECT_EQ(DiskCache(folder).load("other"), std::nullopt) << folder;
-  }
-  EXPECT_EQ(files().size(), 2);
-}
-
-TEST_F(Files, CacheStaysWithinItsCapacity) {
-  constexpr std::int64_t kCapacity = 64 << 10;
-  const DiskCache cache(path("cache"), kCapacity);
-  const std::string value(300, 'v');
-  for (int key = 0; key < 1000; ++key) {
-    cache.store(std::to_string(key), value);
-    ASSERT_EQ(cache.load(std::to_string(key)), value);
-  }
-  cache.store("too large", std::string(kCapacity, 'v'));
-
-  std::int64_t total = 0;
-  for (const fs::path& file : files()) total += static_cast<std::int64_t>(fs::file_size(file));
-  EXPECT_LE(total, kCapacity);
-  EXPECT_GT(total, kCapacity / 4);
-}
-
-TEST_F(Files, CacheGivesWholeValuesWhileThreadsReplaceThem) {
-  const DiskCache cache(path("cache"));
-  constexpr std::size_t kLength = 50'000;
-  std::atomic<int> wrong = 0;
-  const auto churn = [&](char letter) {
-    for (int round = 0; round < 50; ++round) {
-      cache.store("key", std::string(kLength, letter));
-      const std::string seen = cache.load("key").value_or("missing");
-      if (seen != std::string(kLength, seen.front())) ++wrong;
-    }
-  };
-  std::thread other(churn, 'a');
-  churn('b');
-  other.join();
-  EXPECT_EQ(wrong, 0);
 }
 
 TEST_F(Files, NpyLoadsFromAFileOrFromMemoryButNotFromPartOfOne) {

@@ -1,7 +1,4 @@
 // Sessions and programs: binding, parameters, results, threads, and what bad input leaves behind.
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <cfenv>
 #include <cstdlib>
@@ -9,6 +6,7 @@
 #include <thread>
 
 #include "support/devices.hpp"
+#include "support/processes.hpp"
 
 namespace {
 
@@ -42,6 +40,7 @@ using test::all_close;
 using test::array_of;
 using test::has_values;
 using test::Random;
+using test::status_of_child;
 
 template <class Expected>
 testing::AssertionResult fails_with(const std::function<void()>& action, std::string_view words) {
@@ -448,17 +447,13 @@ TEST(Sessions, RunAndCompileAfterFork) {
   const Session session(Device::cpu(), {.threads = 2});
   const Program program = layer.compile(session);
   const std::vector<Array> expected = program.run({{"x", layer.input}});
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
+  const int status = status_of_child([&] {
     const bool runs = all_close(program.run({{"x", layer.input}}), expected);
     const bool compiles = has_values(
         test::run_in(session, scaling(), {three(1, 2, 3), three(1, 1, 1), three(1, 1, 1)})[0],
         {2, 4, 6});
-    _exit(runs && compiles ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
+    return runs && compiles;
+  });
   EXPECT_EQ(status, 0);
 }
 
@@ -471,16 +466,7 @@ TEST(Sessions, RunAfterForkWhileAnotherThreadRuns) {
   const std::jthread runner([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) program.run({{"x", three(0, 0, 0)}});
   });
-  for (int round = 0; round < 200; ++round) {
-    const pid_t child = fork();
-    if (child == 0) {
-      alarm(60);
-      _exit(runs() ? 0 : 1);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    ASSERT_EQ(status, 0);
-  }
+  for (int round = 0; round < 200; ++round) ASSERT_EQ(status_of_child(runs), 0);
 }
 
 }  // namespace

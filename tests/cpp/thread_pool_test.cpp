@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/cgroups.hpp"
 #include "base/files.hpp"
 #include "exec/available_threads.hpp"
 #include "exec/lending_pool.hpp"
@@ -125,7 +126,7 @@ TEST(AvailableThreads, FollowsTheAffinityMask) {
   }).join();
 }
 
-TEST(AvailableThreads, ReadsTheTightestQuotaOfEitherCgroupVersion) {
+TEST(Cgroups, GiveTheTightestLimitsInEitherVersion) {
   std::string root = testing::TempDir() + "adjoin-cgroups-XXXXXX";
   ASSERT_NE(mkdtemp(root.data()), nullptr);
   // An entry with no text is a folder.
@@ -133,7 +134,11 @@ TEST(AvailableThreads, ReadsTheTightestQuotaOfEitherCgroupVersion) {
       {"/cpu.max", "max 100000\n"},
       {"/pod", ""},
       {"/pod/cpu.max", "250000 100000\n"},
+      {"/pod/memory.max", "8589934592\n"},
+      {"/memory", ""},
+      {"/memory/memory.limit_in_bytes", "1048576\n"},
       {"/pod/job", ""},
+      {"/pod/job/memory.max", "max\n"},
       {"/pod/job/cpu.max", "800000 100000\n"},
       {"/cpu,cpuacct", ""},
       {"/cpu,cpuacct/cpu.cfs_quota_us", "50000\n"},
@@ -149,11 +154,14 @@ TEST(AvailableThreads, ReadsTheTightestQuotaOfEitherCgroupVersion) {
       replace_file(root + path, {text});
     }
   }
-  EXPECT_EQ(cgroup_quota("0::/pod/job\n", root), 3);
-  EXPECT_EQ(cgroup_quota("0::/\n", root), std::nullopt);
-  EXPECT_EQ(cgroup_quota("5:cpuset:/pod\n3:cpu,cpuacct:/docker/unseen\n", root), 1);
-  EXPECT_EQ(cgroup_quota("3:cpu:/\n", root), std::nullopt);
-  EXPECT_EQ(cgroup_quota("", root), std::nullopt);
+  EXPECT_EQ(Cgroups({"0::/pod/job\n", root}).processor_quota(), 3);
+  EXPECT_EQ(Cgroups({"0::/\n", root}).processor_quota(), std::nullopt);
+  EXPECT_EQ(Cgroups({"5:cpuset:/pod\n3:cpu,cpuacct:/docker/unseen\n", root}).processor_quota(), 1);
+  EXPECT_EQ(Cgroups({"3:cpu:/\n", root}).processor_quota(), std::nullopt);
+  EXPECT_EQ(Cgroups({"", root}).processor_quota(), std::nullopt);
+  EXPECT_EQ(Cgroups({"0::/pod/job\n", root}).memory_limit(), std::int64_t{8} << 30);
+  EXPECT_EQ(Cgroups({"0::/\n", root}).memory_limit(), std::nullopt);
+  EXPECT_EQ(Cgroups({"4:memory:/docker\n3:cpu:/\n", root}).memory_limit(), 1 << 20);
   for (std::size_t count = entries.size(); count > 0; --count) {
     std::remove((root + entries[count - 1].first).c_str());
   }

@@ -13,6 +13,7 @@
 #include "ops/evaluator.hpp"
 #include "support/devices.hpp"
 #include "support/drivers.hpp"
+#include "support/processes.hpp"
 
 namespace adjoin::test {
 namespace {
@@ -306,12 +307,8 @@ TEST_F(Vulkan, PipelinesComeBackFromTheDiskCache) {
   static std::size_t offered = 0;
   static const vulkan::Api real = vulkan::api();
   const std::string folder = testing::TempDir() + "adjoin-vulkan-" + std::to_string(getpid());
-  const char* const setting = std::getenv("ADJOIN_CACHE_DIR");
-  const std::optional<std::string> before =
-      setting != nullptr ? std::optional<std::string>(setting) : std::nullopt;
-  setenv("ADJOIN_CACHE_DIR", folder.c_str(), 1);
+  const ScopedVariable setting("ADJOIN_CACHE_DIR", folder);
   const Session session(Device::vulkan());
-  before ? setenv("ADJOIN_CACHE_DIR", before->c_str(), 1) : unsetenv("ADJOIN_CACHE_DIR");
 
   const Replaced watched(vulkan::api().CreatePipelineCache,
                          [](VkDevice device, const VkPipelineCacheCreateInfo* info, auto... rest) {

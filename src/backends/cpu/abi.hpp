@@ -20,6 +20,9 @@ using KernelFunction = void (*)(void* const* arguments, std::byte* scratch, exec
 /// The name of that function in every object file.
 inline constexpr const char* kKernelSymbol = "adjoin_kernel";
 
+/// The `bool()` that `Opcode::Poll` calls. The reference is weak: without one, a run goes on.
+inline constexpr const char* kIsCancelledSymbol = "adjoin_is_cancelled";
+
 /// The room that `buffer` takes in a thread's scratch memory.
 inline int64_t scratch_bytes(const kernel::Buffer& buffer) {
   if (buffer.is_argument()) return 0;

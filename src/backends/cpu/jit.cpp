@@ -11,11 +11,12 @@
 #include <unordered_map>
 
 #include "backends/cpu/code_generator.hpp"
+#include "backends/cpu/guards.hpp"
 #include "backends/cpu/loader.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
+#include "base/fork.hpp"
 #include "base/swept_map.hpp"
-#include "exec/fork_safe_mutex.hpp"
 #include "exec/jobs.hpp"
 
 namespace adjoin::cpu {
@@ -58,7 +59,7 @@ class LiveExecutables {
   }
 
  private:
-  std::mutex& mutex_ = exec::fork_safe_mutex<LiveExecutables>();
+  std::mutex& mutex_ = fork_safe_mutex<LiveExecutables>();
   SweptMap<std::string, std::weak_ptr<const CompiledKernel>> entries_;
   std::vector<ExecutablePointer> kept_;
 };
@@ -113,14 +114,7 @@ ExecutablePointer bound_to(const kernel::Kernel& kernel, const ExecutablePointer
   return bound;
 }
 
-}  // namespace
-
-std::string CompiledKernel::describe() const {
-  return fmt::format("kernel{}{}, {} task{}", dump_name.empty() ? "" : " ", dump_name, tasks,
-                     tasks == 1 ? "" : "s");
-}
-
-std::vector<std::shared_ptr<const exec::Executable>> compile_kernels(
+std::vector<std::shared_ptr<const exec::Executable>> compile_as_given(
     std::span<const kernel::Kernel> kernels, const Target& target, const DiskCache& cache,
     int threads) {
   struct Job {
@@ -152,6 +146,35 @@ std::vector<std::shared_ptr<const exec::Executable>> compile_kernels(
   executables.reserve(results.size());
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     executables.push_back(bound_to(kernels[i], *results[i]));
+  }
+  return executables;
+}
+
+}  // namespace
+
+std::string CompiledKernel::describe() const {
+  return fmt::format("kernel{}{}, {} task{}", dump_name.empty() ? "" : " ", dump_name, tasks,
+                     tasks == 1 ? "" : "s");
+}
+
+std::vector<std::shared_ptr<const exec::Executable>> compile_kernels(
+    std::span<const kernel::Kernel> kernels, const Target& target, const DiskCache& cache,
+    int threads) {
+  const GuardSide side = guard_side();
+  if (side == GuardSide::None) return compile_as_given(kernels, target, cache, threads);
+  std::vector<kernel::Kernel> changed(kernels.begin(), kernels.end());
+  std::vector<std::shared_ptr<const GuardedScratch>> scratches;
+  scratches.reserve(changed.size());
+  for (kernel::Kernel& kernel : changed) {
+    const bool has_scratch = !std::ranges::all_of(kernel.buffers, &kernel::Buffer::is_argument);
+    scratches.push_back(has_scratch ? std::make_shared<GuardedScratch>(kernel, side) : nullptr);
+  }
+  auto executables = compile_as_given(changed, target, cache, threads);
+  for (std::size_t i = 0; i < executables.size(); ++i) {
+    if (!scratches[i]) continue;
+    CompiledKernel own = static_cast<const CompiledKernel&>(*executables[i]);
+    own.guarded_scratch = scratches[i];
+    executables[i] = std::make_shared<const CompiledKernel>(std::move(own));
   }
   return executables;
 }

@@ -13,6 +13,8 @@
 
 namespace adjoin::cpu {
 
+class GuardedScratch;
+
 /// The only kind of executable in a plan for the CPU.
 struct CompiledKernel final : exec::Executable {
   std::string describe() const override;
@@ -23,6 +25,8 @@ struct CompiledKernel final : exec::Executable {
   std::vector<int64_t> sizes;
   /// For each thread.
   int64_t scratch_bytes = 0;
+  /// Null unless it was compiled for guard pages, and then the only way to call `function`.
+  std::shared_ptr<const GuardedScratch> guarded_scratch;
   /// The stem of its files in `$ADJOIN_DUMP`; empty if that is not set.
   std::string dump_name;
 };

@@ -13,9 +13,10 @@
 #include <vector>
 
 #include "backends/cpu/llvm.hpp"
+#include "base/cancel.hpp"
 #include "base/compiler_memory.hpp"
 #include "base/fail.hpp"
-#include "exec/fork_safe_mutex.hpp"
+#include "base/fork.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -46,6 +47,7 @@ std::vector<std::pair<const char*, LLVMOrcExecutorAddress>> runtime_functions() 
       {"fmod", address_of<double(double, double)>(std::fmod)},
       {"fmaf", address_of<float(float, float, float)>(std::fma)},
       {"fma", address_of<double(double, double, double)>(std::fma)},
+      {kIsCancelledSymbol, address_of(is_cancelled)},
       {"memcpy", address_of(std::memcpy)},
       {"memset", address_of(std::memset)},
 #ifdef __x86_64__
@@ -158,7 +160,7 @@ class Linker {
     }
   }
 
-  std::mutex& mutex_ = exec::fork_safe_mutex<Linker>();
+  std::mutex& mutex_ = fork_safe_mutex<Linker>();
   LLVMOrcLLJITRef jit_ = nullptr;
   LLVMOrcExecutionSessionRef session_ = nullptr;
   std::vector<LLVMOrcJITDylibRef> idle_scopes_;

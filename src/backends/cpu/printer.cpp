@@ -186,6 +186,7 @@ class Printer {
       case Opcode::If: open_block(written_[id], a); return nullptr;
       case Opcode::End: close_block(a); return nullptr;
       case Opcode::Fault: fault(a, operand_type(instruction, 0).lanes, b, c); return nullptr;
+      case Opcode::Poll: return poll(a);
       case Opcode::Add:
         if (is_integer(type.element) && type.lanes == 1) {
           return LLVMBuildAdd(builder_, summand(instruction, 0), summand(instruction, 1), "");
@@ -295,6 +296,41 @@ class Printer {
     set(offsetof(exec::IndexFault, index), builder_.extract(index, lane));
     set(offsetof(exec::IndexFault, extent), builder_.extract(extent, lane));
     close_block();
+  }
+
+  LLVMValueRef poll(LLVMValueRef is_due) {
+    LLVMTypeRef type = LLVMFunctionType(builder_.type({DType::Bool}), nullptr, 0, 0);
+    LLVMValueRef is_cancelled = LLVMGetNamedFunction(builder_.module(), kIsCancelledSymbol);
+    if (is_cancelled == nullptr) {
+      is_cancelled = LLVMAddFunction(builder_.module(), kIsCancelledSymbol, type);
+      LLVMSetLinkage(is_cancelled, LLVMExternalWeakLinkage);
+    }
+    LLVMValueRef yes = builder_.integer(1, DType::Bool);
+    LLVMBasicBlockRef before = LLVMGetInsertBlock(builder_);
+    LLVMBasicBlockRef due = new_block();
+    LLVMBasicBlockRef call = new_block();
+    LLVMBasicBlockRef after = new_block();
+    // The weights keep the saving of registers around the call out of the loop's usual path.
+    const auto weight = [&](int64_t share) {
+      return LLVMValueAsMetadata(builder_.integer(share, DType::I32));
+    };
+    LLVMMetadataRef weights =
+        metadata({metadata_text("branch_weights"), weight(1), weight(1 << 20)});
+    constexpr std::string_view kKind = "prof";
+    LLVMSetMetadata(LLVMBuildCondBr(builder_, is_due, due, after),
+                    LLVMGetMDKindIDInContext(builder_.context(), kKind.data(), kKind.size()),
+                    LLVMMetadataAsValue(builder_.context(), weights));
+    LLVMPositionBuilderAtEnd(builder_, due);
+    LLVMBuildCondBr(builder_, LLVMBuildIsNotNull(builder_, is_cancelled, ""), call, after);
+    LLVMPositionBuilderAtEnd(builder_, call);
+    LLVMValueRef answer = LLVMBuildCall2(builder_, type, is_cancelled, nullptr, 0, "");
+    answer = LLVMBuildNot(builder_, answer, "");
+    LLVMBuildBr(builder_, after);
+    LLVMPositionBuilderAtEnd(builder_, after);
+    LLVMValueRef goes_on = new_phi(yes, before);
+    add_incoming(goes_on, yes, due);
+    add_incoming(goes_on, answer, call);
+    return goes_on;
   }
 
   // Memory

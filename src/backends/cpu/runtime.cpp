@@ -7,11 +7,13 @@
 #include <mutex>
 #include <vector>
 
+#include "backends/cpu/guards.hpp"
 #include "backends/cpu/jit.hpp"
+#include "base/cancel.hpp"
+#include "base/fork.hpp"
 #include "base/host_memory.hpp"
 #include "exec/control_flow.hpp"
 #include "exec/float_modes.hpp"
-#include "exec/fork_safe_mutex.hpp"
 #include "exec/lending_pool.hpp"
 #include "exec/thread_pool.hpp"
 
@@ -20,6 +22,9 @@ namespace {
 
 /// Threads' scratch memory is whole pages apart, so that one's prefetching never takes another's.
 constexpr int64_t kScratchSeparation = 4096;
+
+/// Enough that the calls cost nothing, since a task takes at least a microsecond or so.
+constexpr int64_t kTasksBetweenPolls = 16;
 
 /// Null for a host call or control flow.
 const CompiledKernel* kernel_of(const exec::Step& step) {
@@ -62,7 +67,7 @@ using Workspaces = exec::LendingPool<Workspace>;
 /// lengths need only the memory of the longest, and a new one finds its pages warm.
 std::shared_ptr<Workspaces> shared_workspaces() {
   static auto& known = *new std::weak_ptr<Workspaces>;
-  const std::scoped_lock lock(exec::fork_safe_mutex<Workspaces>());
+  const std::scoped_lock lock(fork_safe_mutex<Workspaces>());
   std::shared_ptr<Workspaces> workspaces = known.lock();
   if (!workspaces) known = workspaces = std::make_shared<Workspaces>();
   return workspaces;
@@ -125,7 +130,7 @@ class Context final : public exec::Context {
     for (const exec::Step& step : plan_.steps) {
       if (const CompiledKernel* const kernel = kernel_of(step)) {
         const exec::IndexFault fault = launch(*kernel, buffers);
-        if (fault.occurred != 0) return fault;
+        if (fault.occurred != 0 && !is_cancelled()) return fault;
       } else if (const auto& nested = nested_[&step - plan_.steps.data()]) {
         const exec::IndexFault fault = nested->run({buffers, step.buffers.size()});
         if (fault.occurred != 0) return fault;
@@ -134,6 +139,7 @@ class Context final : public exec::Context {
       } else {
         exec::call_on_host(runtime_, call, {buffers, step.buffers.size()});
       }
+      throw_if_cancelled();
       buffers += step.buffers.size() + 1;
       if (ends.empty()) continue;
       ends[&step - plan_.steps.data()] =
@@ -145,12 +151,22 @@ class Context final : public exec::Context {
   exec::IndexFault launch(const CompiledKernel& kernel, void* const* buffers) {
     exec::IndexFault first_fault;
     std::atomic<bool> has_faulted = false;
-    const auto run_tasks = [&first_fault, &has_faulted, function = *kernel.function, buffers,
-                            scratch = scratch_,
+    std::atomic<bool> is_abandoned = false;
+    const auto run_tasks = [&first_fault, &has_faulted, &is_abandoned, function = *kernel.function,
+                            guarded = kernel.guarded_scratch.get(), buffers, scratch = scratch_,
                             stride = scratch_stride_](int thread, int64_t begin, int64_t end) {
       const exec::DefaultFloatModes modes;
       exec::IndexFault fault;
-      function(buffers, scratch + (thread * stride), &fault, begin, end);
+      // Only the caller's thread can learn that the run is cancelled.
+      for (int64_t first = begin; first < end && !is_abandoned; first += kTasksBetweenPolls) {
+        if (thread == 0 && first > 0 && is_cancelled()) is_abandoned = true;
+        const int64_t last = std::min(first + kTasksBetweenPolls, end);
+        if (guarded == nullptr) {
+          function(buffers, scratch + (thread * stride), &fault, first, last);
+        } else {
+          guarded->call(function, buffers, &fault, first, last);
+        }
+      }
       if (fault.occurred != 0 && !has_faulted.exchange(true)) first_fault = fault;
     };
     pool_.for_ranges(kernel.tasks, run_tasks);
@@ -174,11 +190,13 @@ class Context final : public exec::Context {
 
 class Runtime final : public exec::Runtime {
  public:
-  explicit Runtime(int threads) : pool_(exec::ThreadPool::shared(threads)) {}
+  Runtime(int threads, GuardSide side) : pool_(exec::ThreadPool::shared(threads)), side_(side) {}
 
   Device device() const override { return Device::cpu(); }
 
-  std::shared_ptr<void> allocate(int64_t bytes) override { return allocate_host(bytes); }
+  std::shared_ptr<void> allocate(int64_t bytes) override {
+    return side_ == GuardSide::None ? allocate_host(bytes) : allocate_guarded(bytes, side_);
+  }
 
   void upload(void* target, const void* host, int64_t bytes) override { copy(target, host, bytes); }
 
@@ -196,12 +214,15 @@ class Runtime final : public exec::Runtime {
 
  private:
   std::shared_ptr<exec::ThreadPool> pool_;
+  GuardSide side_;
 };
 
 }  // namespace
 
 std::shared_ptr<exec::Runtime> open_runtime(int threads) {
-  return std::make_shared<Runtime>(threads);
+  const GuardSide side = guard_side();
+  const std::shared_ptr<exec::Runtime> plain = std::make_shared<Runtime>(threads, side);
+  return side == GuardSide::None ? plain : with_guard_pages(plain, side);
 }
 
 }  // namespace adjoin::cpu

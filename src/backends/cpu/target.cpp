@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/cpu/llvm.hpp"
+#include "base/fork.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -45,6 +46,7 @@ Target describe_target(Architecture architecture, std::string processor, std::st
 }
 
 const Target& host_target() {
+  const ForkDelay delay;
   static const Target target = detect_host();
   return target;
 }

@@ -7,6 +7,8 @@
 #include <set>
 #include <utility>
 
+#include "base/fail.hpp"
+
 namespace adjoin::compiler {
 namespace {
 
@@ -91,6 +93,9 @@ ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare,
     return &pieces.emplace_back(Piece{is_for_spare});
   };
   ArenaLayout layout{std::vector<int64_t>(list.storages.size())};
+  // Of all the temporaries, so that no offset or sum of sizes can overflow.
+  constexpr int64_t kMostBytes = int64_t{1} << 62;
+  int64_t total = 0;
   std::vector<Piece*> homes(list.storages.size());
   std::vector<int64_t> sizes(list.storages.size());
   const auto inherit = [&](int heir) {
@@ -109,6 +114,8 @@ ArenaLayout plan_memory(const StepList& list, const std::vector<bool>& is_spare,
       if (list.storages[storage].kind != Storage::Kind::Temporary || sizes[storage] > 0) continue;
       if (inherit(storage)) continue;
       sizes[storage] = round_up(size_bytes(list.storages[storage].type), exec::kArenaAlignment);
+      total = saturated_sum(total, sizes[storage]);
+      if (total > kMostBytes) fail<MemoryError>("compile: the temporaries need over 2^62 bytes");
       homes[storage] = piece_for(sizes[storage], !is_spare.empty() && is_spare[storage]);
       layout.offsets[storage] = homes[storage]->arena.take(sizes[storage]);
     }

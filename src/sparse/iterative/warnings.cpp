@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "base/fail.hpp"
-#include "exec/fork_safe_mutex.hpp"
+#include "base/fork.hpp"
 
 namespace adjoin::sparse {
 namespace {
@@ -24,7 +24,7 @@ Element only_element(const Array& array) {
 }
 
 void warn(const std::string& message) {
-  std::unique_lock lock(exec::fork_safe_mutex<WarningHandler>());
+  std::unique_lock lock(fork_safe_mutex<WarningHandler>());
   const WarningHandler handler = current_handler();
   lock.unlock();
   if (handler) {
@@ -45,7 +45,7 @@ std::string_view status_name(SolveStatus status) {
 }
 
 WarningHandler set_warning_handler(WarningHandler handler) {
-  const std::scoped_lock lock(exec::fork_safe_mutex<WarningHandler>());
+  const std::scoped_lock lock(fork_safe_mutex<WarningHandler>());
   return std::exchange(current_handler(), std::move(handler));
 }
 

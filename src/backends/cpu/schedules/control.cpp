@@ -7,6 +7,7 @@
 #include <array>
 #include <utility>
 
+#include "backends/cpu/schedules/polls.hpp"
 #include "backends/cpu/schedules/witnesses.hpp"
 #include "compiler/elementwise.hpp"
 #include "compiler/halves.hpp"
@@ -49,6 +50,8 @@ class Survey {
     return is_supported_ && scalar_ <= kMostInstructions &&
            scalar_ <= kInstructionsOfAStep + (kMostElementsPerVector * vector_);
   }
+
+  int64_t instructions() const { return scalar_; }
 
   /// A speculative run must record no fault, since it may go on from a wrong value.
   bool is_worth_speculating() const { return has_guarded_product_ && is_long_ && !has_check_; }
@@ -142,8 +145,11 @@ Expr combined(std::span<const Expr> terms, const ir::OpDef& combiner) {
 class Emitter {
  public:
   /// To speculate is to take `multiply_or_zero` for a plain product, which is sound unless NaN.
-  Emitter(Builder& builder, bool speculates)
-      : builder_(builder), speculates_(speculates), is_sound_(builder.constant({DType::Bool}, 1)) {}
+  Emitter(Builder& builder, bool speculates, const Polls& polls)
+      : builder_(builder),
+        speculates_(speculates),
+        polls_(polls),
+        is_sound_(builder.constant({DType::Bool}, 1)) {}
 
   Builder& builder() const { return builder_; }
   bool speculates() const { return speculates_; }
@@ -244,6 +250,7 @@ class Emitter {
         store(results[i].slice(position, size), outputs[i], size);
       }
       for (const auto [input, output] : carries) write(state[input], outputs[output]);
+      if (const Expr is_wanted = polls_.after_step_of(loop)) require(is_wanted);
       return goes_on();
     };
     builder_.when(goes_on(), [&] { builder_.loop_while(loop.length, step); });
@@ -277,6 +284,7 @@ class Emitter {
 
   Builder& builder_;
   bool speculates_;
+  const Polls& polls_;
   Variable is_sound_;
 };
 
@@ -467,13 +475,13 @@ Tensors Emitter::emit_body(const Graph& body, const Tensors& inputs, const Defer
 }
 
 /// Emits the node with its results in their buffers. Gives whether the run was sound.
-Expr emit_node(Builder& builder, const ir::Node& node, bool speculates) {
+Expr emit_node(Builder& builder, const ir::Node& node, bool speculates, const Polls& polls) {
   int buffer = 0;
   Tensors operands(node.operands.size());
   Tensors homes(node.results.size());
   for (Tensor& operand : operands) operand.buffer = buffer++;
   for (Tensor& home : homes) home.buffer = buffer++;
-  const Emitter emitter(builder, speculates);
+  const Emitter emitter(builder, speculates, polls);
   const Tensors results = emitter.emit(node, operands, homes);
   for (std::size_t i = 0; i < results.size(); ++i) {
     emitter.store(homes[i], results[i], std::ssize(results[i].scalars));
@@ -507,9 +515,10 @@ std::optional<kernel::Kernel> schedule_control(const ir::Node& node) {
   const Survey survey(node);
   if (!survey.is_small()) return std::nullopt;
   Builder builder(arguments_of(node));
-  const Expr is_done = survey.is_worth_speculating() ? emit_node(builder, node, true)
+  const Polls polls(builder, survey.instructions());
+  const Expr is_done = survey.is_worth_speculating() ? emit_node(builder, node, true, polls)
                                                      : builder.constant({DType::Bool}, 0);
-  builder.when(logical_not(is_done), [&] { emit_node(builder, node, false); });
+  builder.when(logical_not(is_done), [&] { emit_node(builder, node, false, polls); });
   return builder.finish();
 }
 
