@@ -12,9 +12,12 @@ import adjoin as aj
 
 BATCH = 64
 CHANNELS = 16
+DROPOUT = 0.1
 SHAPES = {"filters": (CHANNELS, 1, 3, 3), "weights": (10, CHANNELS * 4 * 4)}
 
 Params = dict[str, Any]
+#: Images and their labels.
+Digits = tuple[Any, Any]
 
 
 def initial_params(key: aj.Tensor) -> Params:
@@ -35,12 +38,16 @@ def classify(params: Params, x: aj.Tensor) -> Any:
 
 
 def loss(params: Params, images: Any, labels: Any, key: aj.Tensor) -> aj.Tensor:
-    kept = aj.nn.dropout(key, features(params, images), 0.1)
+    kept = aj.nn.dropout(key, features(params, images), DROPOUT)
     return aj.nn.cross_entropy(classify(params, kept), labels)
 
 
-def train(images: aj.Tensor, labels: aj.Tensor, steps: int, device: str) -> Params:
-    optimizer = aj.optim.adamw(aj.optim.cosine_decay_schedule(0.02, steps))
+def optimizer_for(steps: int) -> aj.optim.Optimizer:
+    return aj.optim.adamw(aj.optim.cosine_decay_schedule(0.02, steps))
+
+
+def train(images: Any, labels: Any, steps: int, device: str) -> Params:
+    optimizer = optimizer_for(steps)
 
     def step(params: Params, state: Any, key: Any, images: Any, labels: Any) -> Any:
         key, for_batch, for_dropout = aj.random.split(key, 3)
@@ -60,20 +67,29 @@ def train(images: aj.Tensor, labels: aj.Tensor, steps: int, device: str) -> Para
     return params
 
 
+def load_digits(folder: Path) -> tuple[Digits, Digits]:
+    """Those to train on, and those to test with."""
+    images, labels = (np.load(folder / name) for name in ("images.npy", "labels.npy"))
+    cut = len(labels) * 4 // 5
+    return (images[:cut], labels[:cut]), (images[cut:], labels[cut:])
+
+
+def report(params: Params, unseen: Digits, device: str) -> None:
+    images, labels = unseen
+    predict = aj.jit(lambda x: classify(params, features(params, x)), device=device)
+    guesses = np.asarray(predict(images)).argmax(axis=1)
+    print(f"accuracy on {len(guesses)} unseen digits: {np.mean(guesses == labels):.3f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    images, labels = (np.load(arguments.folder / name) for name in ("images.npy", "labels.npy"))
-    cut = len(labels) * 4 // 5
-    seen_images, seen_labels = (aj.device_put(x[:cut], arguments.device) for x in (images, labels))
-    params = train(seen_images, seen_labels, arguments.steps, arguments.device)
-
-    predict = aj.jit(lambda x: classify(params, features(params, x)), device=arguments.device)
-    guesses = np.asarray(predict(images[cut:])).argmax(axis=1)
-    print(f"accuracy on {len(guesses)} unseen digits: {np.mean(guesses == labels[cut:]):.3f}")
+    seen, unseen = load_digits(arguments.folder)
+    images, labels = aj.device_put(seen, arguments.device)
+    report(train(images, labels, arguments.steps, arguments.device), unseen, arguments.device)
 
 
 if __name__ == "__main__":

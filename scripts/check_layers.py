@@ -32,7 +32,8 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "linalg": ("extension", "backends/cuda"),
     "session": ("backends/cpu", "backends/cuda", "backends/vulkan", "backends/webgpu"),
     "quantization": ("session",),
-    "formats": ("linalg", "sparse", "quantization", "extension", "optim"),
+    "distributed": ("extension", "session"),
+    "formats": ("linalg", "sparse", "quantization", "extension", "optim", "distributed"),
     "generation": ("formats",),
 }
 
@@ -79,6 +80,7 @@ PUBLIC_HEADERS = {
     "solvers": "sparse",
     "matrix_market": "formats",
     "linalg": "linalg",
+    "distributed": "distributed",
     "gguf": "formats",
     "metadata": "formats",
     "npy": "formats",

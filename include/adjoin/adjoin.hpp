@@ -8,6 +8,7 @@
 #include "adjoin/convolution.hpp"
 #include "adjoin/debug.hpp"
 #include "adjoin/device.hpp"
+#include "adjoin/distributed.hpp"
 #include "adjoin/dtype.hpp"
 #include "adjoin/elementwise.hpp"
 #include "adjoin/error.hpp"

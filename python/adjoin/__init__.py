@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from adjoin import _core, debug, fft, graph, linalg, nn, optim, random, sparse
+from adjoin import _core, debug, distributed, fft, graph, linalg, nn, optim, random, sparse
 from adjoin._arrangement import (
     broadcast_arrays,
     empty,
@@ -317,6 +317,7 @@ __all__ = [
     "device_put",
     "devices",
     "diff",
+    "distributed",
     "divide",
     "dynamic_slice",
     "dynamic_update_slice",

@@ -91,7 +91,8 @@ class CustomOp:
     - `cpu(*arrays)`: the results, computed from host copies.
     - `cuda(stream, operands, results)`: queues work on the stream. These are DeviceBuffers.
 
-    With `may_run_on_host`, a device that has no kernel of its own runs `cpu` on the host.
+    With `may_run_on_host`, a device that has no kernel of its own runs `cpu` on the host. With
+    `has_effect`, every call happens in every run and in order, and none is merged or dropped.
     """
 
     def __init__(
@@ -106,6 +107,7 @@ class CustomOp:
         cpu: Rule | None = None,
         cuda: Rule | None = None,
         may_run_on_host: bool = False,
+        has_effect: bool = False,
     ) -> None:
         optional = {"decompose": decompose, "jvp": jvp, "transpose": transpose, "batch": batch}
         optional |= {"cpu": cpu, "cuda": cuda}
@@ -116,7 +118,7 @@ class CustomOp:
             if not callable(rule):
                 raise ArgumentError(f"{name}: expected a function for {key}, got {rule!r}")
         adapters = {key: getattr(self, f"_{key}") for key in self._rules}
-        self._op = _core.register_op(name, adapters, bool(may_run_on_host))
+        self._op = _core.register_op(name, adapters, bool(may_run_on_host), bool(has_effect))
         self._run_at_once = compile_on_demand(self._stage, static_positions=(0,))
 
     def __call__(self, /, *operands: ArrayLike, **attributes: Any) -> Any:

@@ -33,6 +33,7 @@ void bind_graph(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
 void bind_extension(nb::module_& module);
+void bind_distributed(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_sparse(nb::module_& module);

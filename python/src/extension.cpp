@@ -150,8 +150,10 @@ void bind_extension(nb::module_& module) {
       .def("apply", [](const CustomOp& self, const Values& operands, Attributes::Items attributes) {
         return self(operands, Attributes(std::move(attributes)));
       });
-  module.def("register_op", [](std::string name, const nb::dict& rules, bool may_run_on_host) {
-    OpDefinition definition{.name = std::move(name), .may_run_on_host = may_run_on_host};
+  module.def("register_op", [](std::string name, const nb::dict& rules, bool may_run_on_host,
+                               bool has_effect) {
+    OpDefinition definition{
+        .name = std::move(name), .may_run_on_host = may_run_on_host, .has_effect = has_effect};
     add_rules(definition, rules);
     add_kernels(definition, rules);
     return CustomOp(std::move(definition));

@@ -234,6 +234,7 @@ void bind(nb::module_& module) {
   bind_fft(module);
   bind_quantized(module);
   bind_linalg(module);
+  bind_distributed(module);
   bind_solvers(module);
   bind_session(module);
   bind_files(module);

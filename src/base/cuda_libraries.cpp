@@ -24,7 +24,9 @@ std::vector<std::string> candidates(const std::string& file) {
   return paths;
 }
 
-std::optional<Library> open_file(const std::string& file, std::string_view name) {
+}  // namespace
+
+std::optional<Library> find_cuda_library(std::string_view name, const std::string& file) {
   if (std::optional<Library> loaded = Library::loaded(file)) return loaded;
   for (const std::string& path : candidates(file)) {
     std::optional<Library> library = Library::open(path);
@@ -39,8 +41,6 @@ std::optional<Library> open_file(const std::string& file, std::string_view name)
   return std::nullopt;
 }
 
-}  // namespace
-
 Library open_cuda_driver() {
   std::string failure;
   if (std::optional<Library> driver = Library::open("libcuda.so.1", &failure)) return *driver;
@@ -51,7 +51,7 @@ Library open_cuda_library(std::string_view name, int newest_major, int version_l
   const int newest = std::clamp(newest_major, kOldestCudaMajor, kNewestCudaMajor);
   for (int major = newest; major >= kOldestCudaMajor; --major) {
     const std::string file = fmt::format("lib{}.so.{}", name, major - version_lag);
-    if (std::optional<Library> library = open_file(file, name)) return *library;
+    if (std::optional<Library> library = find_cuda_library(name, file)) return *library;
   }
   fail<DeviceError>(
       "cuda: cannot find lib{}.so.{}; install the CUDA {} toolkit, and set CUDA_HOME if it is not "

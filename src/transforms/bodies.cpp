@@ -108,10 +108,7 @@ Graph known_half(const Graph& source, const Flags& is_linear, const Values& outp
   const auto skip_linear = [&](const Graph&, ir::NodeId id, const ir::Call& call) {
     for (const Value& operand : call.operands) {
       if (operand) continue;
-      if (call.op.has_effect) {
-        fail<UnsupportedError>("cannot transpose {}: it has an effect{}", call.op.name,
-                               ir::source_note(half));
-      }
+      require_deferrable(call.op, half);
       return ir::Replacement(Values(ir::node_at(source, id).results.size()));
     }
     return ir::Replacement();

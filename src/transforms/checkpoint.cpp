@@ -1,6 +1,9 @@
 // A checkpoint holds a body. Its derivative is a checkpoint of the body's derivative, and that
 // splits into the body's own work and a linear checkpoint, which has the original operands where
 // it would have had residuals. Transposing that computes the residuals again, behind a barrier.
+// The linear checkpoint has the attribute `is_repeat`, since its known work has been done already.
+
+#include <algorithm>
 
 #include "adjoin/functions.hpp"
 #include "ops/operands.hpp"
@@ -16,7 +19,7 @@ namespace {
 
 using Values = std::vector<Value>;
 
-Values apply_checkpoint(const Graph& body, std::span<const Value> operands);
+Values apply_checkpoint(const Graph& body, std::span<const Value> operands, bool is_repeat = false);
 
 Values checkpoint_jvp(const ir::Call& call, std::span<const Value> tangents) {
   Values operands(call.operands.begin(), call.operands.end());
@@ -48,6 +51,11 @@ Graph with_outputs(const Graph& body, const Flags& flags) {
 Values checkpoint_split(const ir::Call& call, const Flags& is_linear) {
   const Graph body = separate(call.attributes.graph("body"), is_linear);
   const SplitBody split = split_body(body, is_linear);
+  // Another known half would only run the body's collectives once more.
+  if (call.attributes.integer("is_repeat") != 0 &&
+      std::find(split.is_linear.begin(), split.is_linear.end(), false) == split.is_linear.end()) {
+    return apply_checkpoint(body, call.operands, true);
+  }
   Values known;
   for (std::size_t i = 0; i < is_linear.size(); ++i) {
     if (!is_linear[i]) known.push_back(call.operands[i]);
@@ -55,7 +63,7 @@ Values checkpoint_split(const ir::Call& call, const Flags& is_linear) {
   // The residuals come last, and are left unused.
   known = call.operands[0].graph().call(split.known, known);
   const Values linear =
-      apply_checkpoint(without_effects(with_outputs(body, split.is_linear)), call.operands);
+      apply_checkpoint(without_effects(with_outputs(body, split.is_linear)), call.operands, true);
 
   auto next_known = known.begin();
   auto next_linear = linear.begin();
@@ -85,7 +93,8 @@ Values checkpoint_transpose(const ir::Call& call, std::span<const TensorType> /*
 
 ir::Batched checkpoint_batch(const ir::Call& call, const Flags& is_batched, std::int64_t size) {
   const FlaggedBody batched = batch_of_body(call.attributes.graph("body"), is_batched, size);
-  return {ir::apply_all(call.op, call.operands, {{"body", batched.body}}), batched.outputs};
+  return {ir::apply_all(call.op, call.operands, call.attributes.with("body", batched.body)),
+          batched.outputs};
 }
 
 constexpr ir::OpDef kCheckpoint{.name = "checkpoint",
@@ -98,9 +107,10 @@ constexpr ir::OpDef kCheckpoint{.name = "checkpoint",
 
 constexpr ir::OpDef kEffectfulCheckpoint = effectful(kCheckpoint);
 
-Values apply_checkpoint(const Graph& body, std::span<const Value> operands) {
+Values apply_checkpoint(const Graph& body, std::span<const Value> operands, bool is_repeat) {
   const ir::OpDef& op = has_any_effect(body) ? kEffectfulCheckpoint : kCheckpoint;
-  return ir::apply_all(op, operands, {{"body", body}});
+  return ir::apply_all(op, operands,
+                       {{"body", body}, {"is_repeat", std::int64_t{is_repeat ? 1 : 0}}});
 }
 
 }  // namespace

@@ -23,10 +23,7 @@ std::vector<Value> split(const Graph& target, const Graph& source, std::span<con
   const auto defer = [&](const Graph&, ir::NodeId id, const ir::Call& call) -> ir::Replacement {
     const auto is_linear = [](const Value& operand) { return !operand; };
     if (std::none_of(call.operands.begin(), call.operands.end(), is_linear)) return std::nullopt;
-    if (call.op.has_effect) {
-      fail<UnsupportedError>("cannot transpose {}: it has an effect{}", call.op.name,
-                             ir::source_note(target));
-    }
+    require_deferrable(call.op, target);
     linear_part.push_back({id, {call.operands.begin(), call.operands.end()}});
     return std::vector<Value>(ir::node_at(source, id).results.size());
   };
@@ -56,6 +53,12 @@ bool has_split_rules(const Graph& graph) {
 }
 
 }  // namespace
+
+void require_deferrable(const ir::OpDef& op, const Graph& target) {
+  if (!op.has_effect || op.transpose != nullptr || op.decompose != nullptr) return;
+  fail<UnsupportedError>("cannot transpose {}: it has an effect{}", op.name,
+                         ir::source_note(target));
+}
 
 Dependence::Dependence(Graph graph, const std::vector<bool>& is_linear) : graph_(std::move(graph)) {
   const std::vector<Value> leaves = ir::leaves_of(graph_);

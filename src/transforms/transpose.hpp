@@ -10,6 +10,10 @@
 
 namespace adjoin::transforms {
 
+/// Throws UnsupportedError unless a node of `op` may join the linear part. A linear effect, such as
+/// a collective, gives way to its transpose. A callback has none, so it would be lost.
+void require_deferrable(const ir::OpDef& op, const Graph& target);
+
 /// Which values of a graph depend on its linear leaves. The graph may grow meanwhile.
 class Dependence {
  public:

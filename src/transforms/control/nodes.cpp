@@ -281,7 +281,9 @@ Graph without_effects(const Graph& body) {
       }
     }
     for (const ir::OpDef* pure : {&pure_checkpoint(), &pure_custom_call()}) {
-      if (pure->name == call.op.name) return ir::apply_in(target, *pure, operands, attributes);
+      if (pure->name != call.op.name) continue;
+      const ir::OpDef& op = has_any_effect(attributes.graph("body")) ? call.op : *pure;
+      return ir::apply_in(target, op, operands, attributes);
     }
     return std::nullopt;
   };

@@ -69,7 +69,7 @@ std::string describe(const ir::Node& node);
 bool may_misbehave(const ir::Node& node);
 bool may_misbehave(const Graph& body);
 
-/// `body` without the nodes that have only an effect, at any depth.
+/// `body` without the nodes that have only an effect, at any depth. One with results stays.
 Graph without_effects(const Graph& body);
 
 // Building bodies

@@ -1,0 +1,26 @@
+// The operations that communicate, one for each function of a Transport. All are linear, and each
+// one's transpose is made of these again, so they have derivatives of every order.
+#pragma once
+
+#include <string>
+
+#include "adjoin/graph.hpp"
+
+namespace adjoin::distributed {
+
+/// The user's call that a step belongs to. The ranks compare it before they move any memory.
+struct Origin {
+  std::string call;
+  DType dtype = DType::F32;
+  std::string shapes;
+};
+
+/// The sum of the ranks' `x`, which is f32 or f64.
+Value all_reduce_step(const Value& x, const Origin& origin);
+/// The ranks' `x`, along a new first axis.
+Value all_gather_step(const Value& x, const Origin& origin);
+/// The first axis of `x` has an entry for each rank. That of the result has one from each.
+Value all_to_all_step(const Value& x, const Origin& origin);
+Value broadcast_step(const Value& x, int root, const Origin& origin);
+
+}  // namespace adjoin::distributed

@@ -1,0 +1,25 @@
+// The ways in which memory moves between ranks. Every collective is made of these.
+#pragma once
+
+#include <cstdint>
+
+#include "adjoin/dtype.hpp"
+
+namespace adjoin::distributed {
+
+/// Every rank makes the same calls in the same order. No `in` overlaps its `out`, and nothing is
+/// empty. A failure is a DeviceError.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  /// Adds up the ranks' `in`, of f32 or f64. All get the same bits.
+  virtual void all_reduce(const void* in, void* out, std::int64_t count, DType dtype) = 0;
+  /// Part r of `out` is the `in` of rank r.
+  virtual void all_gather(const void* in, void* out, std::int64_t part_bytes) = 0;
+  /// Part r of `out` is this rank's part of the `in` of rank r.
+  virtual void all_to_all(const void* in, void* out, std::int64_t part_bytes) = 0;
+  virtual void broadcast(const void* in, void* out, std::int64_t bytes, int root) = 0;
+};
+
+}  // namespace adjoin::distributed
