@@ -25,7 +25,7 @@ class ADJOIN_API CancelScope {
 
   std::function<bool()> should_cancel_;
   CancelScope* outer_;
-  /// When to ask next, in nanoseconds. 0 until the first chance to.
+  /// When to ask next, in nanoseconds, once it is positive.
   std::int64_t due_ = 0;
   std::exception_ptr error_;
 };

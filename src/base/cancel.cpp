@@ -11,6 +11,7 @@ namespace {
 
 /// Python's answer may wait 5 ms for the GIL, so asking more often would slow a run.
 constexpr std::int64_t kInterval = 50'000'000;
+constexpr std::int64_t kNotTimed = -1;
 
 constinit thread_local CancelScope* innermost = nullptr;
 
@@ -25,8 +26,13 @@ std::int64_t coarse_nanoseconds() {
 
 struct CancelScopeAccess {
   static const std::exception_ptr& poll(CancelScope& scope) noexcept {
+    // The briefest calls poll once, and so never read the clock.
+    if (scope.due_ == 0) {
+      scope.due_ = kNotTimed;
+      return scope.error_;
+    }
     const std::int64_t now = coarse_nanoseconds();
-    if (scope.due_ == 0) scope.due_ = now + kInterval;
+    if (scope.due_ == kNotTimed) scope.due_ = now + kInterval;
     // The user's function may wait for a thread that is forking.
     if (now >= scope.due_ && !scope.error_ && !ForkDelay::is_held()) ask(scope);
     return scope.error_;

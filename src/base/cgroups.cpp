@@ -52,7 +52,8 @@ std::optional<int64_t> tightest(const Cgroups& groups, const std::string& contro
     std::string_view path = take_field(lines, '\n');
     take_field(path, ':');
     const std::string controllers(take_field(path, ':'));
-    const bool is_named = ("," + controllers + ",").find("," + controller + ",") != std::string::npos;
+    const bool is_named =
+        ("," + controllers + ",").find("," + controller + ",") != std::string::npos;
     if (!controllers.empty() && !is_named) continue;
     while (true) {
       const std::string folder = groups.root + "/" + controllers + std::string(path);

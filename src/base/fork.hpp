@@ -17,13 +17,13 @@ template <class Owner>
 struct ForkSafeMutex {
   static constinit inline std::mutex mutex;
   /// Set when the library is loaded, so never while another thread forks.
-  static inline const bool is_registered = hold_during_fork(mutex);
+  static inline const bool kIsRegistered = hold_during_fork(mutex);
 };
 
 /// The one mutex of `Owner`, for brief work on process-wide state. `fork` waits until it is free.
 template <class Owner>
 std::mutex& fork_safe_mutex() {
-  static_cast<void>(ForkSafeMutex<Owner>::is_registered);
+  static_cast<void>(ForkSafeMutex<Owner>::kIsRegistered);
   return ForkSafeMutex<Owner>::mutex;
 }
 

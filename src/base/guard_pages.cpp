@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/host_memory.hpp"
@@ -35,11 +36,11 @@ std::shared_ptr<void> allocate_guarded(int64_t bytes, GuardSide side) {
   };
   void* const mapping = mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) refuse();
-  const std::shared_ptr<void> owner(mapping, [mapped](void* first) { munmap(first, mapped); });
+  std::shared_ptr<void> owner(mapping, [mapped](void* first) { munmap(first, mapped); });
   std::byte* const start = static_cast<std::byte*>(mapping) + margin;
   if (mprotect(start, usable, PROT_READ | PROT_WRITE) != 0) refuse();
   std::memset(start, 0xff, usable);
-  return {owner, side == GuardSide::After ? start + (usable - bytes) : start};
+  return {std::move(owner), side == GuardSide::After ? start + (usable - bytes) : start};
 }
 
 }  // namespace adjoin

@@ -201,7 +201,8 @@ def test_a_child_gets_an_error_from_a_gpu_and_can_use_the_cpu(device):
         x = double(ones)
         if os.fork() == 0:
             signal.alarm(100)
-            for use in (lambda: double(ones), lambda: np.asarray(x), lambda: aj.Session({device!r})):
+            open_anew = lambda: aj.Session({device!r})
+            for use in (lambda: double(ones), lambda: np.asarray(x), open_anew):
                 try:
                     use()
                 except aj.DeviceError as error:
