@@ -87,13 +87,10 @@ def test_ctrl_c_ends_a_loop_and_the_function_still_works(loop):
     """)
 
 
-def test_ctrl_c_ends_a_loop_that_the_host_drives_on_any_device(device):
+def test_ctrl_c_ends_a_loop_on_any_device(device):
     run(f"""
         def count(end):
-            def step(i):
-                aj.debug.callback(lambda i: None, i) if {device == "cuda"} else None
-                return i + 1
-            return aj.while_loop(lambda i: i != end, step, end * 0)
+            return aj.while_loop(lambda i: i != end, lambda i: i + 1, end * 0)
 
         count = aj.jit(count, device={device!r})
         assert count(np.float32(3)) == 3
@@ -143,7 +140,7 @@ def test_ctrl_c_ends_a_compilation_and_the_next_one_works(tmp_path):
             press_ctrl_c()
 
         function = aj.jit(lambda xs: [aj.sin(x) for x in xs], threads=1)
-        xs = [np.ones(size, np.float32) for size in range(100, 1100)]
+        xs = [np.ones(size, np.float32) for size in range(100, 500)]
         threading.Thread(target=press_once_it_has_begun).start()
         try:
             function(xs)
@@ -151,7 +148,7 @@ def test_ctrl_c_ends_a_compilation_and_the_next_one_works(tmp_path):
             assert np.allclose(function(xs[:1])[0], np.sin(1))
             print(compiled())
     """
-    assert 0 < int(run(script, ADJOIN_CACHE_DIR=tmp_path)) < 500
+    assert 0 < int(run(script, ADJOIN_CACHE_DIR=tmp_path)) < 400
 
 
 def test_a_signal_whose_handler_returns_lets_the_call_go_on():

@@ -1,10 +1,12 @@
 #include "backends/cuda/context.hpp"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "backends/cuda/control_flow.hpp"
 #include "backends/cuda/recording.hpp"
+#include "base/cancel.hpp"
 #include "exec/control_flow.hpp"
 
 namespace adjoin::cuda {
@@ -122,7 +124,26 @@ class Context final : public exec::Context {
   };
 
   exec::IndexFault& fault() { return *static_cast<exec::IndexFault*>(fault_.get()); }
-  void wait() { check(driver().synchronize(stream_.get()), "run a program"); }
+
+  void wait() {
+    if (std::exchange(has_queued_control_, false)) watch_control();
+    check(driver().synchronize(stream_.get()), "run a program");
+    throw_if_cancelled();
+  }
+
+  /// Spins, as the driver would, until the stream is idle. A cancelled run's loops are stopped.
+  void watch_control() {
+    Owned<StreamHandle> side;
+    while (driver().query_stream(stream_.get()) == kNotReady) {
+      if (!is_cancelled()) continue;
+      if (!side) side = create_stream(runtime_.context(), kIndependentStream);
+      // Again and again, since a loop that starts later begins by clearing its fault.
+      for (const Nested& nested : nested_) {
+        if (nested.recorded) nested.recorded->stop(side.get());
+      }
+      driver().synchronize(side.get());
+    }
+  }
 
   std::int64_t bytes_of(std::size_t entry) const {
     if (entry < plan_.first_param()) return size_bytes(plan_.inputs[entry]);
@@ -236,7 +257,10 @@ class Context final : public exec::Context {
                       std::span<void* const> buffers) {
     if (!nested.driven) {
       if (!nested.recorded) nested.recorded = record_control(runtime_, control, fault_on_device_);
-      if (nested.recorded && nested.recorded->launch(buffers, stream_.get())) return true;
+      if (nested.recorded && nested.recorded->launch(buffers, stream_.get())) {
+        has_queued_control_ = true;
+        return true;
+      }
     }
     wait();
     if (!nested.driven) nested = {nullptr, exec::make_driven_context(runtime_, control)};
@@ -290,6 +314,7 @@ class Context final : public exec::Context {
   std::vector<Recording> recordings_;
   bool has_run_ = false;
   bool is_recorded_ = false;
+  bool has_queued_control_ = false;
 
   /// The step being launched: see Launch.
   std::vector<void*> buffers_;

@@ -51,6 +51,9 @@ class Recorder {
     transitions_.launch(stream, {&out, 1});
   }
 
+  /// The copy of the run's fault that each step looks at.
+  void* fault() const { return fault_; }
+
  private:
   void* take(int64_t bytes) {
     if (taken_ == blocks_.size()) blocks_.push_back(runtime_.allocate(bytes));
@@ -196,6 +199,11 @@ class Replayer final : public RecordedControl {
     check(driver().replay(replay_.get(), stream), "launch a graph");
     transitions_.launch(stream, copies_out_);
     return true;
+  }
+
+  void stop(StreamHandle stream) const override {
+    static constexpr exec::IndexFault kOccurred{.occurred = 1};
+    if (replay_) driver().upload(recorder_.fault(), &kOccurred, sizeof(kOccurred), stream);
   }
 
  private:

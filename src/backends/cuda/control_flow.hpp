@@ -21,6 +21,8 @@ class RecordedControl {
   /// Queues the step without waiting, in the current context. Returns false, with the buffers
   /// untouched, if the driver refuses the graph.
   virtual bool launch(std::span<void* const> buffers, StreamHandle stream) = 0;
+  /// Has its loops end as after a fault, if they are running when `stream` gets to this.
+  virtual void stop(StreamHandle stream) const = 0;
 };
 
 /// Null unless the step `stays_on_device`. `fault` is the device's address of the run's IndexFault.

@@ -45,6 +45,7 @@ Driver open_driver() {
   library.bind(api.create_stream, "cuStreamCreate");
   library.bind(api.destroy_stream, "cuStreamDestroy_v2");
   library.bind(api.synchronize, "cuStreamSynchronize");
+  library.bind(api.query_stream, "cuStreamQuery");
   library.bind(api.create_event, "cuEventCreate");
   library.bind(api.destroy_event, "cuEventDestroy_v2");
   library.bind(api.record_event, "cuEventRecord");

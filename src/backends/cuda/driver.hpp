@@ -23,6 +23,7 @@ using ReplayHandle = struct OpaqueGraphExec*;
 
 inline constexpr Status kSuccess = 0;
 inline constexpr Status kOutOfMemory = 2;
+inline constexpr Status kNotReady = 600;
 
 /// CU_STREAM_NON_BLOCKING. Recording on an ordered stream would bar all use of the default one.
 inline constexpr unsigned kIndependentStream = 1;
@@ -90,6 +91,7 @@ struct Driver {
   Status (*create_stream)(StreamHandle*, unsigned flags);
   Status (*destroy_stream)(StreamHandle);
   Status (*synchronize)(StreamHandle);
+  Status (*query_stream)(StreamHandle);
 
   Status (*create_event)(EventHandle*, unsigned flags);
   Status (*destroy_event)(EventHandle);
