@@ -105,6 +105,22 @@ Json encode(const BenchReport& bench) {
   return json;
 }
 
+Json encode(const CompileReport& report) {
+  const AheadOfTimeResult& result = report.result;
+  return {{"target", result.target},
+          {"cpu", result.cpu},
+          {"inputs", encode(report.inputs)},
+          {"outputs", encode(report.outputs)},
+          {"object", result.object},
+          {"header", result.header},
+          {"weights", result.weights},
+          {"runtime_header", result.runtime_header},
+          {"runtime_source", result.runtime_source},
+          {"object_bytes", result.object_bytes},
+          {"weights_bytes", result.weights_bytes},
+          {"workspace_bytes", result.workspace_bytes}};
+}
+
 Json encode(const ModelReport& report) {
   const Model& model = report.model;
   Json json = {{"name", model.name()},

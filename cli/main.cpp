@@ -181,11 +181,40 @@ Report inspect(const Options& options) {
   return report;
 }
 
+CompileReport compile(const Options& options) {
+  const Model original = load_onnx(options.file);
+  const NamedArrays inputs = read_or_invent_inputs(original, options);
+  const Model model = with_weights_as_asked(original, options, inputs);
+  const auto files = assign_files("--input", options.inputs, model.inputs());
+  NamedShapes shapes;
+  for (const auto& [name, array] : inputs) shapes[name] = array.shape();
+  const Graph graph = model.graph(shapes, [&](const std::string& name) {
+    if (!inputs.contains(name)) return model.params().at(name);
+    if (files.contains(name)) return inputs.at(name);
+    throw BindingError(fmt::format(
+        "the elements of input '{0}' determine a shape; fix them with --input {0}=FILE.npy", name));
+  });
+
+  AheadOfTimeOptions wanted{options.name, options.target, options.cpu};
+  wanted.compile.precision = parse_precision(options.precision);
+  for (const ModelPort& output : model.outputs()) wanted.output_names.push_back(output.name);
+  CompileReport report{.result =
+                           compile_ahead_of_time(graph, model.params(), options.folder, wanted)};
+  for (const ModelPort& input : model.inputs()) {
+    report.inputs.push_back({input.name, inputs.at(input.name).type()});
+  }
+  for (const Value& output : graph.outputs()) {
+    report.outputs.push_back({wanted.output_names[report.outputs.size()], output.type()});
+  }
+  return report;
+}
+
 Report perform(const Options& options) {
   switch (options.command) {
     case Command::Run: return run(options);
     case Command::Bench: return bench(options);
     case Command::Inspect: return inspect(options);
+    case Command::Compile: return compile(options);
     case Command::Devices: break;
   }
   return devices();

@@ -16,11 +16,7 @@ void add_assignments(CLI::App& command, const std::string& flag, std::vector<std
   command.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
 }
 
-void add_model_options(CLI::App& command, Options& options) {
-  command
-      .add_option("--device", options.device,
-                  "auto, or cpu, cuda, vulkan or webgpu with an optional :index")
-      ->capture_default_str();
+void add_number_formats(CLI::App& command, Options& options) {
   command
       .add_option("--precision", options.precision, "How f32 values are stored: f32, f16 or bf16")
       ->capture_default_str();
@@ -28,6 +24,14 @@ void add_model_options(CLI::App& command, Options& options) {
       .add_option("--quantize", options.quantized_dtype,
                   "Pack the weights: int8, int4 or a quantised dtype such as q4_k")
       ->type_name("DTYPE");
+}
+
+void add_model_options(CLI::App& command, Options& options) {
+  command
+      .add_option("--device", options.device,
+                  "auto, or cpu, cuda, vulkan or webgpu with an optional :index")
+      ->capture_default_str();
+  add_number_formats(command, options);
   command.add_option("--threads", options.threads, "CPU threads; 0 uses all that are allowed")
       ->capture_default_str();
   add_assignments(command, "--input", options.inputs, "NAME=FILE.npy",
@@ -84,6 +88,21 @@ std::variant<Options, ExitStatus> parse_options(int count, const char* const* ar
   inspect.add_flag("--explain", options.explains, "Also compile the model and print its steps");
   add_model_options(inspect, options);
   add_dimensions(inspect, options);
+
+  CLI::App& compile =
+      add_command(Command::Compile, "compile", "Write an object file and a header for a C program");
+  compile.add_option("MODEL", options.file, "An ONNX file")->required();
+  compile.add_option("-o,--folder", options.folder, "Where to write the files")->required();
+  compile.add_option("--name", options.name, "Starts the names of files and of C identifiers")
+      ->capture_default_str();
+  compile.add_option("--target", options.target, "x86_64-linux-gnu or aarch64-linux-gnu")
+      ->type_name("TRIPLE");
+  compile.add_option("--cpu", options.cpu, "avx2, avx512 or avx512-vnni; neon or neon-dotprod")
+      ->type_name("LEVEL");
+  add_number_formats(compile, options);
+  add_assignments(compile, "--input", options.inputs, "NAME=FILE.npy",
+                  "Take an input's shape from a file; repeat for each input");
+  add_dimensions(compile, options);
 
   add_command(Command::Devices, "devices", "List the devices that are present");
 

@@ -9,7 +9,7 @@
 
 namespace adjoin::cli {
 
-enum class Command : std::uint8_t { Run, Bench, Inspect, Devices };
+enum class Command : std::uint8_t { Run, Bench, Inspect, Compile, Devices };
 
 struct Options {
   Command command = Command::Devices;
@@ -29,6 +29,10 @@ struct Options {
   std::optional<std::string> trace_file;
   bool shows_graph = false;
   bool explains = false;
+  std::string folder;
+  std::string name = "model";
+  std::string target;
+  std::string cpu;
   bool wants_json = false;
 };
 

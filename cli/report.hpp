@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "adjoin/ahead_of_time.hpp"
 #include "adjoin/onnx.hpp"
 #include "adjoin/session.hpp"
 
@@ -65,6 +66,12 @@ struct BenchReport {
   std::optional<Profile> profile;
 };
 
+struct CompileReport {
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  AheadOfTimeResult result;
+};
+
 struct ModelReport {
   Model model;
   std::int64_t parameter_elements = 0;
@@ -86,8 +93,8 @@ struct WeightsReport {
   std::int64_t bytes = 0;
 };
 
-using Report = std::variant<RunReport, BenchReport, ModelReport, WeightsReport, ArrayReport,
-                            std::vector<DeviceInfo>>;
+using Report = std::variant<RunReport, BenchReport, CompileReport, ModelReport, WeightsReport,
+                            ArrayReport, std::vector<DeviceInfo>>;
 
 std::string to_text(const Report& report);
 std::string to_json(const Report& report);

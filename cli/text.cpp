@@ -77,6 +77,21 @@ std::string render(const BenchReport& bench) {
   return bench.profile ? text + '\n' + to_string(*bench.profile) : text;
 }
 
+std::string render(const CompileReport& report) {
+  const AheadOfTimeResult& result = report.result;
+  std::string text = row("target", result.target + ", " + result.cpu);
+  for (const auto& [name, type] : report.inputs)
+    text += row("input", name + ": " + to_string(type));
+  for (const auto& [name, type] : report.outputs) {
+    text += row("output", (name.empty() ? "" : name + ": ") + to_string(type));
+  }
+  return text + row("workspace", mebibytes(result.workspace_bytes)) +
+         row("object", result.object + ", " + mebibytes(result.object_bytes)) +
+         row("weights", result.weights + ", " + mebibytes(result.weights_bytes)) +
+         row("header", result.header) +
+         row("runtime", result.runtime_source + ", " + result.runtime_header);
+}
+
 std::string render(const ModelReport& report) {
   const Model& model = report.model;
   std::string text = row("model", model.name()) + row("opset", std::to_string(model.opset()));

@@ -31,10 +31,13 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "backends/webgpu": ("backends/gpu",),
     "linalg": ("extension", "backends/cuda"),
     "session": ("backends/cpu", "backends/cuda", "backends/vulkan", "backends/webgpu"),
+    "ahead_of_time": ("session",),
     "quantization": ("session",),
     "distributed": ("extension", "session"),
     "formats": ("linalg", "sparse", "quantization", "extension", "optim", "distributed"),
     "generation": ("formats",),
+    # No folder, but the header that includes all the others.
+    "everything": ("ahead_of_time", "generation"),
 }
 
 # These use no other folder but through its public headers, as a user's own library would.
@@ -73,6 +76,7 @@ PUBLIC_HEADERS = {
     "session": "session",
     "jit": "session",
     "profile": "session",
+    "ahead_of_time": "ahead_of_time",
     "quantize_graph": "quantization",
     "debug": "extension",
     "extension": "extension",
@@ -88,7 +92,7 @@ PUBLIC_HEADERS = {
     "weights": "formats",
     "saved_program": "formats",
     "generation": "generation",
-    "adjoin": "generation",
+    "adjoin": "everything",
 }
 
 # The C++ tests are not listed, since they also test what is hidden.

@@ -30,6 +30,8 @@ zlib1g-dev          -               zlib, with headers"
 test="
 git                 git             Git
 pkgconf             pkg-config      pkg-config
+libstdc++-12-dev-arm64-cross -      the C and C++ libraries for AArch64, in /usr/aarch64-linux-gnu
+qemu-user           qemu-aarch64    QEMU, for user-mode emulation
 openmpi-bin         mpirun          Open MPI or MPICH, with mpirun"
 lint="
 clang-22            clang++-22      Clang 22, as clang++-22

@@ -13,9 +13,16 @@ find_path(ADJOIN_SPIRV_INCLUDE spirv/unified1/spirv.hpp REQUIRED)
 # It has both architectures, since a model can be compiled ahead of time for either.
 llvm_map_components_to_libnames(llvm_libraries orcjit aarch64codegen x86codegen)
 
+add_custom_command(
+  OUTPUT runtime_text.cpp DEPENDS ${PROJECT_SOURCE_DIR}/cmake/EmbedRuntime.cmake
+  DEPFILE runtime_text.d VERBATIM
+  COMMAND ${CMAKE_COMMAND} -D SOURCE=${CMAKE_CURRENT_SOURCE_DIR}
+          -D OUTPUT=${CMAKE_CURRENT_BINARY_DIR}/runtime_text.cpp -D DEPFILE=runtime_text.d
+          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedRuntime.cmake)
+
 # The tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_library(adjoin_objects OBJECT ${sources})
+add_library(adjoin_objects OBJECT ${sources} runtime_text.cpp)
 target_include_directories(adjoin_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(adjoin_objects SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS}
                                                          ${ADJOIN_PROTOZERO_INCLUDE})

@@ -1,6 +1,7 @@
 // All of Adjoin's public interface.
 #pragma once
 
+#include "adjoin/ahead_of_time.hpp"
 #include "adjoin/array.hpp"
 #include "adjoin/arrays.hpp"
 #include "adjoin/cancel.hpp"

@@ -3,6 +3,7 @@
 from math import e, inf, nan, pi
 
 from adjoin import _core, debug, distributed, fft, graph, linalg, nn, optim, random, sparse
+from adjoin._ahead_of_time import AheadOfTimeResult, compile_ahead_of_time
 from adjoin._arrangement import (
     broadcast_arrays,
     empty,
@@ -222,6 +223,7 @@ q5_k = DType.q5_k
 q6_k = DType.q6_k
 
 __all__ = [
+    "AheadOfTimeResult",
     "ArgumentError",
     "Array",
     "BindingError",
@@ -299,6 +301,7 @@ __all__ = [
     "ceil",
     "checkpoint",
     "clip",
+    "compile_ahead_of_time",
     "complex64",
     "complex128",
     "concat",

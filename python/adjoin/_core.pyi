@@ -483,6 +483,19 @@ def devices() -> list[tuple[str, str, str, int, bool]]: ...
 def open_session(
     device: str, precision: str, threads: int, memory_limit: int | None, policy: _Policy | None, /
 ) -> Session: ...
+def compile_ahead_of_time(
+    graph: Graph,
+    params: Mapping[str, Array],
+    folder: bytes,
+    name: str,
+    target: str,
+    cpu: str,
+    output_names: Sequence[str],
+    donate: Sequence[str],
+    precision: str,
+    policy: _Policy | None,
+    /,
+) -> tuple[list[bytes], str, str, int, int, int]: ...
 def load_onnx_file(path: bytes, /) -> Model: ...
 def load_onnx_bytes(contents: bytes, /) -> Model: ...
 

@@ -244,10 +244,7 @@ class Session:
         """
         if not isinstance(graph, Graph):
             raise ArgumentError(f"compile: expected a Graph, got {type(graph).__name__}")
-        listed = [donate] if isinstance(donate, str | Value) else donate
-        names = [item.name if isinstance(item, Value) else item for item in listed]
-        if not all(isinstance(name, str) for name in names):
-            raise ArgumentError(f"compile: expected inputs or their names to donate, got {names}")
+        names = donated_names(donate)
         own = None if precision is None else as_precision(precision).value
         routing = Routing.checked(matmul_routing, oscillation_threshold, allow_large_n, auto_widen)
         compiled = self._session.compile(
@@ -263,6 +260,15 @@ class Session:
         if graph._param_values:
             compiled.set_params({name: _core.view(w) for name, w in graph._param_values.items()})
         return Program(compiled, names)
+
+
+def donated_names(donate: str | Value | Iterable[str | Value]) -> list[str]:
+    """The checked form of `donate`."""
+    listed = [donate] if isinstance(donate, str | Value) else donate
+    names = [item.name if isinstance(item, Value) else item for item in listed]
+    if not all(isinstance(name, str) for name in names):
+        raise ArgumentError(f"compile: expected inputs or their names to donate, got {names}")
+    return names
 
 
 def axes_by_name(operation: str, given: Mapping[str, Integers] | None) -> dict[str, list[int]]:

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <exception>
 
+#include "adjoin/ahead_of_time.hpp"
 #include "adjoin/routing.hpp"
 #include "adjoin/session.hpp"
 #include "adjoin/version.hpp"
@@ -219,6 +220,37 @@ void bind_session(nb::module_& module) {
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), kUnlocked);
 }
 
+void bind_ahead_of_time(nb::module_& module) {
+  module.def(
+      "compile_ahead_of_time",
+      [](const Graph& graph, const NamedArrays& params, const nb::bytes& folder, std::string name,
+         std::string target, std::string cpu, std::vector<std::string> output_names,
+         std::vector<std::string> donate, std::string_view precision,
+         const std::optional<PolicyFields>& policy) {
+        const std::string path(folder.c_str(), folder.size());
+        const AheadOfTimeResult result = [&] {
+          const Unlocked unlocked;
+          return compile_ahead_of_time(graph, params, path,
+                                       {std::move(name),
+                                        std::move(target),
+                                        std::move(cpu),
+                                        std::move(output_names),
+                                        {.donate = std::move(donate),
+                                         .precision = parse_precision(precision),
+                                         .policy = to_policy(policy)}});
+        }();
+        nb::list paths;
+        for (const std::string& file : {result.object, result.header, result.weights,
+                                        result.runtime_header, result.runtime_source}) {
+          paths.append(nb::bytes(file.data(), file.size()));
+        }
+        return nb::make_tuple(paths, result.target, result.cpu, result.object_bytes,
+                              result.weights_bytes, result.workspace_bytes);
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+      nb::arg(), nb::arg().none());
+}
+
 void bind(nb::module_& module) {
   // Caches that live as long as the process hold sessions and programs at exit, by design.
   nb::set_leak_warnings(false);
@@ -237,6 +269,7 @@ void bind(nb::module_& module) {
   bind_distributed(module);
   bind_solvers(module);
   bind_session(module);
+  bind_ahead_of_time(module);
   bind_files(module);
   bind_generation(module);
   bind_quantization(module);

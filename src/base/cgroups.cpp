@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <string_view>
 
-#include "base/files.hpp"
+#include "base/descriptor.hpp"
 #include "base/integers.hpp"
 
 namespace adjoin {

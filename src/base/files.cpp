@@ -63,10 +63,6 @@ std::string resolve_links(const std::string& path) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) ::close(number_);
-}
-
 InputFile::InputFile(std::string path)
     : path_(std::move(path)), descriptor_(open_for_reading(path_)) {
   struct stat status{};
@@ -101,6 +97,19 @@ PathKind kind_at(const std::string& path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) return PathKind::Nothing;
   return S_ISDIR(status.st_mode) ? PathKind::Folder : PathKind::File;
+}
+
+void make_folders(const std::string& path) {
+  refuse_null("make the folder", path);
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string folder = path.substr(0, end);
+    if (kind_at(folder) == PathKind::Folder || ::mkdir(folder.c_str(), ACCESSPERMS) == 0) continue;
+    // Another process may have made it meanwhile.
+    if (errno != EEXIST || kind_at(folder) != PathKind::Folder) {
+      fail_with_errno("make the folder", folder);
+    }
+  }
 }
 
 void replace_file(const std::string& path, const std::vector<std::string_view>& parts) {

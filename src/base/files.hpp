@@ -7,21 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/descriptor.hpp"
+
 namespace adjoin {
-
-/// Owns a file descriptor, which is negative if opening failed.
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor();
-
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
 
 /// A regular file, open for reading. Threads may read it at once.
 class InputFile {
@@ -47,6 +35,9 @@ enum class PathKind : std::uint8_t { Nothing, Folder, File };
 
 /// What `path` leads to, through any links.
 PathKind kind_at(const std::string& path);
+
+/// Makes the folder and those above it, where they are missing.
+void make_folders(const std::string& path);
 
 /// Writes `parts`, one after another, to `path`. Readers see the old file or all of the new one,
 /// and a failure leaves the old one. Follows links, keeps the old file's permissions, and refuses

@@ -1,4 +1,5 @@
 import collections
+import functools
 import os
 import re
 import zlib
@@ -99,3 +100,11 @@ def model_path():
     from huggingface_hub import hf_hub_download
 
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+@pytest.fixture(scope="session")
+def machine_for(tmp_path_factory):
+    """Gives an architecture's Machine, whose runtime is built once."""
+    from c_programs import Machine
+
+    return functools.cache(lambda name: Machine(name, tmp_path_factory.mktemp(name)))

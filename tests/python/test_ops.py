@@ -33,6 +33,7 @@ NOT_OPERATIONS |= {"dequantize", "from_blocks", "round_to_int8", "to_blocks"}
 # Its derivative is not that of its values, so test_quantizers.py checks it in place of a row.
 NOT_OPERATIONS |= {"fake_quantize"}
 NOT_OPERATIONS |= {"calibrate", "quantize", "quantize_model"}
+NOT_OPERATIONS |= {"compile_ahead_of_time"}
 TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad", "vmap", "checkpoint"}
 TRANSFORMS |= {"custom_jvp", "custom_vjp", "hessian", "jacfwd", "jacrev", "linearize", "vjp"}
 # These take functions too. The C++ table holds the loops and `cond` to every rule.

@@ -29,4 +29,10 @@ inline int64_t scratch_bytes(const kernel::Buffer& buffer) {
   return round_up(buffer.elements * size_bytes(buffer.dtype), kBufferAlignment);
 }
 
+inline int64_t scratch_bytes(const kernel::Kernel& kernel) {
+  int64_t total = 0;
+  for (const kernel::Buffer& buffer : kernel.buffers) total += scratch_bytes(buffer);
+  return total;
+}
+
 }  // namespace adjoin::cpu

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <array>
 #include <bit>
 #include <string>
 #include <vector>
@@ -35,15 +34,18 @@ std::string by_width(const Target& target, const char* narrow, const char* middl
 }
 
 /// Calls an intrinsic for each register of `arguments`, which all have the size of `result`.
+/// `overloads` has the elements of the registers that the intrinsic is overloaded on.
 LLVMValueRef by_register(const LlvmBuilder& builder, const Target& target, const std::string& name,
-                         Type result, const std::vector<LLVMValueRef>& arguments) {
+                         Type result, const std::vector<LLVMValueRef>& arguments,
+                         std::initializer_list<DType> overloads = {}) {
   const int lanes = target.lanes(DType::U32);
   const int all_lanes = bytes_of(result) / 4;
   const unsigned id = LLVMLookupIntrinsicID(name.data(), name.size());
   ensure(id != 0, "LLVM has the intrinsic");
-  std::array overloads = {builder.type({DType::I32, lanes}), builder.type({DType::I8, 4 * lanes})};
-  LLVMValueRef callee = LLVMGetIntrinsicDeclaration(builder.module(), id, overloads.data(),
-                                                    LLVMIntrinsicIsOverloaded(id) != 0 ? 2 : 0);
+  std::vector<LLVMTypeRef> types;
+  for (const DType dtype : overloads) types.push_back(builder.type({dtype, target.lanes(dtype)}));
+  LLVMValueRef callee =
+      LLVMGetIntrinsicDeclaration(builder.module(), id, types.data(), types.size());
   const auto as_words = [&](LLVMValueRef value, int count) {
     return LLVMBuildBitCast(builder, value, builder.type({DType::U32, count}), "");
   };
@@ -96,6 +98,22 @@ void move_signs(const LlvmBuilder& builder, const Target& target, Type bytes, LL
   a = builder.intrinsic("llvm.abs", {a, builder.integer(0, DType::Bool)});
 }
 
+/// The sums of neighbouring products of bytes. NEON multiplies half a register at a time.
+LLVMValueRef neon_pairs(const LlvmBuilder& builder, const Target& target, Type result,
+                        LLVMValueRef a, LLVMValueRef b) {
+  const int half = target.vector_bytes / 2;
+  const auto products_from = [&](int first) {
+    const auto source = [&](int lane) { return first + lane + (lane / half * half); };
+    const auto widened = [&](LLVMValueRef bytes) {
+      return builder.convert(builder.shuffle(bytes, result.lanes, source), DType::I8, result);
+    };
+    LLVMValueRef left = widened(a);
+    return LLVMBuildMul(builder, left, widened(b), "");
+  };
+  return by_register(builder, target, "llvm.aarch64.neon.addp", result,
+                     {products_from(0), products_from(half)}, {DType::I16});
+}
+
 }  // namespace
 
 LLVMValueRef byte_dot(const LlvmBuilder& builder, const Target& target, Type result, bool is_signed,
@@ -106,7 +124,11 @@ LLVMValueRef byte_dot(const LlvmBuilder& builder, const Target& target, Type res
   const bool is_wide = result.element == DType::I32;
   if (fills_registers(result, target)) {
     if (is_wide && target.has("dotprod")) {
-      return by_register(builder, target, "llvm.aarch64.neon.sdot", result, {sums, a, b});
+      return by_register(builder, target, "llvm.aarch64.neon.sdot", result, {sums, a, b},
+                         {DType::I32, DType::I8});
+    }
+    if (!is_wide && target.architecture == Architecture::AArch64) {
+      return LLVMBuildAdd(builder, sums, neon_pairs(builder, target, result, a, b), "");
     }
     if (has_x86_integers(target) && (!is_wide || target.has_byte_dot)) {
       if (is_signed) move_signs(builder, target, bytes, a, b);
@@ -129,6 +151,11 @@ LLVMValueRef byte_dot(const LlvmBuilder& builder, const Target& target, Type res
 
 LLVMValueRef add_pairs(const LlvmBuilder& builder, const Target& target, Type result,
                        LLVMValueRef pairs, LLVMValueRef sums) {
+  if (fills_registers(result, target) && target.architecture == Architecture::AArch64) {
+    LLVMValueRef added = by_register(builder, target, "llvm.aarch64.neon.saddlp", result, {pairs},
+                                     {DType::I32, DType::I16});
+    return LLVMBuildAdd(builder, sums, added, "");
+  }
   if (!fills_registers(result, target) || !has_x86_integers(target)) {
     LLVMValueRef terms = builder.convert(pairs, DType::I16, {DType::I32, 2 * result.lanes});
     return plus_neighbours(builder, result, terms, 2, sums);

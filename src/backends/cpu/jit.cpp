@@ -97,8 +97,7 @@ ExecutablePointer build(const kernel::Kernel& kernel, const std::string& key, co
   auto compiled = std::make_shared<CompiledKernel>();
   compiled->function = load_object(*object);
   compiled->tasks = kernel.tasks;
-  for (const kernel::Buffer& buffer : kernel.buffers)
-    compiled->scratch_bytes += scratch_bytes(buffer);
+  compiled->scratch_bytes = scratch_bytes(kernel);
   compiled->dump_name = dump(key, *object, *compiled->function);
   LiveExecutables::instance().add(key, compiled);
   return compiled;

@@ -63,7 +63,7 @@ class Printer {
         values_(kernel.instructions.size()),
         frozen_(kernel.instructions.size()) {}
 
-  void print() {
+  LLVMValueRef print() {
     set_attributes(target_);
     LLVMPositionBuilderAtEnd(builder_, new_block());
     locate_buffers();
@@ -77,6 +77,7 @@ class Printer {
     for (int id = 0; id < kernel_.instructions.size(); ++id) values_[id] = translate(id);
     if (has_tasks) close_block();
     LLVMBuildRetVoid(builder_);
+    return function_;
   }
 
  private:
@@ -490,8 +491,8 @@ class Printer {
 
 }  // namespace
 
-void print_kernel(const Kernel& kernel, const Target& target, LLVMModuleRef module) {
-  Printer(kernel, target, module).print();
+LLVMValueRef print_kernel(const Kernel& kernel, const Target& target, LLVMModuleRef module) {
+  return Printer(kernel, target, module).print();
 }
 
 }  // namespace adjoin::cpu

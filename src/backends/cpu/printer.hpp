@@ -8,8 +8,9 @@
 
 namespace adjoin::cpu {
 
-/// Adds `kernel` to `module` as the KernelFunction named kKernelSymbol. The result is ready for
-/// code generation with no optimisation passes: in SSA form, with rotated loops and alias tags.
-void print_kernel(const kernel::Kernel& kernel, const Target& target, LLVMModuleRef module);
+/// Adds `kernel` to `module` as the KernelFunction named kKernelSymbol, and returns that. It is
+/// ready for code generation with no optimisation passes: in SSA form, with rotated loops and alias
+/// tags.
+LLVMValueRef print_kernel(const kernel::Kernel& kernel, const Target& target, LLVMModuleRef module);
 
 }  // namespace adjoin::cpu
