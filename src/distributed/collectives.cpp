@@ -78,29 +78,24 @@ std::vector<Bucket> fill_buckets(const Values& values, int64_t bucket_bytes) {
 /// Replaces the values that are in `bucket`.
 void reduce_bucket(Values& values, const Bucket& bucket, Reduction reduction, std::string call) {
   Origin origin{std::move(call), values[bucket.front()].dtype()};
-  Values flat;
+  Values members;
   for (const std::size_t i : bucket) {
-    flat.push_back(reshape(values[i], {values[i].size()}));
+    members.push_back(values[i]);
     origin.shapes += to_string(values[i].shape());
   }
-  const Value reduced = reduce_everywhere(concat(flat), reduction, origin);
-  int64_t start = 0;
-  for (const std::size_t i : bucket) {
-    const Slice own{start, start + values[i].size()};
-    start += values[i].size();
-    values[i] = reshape(reduced[own], values[i].shape());
-  }
+  members = reduce_everywhere(members, reduction, origin);
+  for (std::size_t i = 0; i < bucket.size(); ++i) values[bucket[i]] = members[i];
 }
 
 }  // namespace
 
 void barrier(const Graph& graph) {
   const Value nothing = full(graph, {0}, 0, DType::F32);
-  all_reduce_step(nothing, origin_of("barrier", nothing));
+  all_reduce_step({nothing}, origin_of("barrier", nothing));
 }
 
 Value all_reduce(const Value& x, Reduction reduction) {
-  return reduce_everywhere(x, reduction, origin_of(checked_call("all_reduce", reduction, x), x));
+  return all_reduce_in_buckets({x}, reduction)[0];
 }
 
 Values all_reduce_in_buckets(const Values& values, Reduction reduction, int64_t bucket_bytes) {

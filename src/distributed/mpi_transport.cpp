@@ -27,41 +27,94 @@ void add_rows(T* first, int64_t rows, int64_t length) {
   }
 }
 
+/// Walks the elements of several arrays, as if they lay end to end.
+template <class T>
+class Cursor {
+ public:
+  explicit Cursor(std::span<const Array> arrays) : arrays_(arrays) {}
+
+  /// Steps over the next `count` elements and gives them, if they lie in one array.
+  T* take_in_place(int64_t count) {
+    return std::ssize(current()) >= count ? take_up_to(count).data() : nullptr;
+  }
+
+  void read(T* target, int64_t count) {
+    for (int64_t done = 0; done < count;) {
+      const std::span<T> run = take_up_to(count - done);
+      std::copy(run.begin(), run.end(), target + done);
+      done += std::ssize(run);
+    }
+  }
+
+  void write(const T* source, int64_t count) {
+    for (int64_t done = 0; done < count;) {
+      const std::span<T> run = take_up_to(count - done);
+      std::copy_n(source + done, run.size(), run.begin());
+      done += std::ssize(run);
+    }
+  }
+
+ private:
+  std::span<T> current() {
+    for (; rest_.empty(); arrays_ = arrays_.subspan(1)) {
+      rest_ = std::span(static_cast<T*>(arrays_.front().data()), arrays_.front().size());
+    }
+    return rest_;
+  }
+
+  std::span<T> take_up_to(int64_t count) {
+    const std::span<T> run = current().first(std::min<std::size_t>(count, current().size()));
+    rest_ = rest_.subspan(run.size());
+    return run;
+  }
+
+  std::span<const Array> arrays_;
+  std::span<T> rest_;
+};
+
 int next_piece(int64_t done, int64_t bytes) {
   return static_cast<int>(std::min(bytes - done, kMostBytes));
 }
 
 }  // namespace
 
+// In each round, every rank is sent one share of the terms, adds those up, and sends all the sums.
 template <class T>
-void MpiTransport::add_up(const T* in, T* out, int64_t count) {
+void MpiTransport::add_up(std::span<const Array> in, std::span<const Array> out) {
   constexpr auto kWidth = static_cast<int64_t>(sizeof(T));
-  const auto rows_of = [&](int64_t length) {
-    scratch_.resize(std::max<std::size_t>(scratch_.size(), size_ * length * kWidth));
-    return reinterpret_cast<T*>(scratch_.data());
-  };
+  int64_t count = 0;
+  for (const Array& array : in) count += array.size();
+  const int64_t room = std::max<int64_t>(std::min(count, kShareBytes / kWidth), size_) * size_;
+  scratch_.resize(std::max<std::size_t>(scratch_.size(), 2 * room * kWidth));
+  T* const rows = reinterpret_cast<T*>(scratch_.data());
+  T* const packed = rows + room;
+
+  Cursor<T> terms(in);
+  Cursor<T> sums(out);
   while (count >= size_ && size_ * count * kWidth > kSmallSumBytes) {
     const int64_t share = std::min(count / size_, kShareBytes / kWidth);
-    T* const rows = rows_of(share);
-    all_to_all(in, rows, share * kWidth);
+    const int64_t length = size_ * share;
+    const T* const source = terms.take_in_place(length);
+    if (source == nullptr) terms.read(packed, length);
+    all_to_all(source != nullptr ? source : packed, rows, share * kWidth);
     add_rows(rows, size_, share);
-    all_gather(rows, out, share * kWidth);
-    in += size_ * share;
-    out += size_ * share;
-    count -= size_ * share;
+    T* const target = sums.take_in_place(length);
+    all_gather(rows, target != nullptr ? target : packed, share * kWidth);
+    if (target == nullptr) sums.write(packed, length);
+    count -= length;
   }
   if (count == 0) return;
-  T* const rows = rows_of(count);
-  all_gather(in, rows, count * kWidth);
+  terms.read(packed, count);
+  all_gather(packed, rows, count * kWidth);
   add_rows(rows, size_, count);
-  std::copy_n(rows, count, out);
+  sums.write(rows, count);
 }
 
-void MpiTransport::all_reduce(const void* in, void* out, int64_t count, DType dtype) {
-  if (dtype == DType::F32) {
-    add_up(static_cast<const float*>(in), static_cast<float*>(out), count);
+void MpiTransport::all_reduce(std::span<const Array> in, std::span<const Array> out) {
+  if (in.front().dtype() == DType::F32) {
+    add_up<float>(in, out);
   } else {
-    add_up(static_cast<const double*>(in), static_cast<double*>(out), count);
+    add_up<double>(in, out);
   }
 }
 

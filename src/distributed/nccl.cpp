@@ -76,6 +76,17 @@ void check(Result result, std::string_view action, std::string_view advice = "")
                     nccl().last_error(nullptr), advice);
 }
 
+/// Makes `count` calls, which NCCL launches together.
+template <class Call>
+void as_group(std::string_view action, int64_t count, const Call& call) {
+  check(nccl().start_group(), action);
+  Result result = kSuccess;
+  for (int i = 0; i < count && result == kSuccess; ++i) result = call(i);
+  // The group must end even after a failure, or it would swallow the thread's later calls.
+  const Result ended = nccl().end_group();
+  check(result != kSuccess ? result : ended, action);
+}
+
 }  // namespace
 
 bool has_nccl() { return library().has_value(); }
@@ -94,9 +105,13 @@ NcclTransport::NcclTransport(Mpi& mpi) : size_(mpi.place().size) {
         "; give each rank a GPU of its own, or set ADJOIN_NCCL=0 to go through the host");
 }
 
-void NcclTransport::all_reduce(const void* in, void* out, int64_t count, DType dtype) {
-  const int type = dtype == DType::F32 ? kFloat32 : kFloat64;
-  check(nccl().all_reduce(in, out, count, type, kSum, communicator_, stream_), "reduce");
+void NcclTransport::all_reduce(std::span<const Array> in, std::span<const Array> out) {
+  const int type = in.front().dtype() == DType::F32 ? kFloat32 : kFloat64;
+  as_group("reduce", std::ssize(in), [&](int64_t i) {
+    if (in[i].size() == 0) return kSuccess;
+    return nccl().all_reduce(in[i].data(), out[i].data(), in[i].size(), type, kSum, communicator_,
+                             stream_);
+  });
 }
 
 void NcclTransport::all_gather(const void* in, void* out, int64_t part_bytes) {
@@ -104,18 +119,13 @@ void NcclTransport::all_gather(const void* in, void* out, int64_t part_bytes) {
 }
 
 void NcclTransport::all_to_all(const void* in, void* out, int64_t part_bytes) {
-  check(nccl().start_group(), "start a group");
-  Result result = kSuccess;
-  for (int peer = 0; peer < size_ && result == kSuccess; ++peer) {
+  as_group("trade parts", size_, [&](int peer) {
     const std::byte* const sent = static_cast<const std::byte*>(in) + (peer * part_bytes);
     std::byte* const received = static_cast<std::byte*>(out) + (peer * part_bytes);
-    result = nccl().send(sent, part_bytes, kBytes, peer, communicator_, stream_);
-    if (result != kSuccess) break;
-    result = nccl().receive(received, part_bytes, kBytes, peer, communicator_, stream_);
-  }
-  // The group must end even so, or it would swallow the thread's later calls.
-  const Result ended = nccl().end_group();
-  check(result != kSuccess ? result : ended, "trade parts");
+    const Result result = nccl().send(sent, part_bytes, kBytes, peer, communicator_, stream_);
+    if (result != kSuccess) return result;
+    return nccl().receive(received, part_bytes, kBytes, peer, communicator_, stream_);
+  });
 }
 
 void NcclTransport::broadcast(const void* in, void* out, int64_t bytes, int root) {

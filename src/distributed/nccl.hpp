@@ -18,7 +18,7 @@ class NcclTransport final : public Transport {
   /// For the calls that follow.
   void use_stream(void* stream) { stream_ = stream; }
 
-  void all_reduce(const void* in, void* out, std::int64_t count, DType dtype) override;
+  void all_reduce(std::span<const Array> in, std::span<const Array> out) override;
   void all_gather(const void* in, void* out, std::int64_t part_bytes) override;
   void all_to_all(const void* in, void* out, std::int64_t part_bytes) override;
   void broadcast(const void* in, void* out, std::int64_t bytes, int root) override;

@@ -41,7 +41,7 @@ void barrier() {
   World* const world = World::get();
   if (world == nullptr) return;
   // No rank hears all announcements until all have been made.
-  world->communicate(Announcement::of("barrier", DType::F32, "[0]", "all_reduce by MPI"),
+  world->communicate(Announcement::of("barrier", DType::F32, "[0]", "all_reduce of 0 bytes by MPI"),
                      std::nullopt, [](Transport&) {});
 }
 

@@ -8,7 +8,9 @@
 
 namespace adjoin::distributed {
 
-Value reduce_everywhere(const Value& x, Reduction reduction, const Origin& origin);
+/// The values of `bucket` have one dtype, and travel together.
+std::vector<Value> reduce_everywhere(const std::vector<Value>& bucket, Reduction reduction,
+                                     const Origin& origin);
 
 /// This rank's entry of the reduction of `x`, whose first axis has one for each rank.
 Value reduce_own_part(const Value& x, Reduction reduction, const Origin& origin);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "adjoin/graph.hpp"
 
@@ -15,8 +16,8 @@ struct Origin {
   std::string shapes;
 };
 
-/// The sum of the ranks' `x`, which is f32 or f64.
-Value all_reduce_step(const Value& x, const Origin& origin);
+/// The sums over the ranks of a bucket of f32 or of f64 values, which stay where they lie.
+std::vector<Value> all_reduce_step(const std::vector<Value>& bucket, const Origin& origin);
 /// The ranks' `x`, along a new first axis.
 Value all_gather_step(const Value& x, const Origin& origin);
 /// The first axis of `x` has an entry for each rank. That of the result has one from each.

@@ -391,10 +391,32 @@ def test_gradients_travel_in_buckets(bucket_bytes, count, device, rng):
 
 
 def test_the_size_of_buckets_changes_no_bit_on_the_host(rng):
-    leaves = [draw(rng, (length,), np.float32)[RANK] for length in (3, 100_001, 50)]
+    all_leaves = [draw(rng, (length,), np.float32) for length in (3, 0, 300_001, 50, 70_000)]
+    leaves = [leaf[RANK] for leaf in all_leaves]
     apart = dist.all_reduce(leaves, bucket_bytes=0)
-    for together, alone in zip(dist.all_reduce(leaves), apart, strict=True):
+    for together, alone, leaf in zip(dist.all_reduce(leaves), apart, all_leaves, strict=True):
+        np.testing.assert_allclose(together, leaf.sum(0), atol=1e-5)
         assert_identical(together, alone)
+
+
+def test_a_bucket_whose_leaves_are_transformed_unequally(rng):
+    all_x, all_y = draw(rng, (4, 3)), draw(rng, (3,))
+
+    def loss(x):
+        total_x, total_y, _ = dist.all_reduce([x, all_y[RANK], x * x])
+        return aj.sum(total_x * total_y)
+
+    gradients = aj.vmap(aj.grad(loss))(all_x[RANK])
+    np.testing.assert_allclose(gradients, np.tile(SIZE * all_y.sum(0), (4, 1)))
+    np.testing.assert_allclose(aj.vmap(loss)(all_x[RANK]), all_x.sum(0) @ all_y.sum(0))
+
+
+def test_a_bucket_of_integers(device):
+    leaves = [np.arange(length, dtype=np.int16) * (RANK + 1) for length in (5, 0, 2)]
+    results = aj.jit(lambda x: dist.all_reduce(x, "max"), device=device)(leaves)
+    for result in results:
+        assert_identical(result, np.arange(result.size, dtype=np.int16) * SIZE)
+    assert [result.size for result in results] == [5, 0, 2]
 
 
 def test_dicts_may_be_in_any_order():
