@@ -88,7 +88,8 @@ def train(images: Any, labels: Any, options: argparse.Namespace, device: str) ->
         bar.set_postfix(loss=f"{float(value):.4f}", refresh=False)
         if is_first and ((done + 1) % options.save_every == 0 or done + 1 == options.steps):
             save(options.checkpoint, progress)
-    return progress.params
+    trained: Params = progress.params
+    return trained
 
 
 def main() -> None:

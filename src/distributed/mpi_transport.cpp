@@ -11,7 +11,7 @@ using std::int64_t;
 /// The most that one call of MPI moves. It counts in ints, and so do its own offsets.
 constexpr int64_t kMostBytes = 8 << 20;
 /// How much of a sum a rank adds up at a time, so that the terms stay in its cache.
-constexpr int64_t kShareBytes = 128 << 10;
+constexpr int64_t kShareBytes = 512 << 10;
 /// Up to so many bytes from all ranks together, each rank adds them all, which saves a message.
 constexpr int64_t kSmallSumBytes = 16 << 10;
 
@@ -84,7 +84,9 @@ void MpiTransport::add_up(std::span<const Array> in, std::span<const Array> out)
   constexpr auto kWidth = static_cast<int64_t>(sizeof(T));
   int64_t count = 0;
   for (const Array& array : in) count += array.size();
-  const int64_t room = std::max<int64_t>(std::min(count, kShareBytes / kWidth), size_) * size_;
+  // For a round, or for all ranks' terms of what the rounds leave: little, or less than one each.
+  const int64_t room = std::max({std::min(count, size_ * kShareBytes / kWidth),
+                                 kSmallSumBytes / kWidth, int64_t{size_} * size_});
   scratch_.resize(std::max<std::size_t>(scratch_.size(), 2 * room * kWidth));
   T* const rows = reinterpret_cast<T*>(scratch_.data());
   T* const packed = rows + room;

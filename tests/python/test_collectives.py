@@ -391,7 +391,7 @@ def test_gradients_travel_in_buckets(bucket_bytes, count, device, rng):
 
 
 def test_the_size_of_buckets_changes_no_bit_on_the_host(rng):
-    all_leaves = [draw(rng, (length,), np.float32) for length in (3, 0, 300_001, 50, 70_000)]
+    all_leaves = [draw(rng, (length,), np.float32) for length in (3, 0, 500_001, 50, 70_000)]
     leaves = [leaf[RANK] for leaf in all_leaves]
     apart = dist.all_reduce(leaves, bucket_bytes=0)
     for together, alone, leaf in zip(dist.all_reduce(leaves), apart, all_leaves, strict=True):

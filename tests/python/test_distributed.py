@@ -21,6 +21,9 @@ EXAMPLE = ROOT / "examples" / "train_distributed.py"
 BUILD = Path(aj.__file__).parents[2]
 MPIRUN = shlex.split(os.environ.get("ADJOIN_TEST_MPIRUN", "mpirun"))
 SECONDS_TO_HANG = 300
+needs_cuda = pytest.mark.skipif(
+    all(each.kind != "cuda" for each in aj.devices()), reason="this machine has no cuda device"
+)
 
 ON_THIS_MACHINE = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -67,11 +70,33 @@ def python(code):
     return sys.executable, "-c", preamble + textwrap.dedent(code)
 
 
-def test_the_collectives_on_three_ranks():
+def collectives(selection):
+    """After a failure on one rank the others are out of step, so the first ends the run."""
     tests = ROOT / "tests" / "python" / "test_collectives.py"
-    # NCCL takes no more ranks than GPUs. After a failure on one rank, the others are out of step.
-    words = ("-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", "not webgpu", tests)
-    assert launch(3, sys.executable, *words, ADJOIN_NCCL="0").count(" passed") == 3
+    return sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", selection, tests
+
+
+def test_the_collectives_on_three_ranks_through_the_host():
+    assert launch(3, *collectives("not webgpu"), ADJOIN_NCCL="0").count(" passed") == 3
+
+
+@needs_cuda
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_collectives_over_nccl(ranks):
+    # NCCL lets ranks share a GPU only if it takes them for different machines.
+    apart = ("sh", "-c", 'NCCL_HOSTID=rank$$ exec "$@"', "sh")
+    assert launch(ranks, *apart, *collectives("cuda")).count(" passed") == ranks
+
+
+@needs_cuda
+def test_ranks_that_share_a_gpu_get_advice():
+    code = """
+        import pytest
+        with pytest.raises(aj.DeviceError, match="ADJOIN_NCCL=0"):
+            dist.all_reduce(aj.ones(3, device="cuda:0"))
+        assert float(dist.all_reduce(1.0)) == 2
+    """
+    launch(2, *python(code))
 
 
 def test_the_cpp_interface_on_two_ranks():
