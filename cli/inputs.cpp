@@ -42,7 +42,7 @@ std::map<std::string, std::string> assign(std::string_view flag,
   return values;
 }
 
-NamedArrays read_given_inputs(const Model& model, const Options& options) {
+NamedArrays read_given_inputs(const Subject& model, const Options& options) {
   NamedArrays arrays;
   for (const auto& [name, file] : assign_files("--input", options.inputs, model.inputs())) {
     const Array& array = arrays.emplace(name, load_npy(file)).first->second;
@@ -55,7 +55,7 @@ NamedArrays read_given_inputs(const Model& model, const Options& options) {
 }
 
 /// The extents that `--dimension` gives to symbolic dimensions, then those that files give.
-Extents symbolic_extents(const Model& model, const Options& options, const NamedArrays& given) {
+Extents symbolic_extents(const Subject& model, const Options& options, const NamedArrays& given) {
   std::vector<std::string> symbols;
   Extents from_files;
   for (const ModelPort& input : model.inputs()) {
@@ -117,7 +117,7 @@ std::map<std::string, std::string> assign_files(std::string_view flag,
   return assign(flag, assignments, names);
 }
 
-NamedArrays read_inputs(const Model& model, const Options& options) {
+NamedArrays read_inputs(const Subject& model, const Options& options) {
   NamedArrays arrays = read_given_inputs(model, options);
   for (const ModelPort& input : model.inputs()) {
     if (!arrays.contains(input.name)) fail_missing(input);
@@ -125,7 +125,7 @@ NamedArrays read_inputs(const Model& model, const Options& options) {
   return arrays;
 }
 
-NamedArrays read_or_invent_inputs(const Model& model, const Options& options) {
+NamedArrays read_or_invent_inputs(const Subject& model, const Options& options) {
   NamedArrays arrays = read_given_inputs(model, options);
   const Extents extents = symbolic_extents(model, options, arrays);
   std::minstd_rand generator;

@@ -7,6 +7,7 @@
 
 #include "adjoin/onnx.hpp"
 #include "options.hpp"
+#include "subject.hpp"
 
 namespace adjoin::cli {
 
@@ -16,10 +17,10 @@ std::map<std::string, std::string> assign_files(std::string_view flag,
                                                 const std::vector<ModelPort>& ports);
 
 /// Every input, from its file. Throws BindingError if one has none.
-NamedArrays read_inputs(const Model& model, const Options& options);
+NamedArrays read_inputs(const Subject& model, const Options& options);
 
 /// As `read_inputs`, but makes up those that have no file: floats are random in [-1, 1), and
 /// integers and bools are 1, which suits both indices and masks.
-NamedArrays read_or_invent_inputs(const Model& model, const Options& options);
+NamedArrays read_or_invent_inputs(const Subject& model, const Options& options);
 
 }  // namespace adjoin::cli

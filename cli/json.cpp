@@ -122,15 +122,15 @@ Json encode(const CompileReport& report) {
 }
 
 Json encode(const ModelReport& report) {
-  const Model& model = report.model;
-  Json json = {{"name", model.name()},
-               {"opset", model.opset()},
-               {"inputs", encode(model.inputs())},
-               {"outputs", encode(model.outputs())},
-               {"parameter_tensors", model.params().size()},
-               {"parameter_elements", report.parameter_elements},
-               {"parameter_bytes", report.parameter_bytes},
-               {"operators", model.operator_counts()}};
+  Json json = {{"name", report.name}};
+  if (report.opset) json["opset"] = *report.opset;
+  if (report.precision) json["precision"] = to_string(*report.precision);
+  json["inputs"] = encode(report.inputs);
+  json["outputs"] = encode(report.outputs);
+  json["parameter_tensors"] = report.parameter_tensors;
+  json["parameter_elements"] = report.parameter_elements;
+  json["parameter_bytes"] = report.parameter_bytes;
+  json["operators"] = report.operator_counts;
   if (report.graph) json["graph"] = *report.graph;
   if (report.explanation) json["explanation"] = *report.explanation;
   return json;

@@ -11,11 +11,11 @@
 
 #include "adjoin/error.hpp"
 #include "adjoin/npy.hpp"
-#include "adjoin/quantize_graph.hpp"
 #include "comparison.hpp"
 #include "inputs.hpp"
 #include "options.hpp"
 #include "report.hpp"
+#include "subject.hpp"
 #include "summary.hpp"
 
 namespace adjoin::cli {
@@ -36,23 +36,7 @@ class Stopwatch {
 };
 
 Session open_session(const Options& options) {
-  return Session(Device::parse(options.device),
-                 {.precision = parse_precision(options.precision), .threads = options.threads});
-}
-
-Model with_weights_as_asked(const Model& model, const Options& options, const NamedArrays& inputs) {
-  if (!options.quantized_dtype) return model;
-  const std::string& name = *options.quantized_dtype;
-  if (name == "int8") return model.quantized({.weights = DType::Q8_0}, inputs);
-  return model.quantized({.weights = name == "int4" ? DType::Q4_0 : parse_dtype(name)}, inputs);
-}
-
-Graph graph_for(const Model& model, const NamedArrays& inputs) {
-  NamedShapes shapes;
-  for (const auto& [name, array] : inputs) shapes[name] = array.shape();
-  return model.graph(shapes, [&](const std::string& name) {
-    return inputs.contains(name) ? inputs.at(name) : model.params().at(name);
-  });
+  return Session(Device::parse(options.device), {.threads = options.threads});
 }
 
 void require_distinct(const std::map<std::string, std::string>& files) {
@@ -65,22 +49,21 @@ void require_distinct(const std::map<std::string, std::string>& files) {
 
 RunReport run(const Options& options) {
   const Session session = open_session(options);
-  RunReport report{session.device(), session.precision(), options.quantized_dtype};
+  const Subject model(options.file);
+  RunReport report{session.device(), model.precision(options), options.quantized_dtype};
   if (options.compared_precision) report.reference = parse_precision(*options.compared_precision);
-  const Model model = load_onnx(options.file);
   const auto files = assign_files("--output", options.outputs, model.outputs());
   require_distinct(files);
   const NamedArrays inputs = read_inputs(model, options);
 
-  const auto run_at = [&](const Model& version, Precision precision) {
-    Program program = session.compile(
-        graph_for(version, inputs), {.precision = precision, .dynamic_axes = model.dynamic_axes()});
+  const auto run_at = [&](const Subject& version, Precision precision) {
+    SavedProgram source = version.for_inputs(inputs, precision);
+    source.options.donate.clear();  // The inputs may be needed again.
+    const Program program = load_program(source, session);
     if (precision == report.precision) report.device = program.device();
-    program.set_params(version.params());
     return program.run(inputs);
   };
-  const std::vector<Array> results =
-      run_at(with_weights_as_asked(model, options, inputs), report.precision);
+  const std::vector<Array> results = run_at(model.quantized(options, inputs), report.precision);
   const auto references =
       report.reference ? run_at(model, *report.reference) : std::vector<Array>();
 
@@ -106,16 +89,18 @@ void write_text(const std::string& path, const std::string& text) {
 
 BenchReport bench(const Options& options) {
   const Session session = open_session(options);
-  BenchReport report{session.device(), session.precision(), session.threads()};
   Stopwatch stopwatch;
-  Model model = load_onnx(options.file);
-  report.load_time = stopwatch.lap();
+  Subject model(options.file);
+  const double load_time = stopwatch.lap();
+  BenchReport report{session.device(), model.precision(options), session.threads()};
+  report.load_time = load_time;
 
   NamedArrays inputs = read_or_invent_inputs(model, options);
-  model = with_weights_as_asked(model, options, inputs);
+  model = model.quantized(options, inputs);
   stopwatch.lap();
-  Program program =
-      session.compile(graph_for(model, inputs), {.dynamic_axes = model.dynamic_axes()});
+  SavedProgram source = model.for_inputs(inputs, report.precision);
+  source.options.donate.clear();  // Every run reads the same inputs.
+  Program program = session.compile(source.graph, source.options);
   report.compile_time = stopwatch.lap();
   report.device = program.device();
   for (auto& [name, array] : inputs) array = device_put(array, program.device());
@@ -161,50 +146,43 @@ Report inspect(const Options& options) {
     return is_array ? Report(summarize(load_npy(options.file))) : summarize_weights(options.file);
   }
 
-  ModelReport report{load_onnx(options.file)};
-  if (options.quantized_dtype) {
-    report.model =
-        with_weights_as_asked(report.model, options, read_or_invent_inputs(report.model, options));
-  }
-  for (const auto& [name, array] : report.model.params()) {
-    report.parameter_elements += array.size();
-    report.parameter_bytes += array.size_bytes();
-  }
+  Subject model(options.file);
+  if (options.quantized_dtype)
+    model = model.quantized(options, read_or_invent_inputs(model, options));
+  ModelReport report = summarize(model);
   if (options.shows_graph || options.explains) {
-    const Graph graph = graph_for(report.model, read_or_invent_inputs(report.model, options));
-    if (options.shows_graph) report.graph = to_string(graph);
+    const SavedProgram source =
+        model.for_inputs(read_or_invent_inputs(model, options), model.precision(options));
+    if (options.shows_graph) report.graph = to_string(source.graph);
     if (options.explains) {
-      const CompileOptions as_run{.dynamic_axes = report.model.dynamic_axes()};
-      report.explanation = open_session(options).compile(graph, as_run).explain();
+      report.explanation = open_session(options).compile(source.graph, source.options).explain();
     }
   }
   return report;
 }
 
 CompileReport compile(const Options& options) {
-  const Model original = load_onnx(options.file);
+  const Subject original(options.file);
   const NamedArrays inputs = read_or_invent_inputs(original, options);
-  const Model model = with_weights_as_asked(original, options, inputs);
+  const Subject model = original.quantized(options, inputs);
   const auto files = assign_files("--input", options.inputs, model.inputs());
-  NamedShapes shapes;
-  for (const auto& [name, array] : inputs) shapes[name] = array.shape();
-  const Graph graph = model.graph(shapes, [&](const std::string& name) {
-    if (!inputs.contains(name)) return model.params().at(name);
+  const auto read = [&](const std::string& name) {
     if (files.contains(name)) return inputs.at(name);
     throw BindingError(fmt::format(
         "the elements of input '{0}' determine a shape; fix them with --input {0}=FILE.npy", name));
-  });
+  };
+  const SavedProgram source = model.for_inputs(inputs, model.precision(options), read);
+  const Graph& graph = source.graph;
 
-  AheadOfTimeOptions wanted{options.name, options.target, options.cpu};
-  wanted.compile.precision = parse_precision(options.precision);
-  for (const ModelPort& output : model.outputs()) wanted.output_names.push_back(output.name);
+  AheadOfTimeOptions wanted{options.name, options.target, options.cpu, source.output_names,
+                            source.options};
   CompileReport report{.result =
-                           compile_ahead_of_time(graph, model.params(), options.folder, wanted)};
+                           compile_ahead_of_time(graph, source.params, options.folder, wanted)};
   for (const ModelPort& input : model.inputs()) {
     report.inputs.push_back({input.name, inputs.at(input.name).type()});
   }
   for (const Value& output : graph.outputs()) {
-    report.outputs.push_back({wanted.output_names[report.outputs.size()], output.type()});
+    report.outputs.push_back({model.outputs()[report.outputs.size()].name, output.type()});
   }
   return report;
 }

@@ -17,9 +17,8 @@ void add_assignments(CLI::App& command, const std::string& flag, std::vector<std
 }
 
 void add_number_formats(CLI::App& command, Options& options) {
-  command
-      .add_option("--precision", options.precision, "How f32 values are stored: f32, f16 or bf16")
-      ->capture_default_str();
+  command.add_option("--precision", options.precision,
+                     "How f32 values are stored: f32, f16 or bf16; by default f32, or as saved");
   command
       .add_option("--quantize", options.quantized_dtype,
                   "Pack the weights: int8, int4 or a quantised dtype such as q4_k")
@@ -47,7 +46,7 @@ void add_dimensions(CLI::App& command, Options& options) {
 
 std::variant<Options, ExitStatus> parse_options(int count, const char* const* arguments) {
   Options options;
-  CLI::App app("Compiles and runs ONNX models.", "adjoin");
+  CLI::App app("Compiles and runs ONNX models and saved programs.", "adjoin");
   app.set_version_flag("--version", "adjoin " + std::string(version()));
   app.require_subcommand(0, 1);
   const auto add_command = [&](Command command, const char* name, const char* help) -> CLI::App& {
@@ -58,7 +57,7 @@ std::variant<Options, ExitStatus> parse_options(int count, const char* const* ar
   };
 
   CLI::App& run = add_command(Command::Run, "run", "Run a model on .npy files");
-  run.add_option("MODEL", options.file, "An ONNX file")->required();
+  run.add_option("MODEL", options.file, "An ONNX file or a saved program")->required();
   add_model_options(run, options);
   add_assignments(run, "--output", options.outputs, "NAME=FILE.npy",
                   "Write an output to a file; repeat for each output");
@@ -67,7 +66,7 @@ std::variant<Options, ExitStatus> parse_options(int count, const char* const* ar
       ->type_name("PRECISION");
 
   CLI::App& bench = add_command(Command::Bench, "bench", "Time a model");
-  bench.add_option("MODEL", options.file, "An ONNX file")->required();
+  bench.add_option("MODEL", options.file, "An ONNX file or a saved program")->required();
   add_model_options(bench, options);
   add_dimensions(bench, options);
   bench.add_option("--runs", options.runs, "Timed runs")
@@ -82,7 +81,9 @@ std::variant<Options, ExitStatus> parse_options(int count, const char* const* ar
 
   CLI::App& inspect =
       add_command(Command::Inspect, "inspect", "Describe a model, weights or an array");
-  inspect.add_option("FILE", options.file, "An ONNX, GGUF, safetensors, .npz or .npy file")
+  inspect
+      .add_option("FILE", options.file,
+                  "A saved program, or an ONNX, GGUF, safetensors, .npz or .npy file")
       ->required();
   inspect.add_flag("--graph", options.shows_graph, "Also print the imported graph");
   inspect.add_flag("--explain", options.explains, "Also compile the model and print its steps");
@@ -91,7 +92,7 @@ std::variant<Options, ExitStatus> parse_options(int count, const char* const* ar
 
   CLI::App& compile =
       add_command(Command::Compile, "compile", "Write an object file and a header for a C program");
-  compile.add_option("MODEL", options.file, "An ONNX file")->required();
+  compile.add_option("MODEL", options.file, "An ONNX file or a saved program")->required();
   compile.add_option("-o,--folder", options.folder, "Where to write the files")->required();
   compile.add_option("--name", options.name, "Starts the names of files and of C identifiers")
       ->capture_default_str();

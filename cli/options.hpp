@@ -15,7 +15,7 @@ struct Options {
   Command command = Command::Devices;
   std::string file;
   std::string device = "cpu";
-  std::string precision = "f32";
+  std::optional<std::string> precision;
   std::optional<std::string> compared_precision;
   std::optional<std::string> quantized_dtype;
   int threads = 0;

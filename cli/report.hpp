@@ -73,7 +73,15 @@ struct CompileReport {
 };
 
 struct ModelReport {
-  Model model;
+  std::string name;
+  /// An ONNX model has the first, and a saved program may have the second.
+  std::optional<std::int64_t> opset;
+  std::optional<Precision> precision;
+  std::vector<ModelPort> inputs;
+  std::vector<ModelPort> outputs;
+  /// Those of a saved program leave out what its bodies hold.
+  std::map<std::string, std::int64_t> operator_counts;
+  std::int64_t parameter_tensors = 0;
   std::int64_t parameter_elements = 0;
   std::int64_t parameter_bytes = 0;
   std::optional<std::string> graph;

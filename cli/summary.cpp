@@ -83,6 +83,28 @@ ArrayReport summarize(const Array& array) {
   }
 }
 
+ModelReport summarize(const Subject& subject) {
+  ModelReport report{.inputs = subject.inputs(), .outputs = subject.outputs()};
+  if (const Model* const model = subject.model()) {
+    report.name = model->name();
+    report.opset = model->opset();
+    report.operator_counts = model->operator_counts();
+  } else {
+    const SavedProgram& saved = *subject.saved();
+    report.name = saved.graph.name();
+    report.precision = saved.options.precision;
+    for (const Node& node : saved.graph.nodes()) {
+      if (node.op != "input" && node.op != "param") ++report.operator_counts[node.op];
+    }
+  }
+  for (const auto& [name, array] : subject.params()) {
+    ++report.parameter_tensors;
+    report.parameter_elements += array.size();
+    report.parameter_bytes += array.size_bytes();
+  }
+  return report;
+}
+
 bool holds_weights(const std::string& path) {
   for (const char* ending : {".gguf", ".safetensors", ".npz", ".json"}) {
     if (path.ends_with(ending)) return true;

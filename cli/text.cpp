@@ -93,19 +93,20 @@ std::string render(const CompileReport& report) {
 }
 
 std::string render(const ModelReport& report) {
-  const Model& model = report.model;
-  std::string text = row("model", model.name()) + row("opset", std::to_string(model.opset()));
-  for (const ModelPort& input : model.inputs()) {
+  std::string text = row(report.opset ? "model" : "program", report.name);
+  if (report.opset) text += row("opset", std::to_string(*report.opset));
+  if (report.precision) text += row("precision", to_string(*report.precision));
+  for (const ModelPort& input : report.inputs) {
     text += row("input", input.name + ": " + to_string(input));
   }
-  for (const ModelPort& output : model.outputs()) {
+  for (const ModelPort& output : report.outputs) {
     text += row("output", output.name + ": " + to_string(output));
   }
   text +=
-      row("parameters", fmt::format("{} tensors, {} elements, {}", model.params().size(),
+      row("parameters", fmt::format("{} tensors, {} elements, {}", report.parameter_tensors,
                                     report.parameter_elements, mebibytes(report.parameter_bytes)));
   std::string_view label = "operators";
-  for (const auto& [name, count] : model.operator_counts()) {
+  for (const auto& [name, count] : report.operator_counts) {
     text += row(label, fmt::format("{:<20}{:>6}", name, count));
     label = "";
   }

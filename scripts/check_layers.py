@@ -38,10 +38,14 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "generation": ("formats",),
     # No folder, but the header that includes all the others.
     "everything": ("ahead_of_time", "generation"),
+    "c_interface": ("everything",),
 }
 
 # These use no other folder but through its public headers, as a user's own library would.
-ON_PUBLIC_HEADERS = ("generation",)
+ON_PUBLIC_HEADERS = (
+    "c_interface",
+    "generation",
+)
 
 # The folder that implements each public header. To include the header is to use that folder.
 PUBLIC_HEADERS = {

@@ -12,6 +12,7 @@
 #include "adjoin/export.hpp"
 #include "adjoin/extension.hpp"
 #include "adjoin/graph.hpp"
+#include "adjoin/onnx.hpp"
 #include "adjoin/session.hpp"
 
 namespace adjoin {
@@ -26,6 +27,10 @@ struct SavedProgram {
   /// One for each output, or none.
   std::vector<std::string> output_names = {};
 };
+
+/// `model.graph(shapes, read)`, with the model's weights, dynamic axes and output names.
+ADJOIN_API SavedProgram program_for(const Model& model, const NamedShapes& shapes = {},
+                                    const InputReader& read = {});
 
 /// Saves without compiling. A failure leaves the old file. Throws UnsupportedError, naming the
 /// operation, if the graph calls a host function.

@@ -159,6 +159,7 @@ from adjoin._quantized import dequantize, from_blocks, round_to_int8, to_blocks
 from adjoin._quantizers import fake_quantize, quantize
 from adjoin._reductions import matmul, max, mean, min, sum
 from adjoin._routing import oscillation_score
+from adjoin._saved import load_program
 from adjoin._session import Port, Profile, Program, ProgramStatistics, Session, StepProfile
 from adjoin._sorting import (
     argsort,
@@ -377,6 +378,7 @@ __all__ = [
     "linspace",
     "load_metadata",
     "load_onnx",
+    "load_program",
     "load_weights",
     "log",
     "log1p",

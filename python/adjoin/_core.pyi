@@ -496,6 +496,23 @@ def compile_ahead_of_time(
     policy: _Policy | None,
     /,
 ) -> tuple[list[bytes], str, str, int, int, int]: ...
+def save_program(program: Program, path: bytes, /) -> None: ...
+def save_graph(
+    path: bytes,
+    graph: Graph,
+    params: Mapping[str, Array],
+    output_names: Sequence[str],
+    dynamic_axes: Mapping[str, Sequence[int]],
+    precision: str,
+    policy: _Policy | None,
+    /,
+) -> None: ...
+def load_program_file(
+    path: bytes, session: Session, custom_ops: Sequence[CustomOp], /
+) -> tuple[Program, list[str]]: ...
+def load_program_bytes(
+    contents: bytes, session: Session, custom_ops: Sequence[CustomOp], /
+) -> tuple[Program, list[str]]: ...
 def load_onnx_file(path: bytes, /) -> Model: ...
 def load_onnx_bytes(contents: bytes, /) -> Model: ...
 

@@ -14,7 +14,7 @@ from adjoin._errors import ArgumentError, DeviceError
 from adjoin._graph import Graph
 from adjoin._precision import PrecisionPolicy, fields_of
 from adjoin._routing import Routing
-from adjoin._session import Profile, Session, axes_by_name
+from adjoin._session import Profile, Program, Session, axes_by_name
 from adjoin._tensor import Array, Value
 from adjoin._trace import Capture, Trace, active_trace, name_of
 
@@ -32,6 +32,9 @@ class Jitted(Protocol):
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
     def __get__(self, instance: object, owner: type | None = None, /) -> Callable[..., Any]: ...
+
+    def program(self, *args: Any, **kwargs: Any) -> Program:
+        """The program for these arguments, as for saving. Its inputs and outputs are flat lists."""
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """Describes the program for these arguments, as `Program.explain` does."""

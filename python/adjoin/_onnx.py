@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from adjoin import _core
 from adjoin._arguments import Integers, integers
 from adjoin._devices import Device
-from adjoin._dtypes import DType, Precision
+from adjoin._dtypes import DType, Precision, as_precision
 from adjoin._errors import BindingError, UnsupportedError
 from adjoin._graph import Graph
 from adjoin._jit import Compiled, Target, compile_on_demand
-from adjoin._precision import PrecisionPolicy
+from adjoin._precision import PrecisionPolicy, fields_of
 from adjoin._session import declared
 from adjoin._tensor import Array, ArrayLike, Value
 from adjoin._trace import active_trace
@@ -200,6 +200,31 @@ class Model:
             return Graph._wrap(self._compiler.model.graph(extents, _Elements(known).read))
         except _ElementsNeededError as error:
             raise error.for_user() from None
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        shapes: Mapping[str, Integers] | None = None,
+        values: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        """Writes `graph(shapes, values)` as a saved program, for `load_program`, without compiling.
+
+        It has the model's weights, output names, precision and policy.
+        """
+        compiler = self._compiler
+        known = {**compiler.params, **(values or {})}
+        params = {
+            name: declared(name, known[name], own.dtype) for name, own in compiler.params.items()
+        }
+        _core.save_graph(
+            os.fsencode(path),
+            self.graph(shapes, values)._graph,
+            params,
+            compiler.output_names,
+            compiler.dynamic_axes,
+            as_precision(compiler.target.precision).value,
+            fields_of(compiler.target.policy),
+        )
 
     def _run(
         self,

@@ -22,7 +22,7 @@ _UNTYPED = (*EXACT, list, tuple)
 
 
 class Port(NamedTuple):
-    """An input, a parameter or an output of a program. An output's name is empty."""
+    """An input, a parameter or an output of a program. An output's name may be empty."""
 
     name: str
     shape: tuple[int, ...]
@@ -127,6 +127,13 @@ class Program:
                 f"run_into: expected a list of outputs, got {type(outputs).__name__}"
             )
         self._program.run_into(self._bind(inputs), [borrow_output(output) for output in outputs])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the graph, its options and the parameters that are set, for `load_program`.
+
+        A failure leaves the old file. Raises UnsupportedError if the graph has a callback.
+        """
+        _core.save_program(self._program, os.fsencode(path))
 
     def explain(self) -> str:
         """Each step, what it fused and where it runs, and the bytes of workspace."""

@@ -351,6 +351,12 @@ nb::object profile(const Program& program, const Call& call) {
   return nb::module_::import_("adjoin._session").attr("Profile")(std::move(measured));
 }
 
+nb::object program_itself(const Program& program, const Call& call) {
+  nb::list donated;
+  for (const std::size_t input : call.donated) donated.append(program.inputs()[input].name);
+  return nb::module_::import_("adjoin._session").attr("Program")(Program(program), donated);
+}
+
 /// A method that takes the function's own arguments, and reports on the program for them.
 template <auto Report>
 PyObject* inspect(PyObject* self, PyObject* const* arguments, Py_ssize_t count,
@@ -381,7 +387,8 @@ nb::object make_function_type() {
   static std::array<PyGetSetDef, 2> properties = {{
       {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
   }};
-  static std::array<PyMethodDef, 4> methods = {{
+  static std::array<PyMethodDef, 5> methods = {{
+      inspection<program_itself>("program", "The program for these arguments."),
       inspection<explain>("explain", "Describes the program for these arguments."),
       inspection<profile>("profile", "Times each step of the program for these arguments."),
       {"clear_cache", clear_cache, METH_NOARGS, "Drops every compiled program."},

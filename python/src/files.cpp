@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "adjoin/onnx.hpp"
+#include "adjoin/saved_program.hpp"
 #include "adjoin/weights.hpp"
 #include "binding.hpp"
 
@@ -48,6 +49,10 @@ nb::object describe(const MetadataValue& value) {
 
 std::string as_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 
+std::span<const std::byte> as_span(const nb::bytes& contents) {
+  return {static_cast<const std::byte*>(contents.data()), contents.size()};
+}
+
 /// Binds `name`_file and `name`_bytes to the two forms of a reader.
 template <class Result>
 void bind_reader(nb::module_& module, const std::string& name,
@@ -59,10 +64,38 @@ void bind_reader(nb::module_& module, const std::string& name,
     return from_file(text);
   });
   module.def((name + "_bytes").c_str(), [from_bytes](const nb::bytes& contents) {
-    const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+    const std::span bytes = as_span(contents);
     const Unlocked unlocked;
     return from_bytes(bytes);
   });
+}
+
+/// The program, and the inputs that it donates.
+template <class Source>
+nb::tuple load(const Source& source, const Session& session, const std::vector<CustomOp>& ops) {
+  std::vector<std::string> donated;
+  const Program program = [&] {
+    const Unlocked unlocked;
+    const SavedProgram saved = read_program(source, ops);
+    donated = saved.options.donate;
+    return load_program(saved, session);
+  }();
+  return nb::make_tuple(program, donated);
+}
+
+void bind_saved_programs(nb::module_& module) {
+  using Ops = std::vector<CustomOp>;
+  module.def("save_program", [](const Program& program, const nb::bytes& path) {
+    const std::string text = as_path(path);
+    const Unlocked unlocked;
+    program.save(text);
+  });
+  module.def("load_program_file", [](const nb::bytes& path, const Session& session,
+                                     const Ops& ops) { return load(as_path(path), session, ops); });
+  module.def("load_program_bytes",
+             [](const nb::bytes& contents, const Session& session, const Ops& ops) {
+               return load(as_span(contents), session, ops);
+             });
 }
 
 }  // namespace
@@ -82,6 +115,7 @@ void bind_files(nb::module_& module) {
         });
       });
   bind_reader<Model>(module, "load_onnx", load_onnx, load_onnx);
+  bind_saved_programs(module);
   bind_reader<NamedArrays>(module, "load_weights", load_weights, load_weights);
   nb::class_<Metadata>(module, "Metadata").def("values", [](const Metadata& self) {
     nb::dict values;

@@ -11,6 +11,7 @@
 
 #include "adjoin/ahead_of_time.hpp"
 #include "adjoin/routing.hpp"
+#include "adjoin/saved_program.hpp"
 #include "adjoin/session.hpp"
 #include "adjoin/version.hpp"
 #include "binding.hpp"
@@ -126,7 +127,11 @@ void bind_program(nb::module_& module) {
       .def("params", [](const Program& self) { return describe(self.params()); })
       .def("outputs", [](const Program& self) {
         nb::list described;
-        for (const TensorType& type : self.outputs()) described.append(describe("", type));
+        std::vector<std::string> names = self.output_names();
+        names.resize(self.outputs().size());
+        for (std::size_t i = 0; i < names.size(); ++i) {
+          described.append(describe(names[i], self.outputs()[i]));
+        }
         return described;
       });
 }
@@ -192,6 +197,19 @@ void bind_session(nb::module_& module) {
       "oscillation_score",
       [](const Array& weights) { return oscillation_score(device_put(weights, Device::cpu())); },
       kUnlocked);
+  module.def(
+      "save_graph",
+      [](const nb::bytes& path, const Graph& graph, NamedArrays params,
+         std::vector<std::string> output_names, DynamicAxes dynamic_axes,
+         std::string_view precision, const std::optional<PolicyFields>& policy) {
+        const std::string text(path.c_str(), path.size());
+        const CompileOptions options{.precision = parse_precision(precision),
+                                     .policy = to_policy(policy).value_or(PrecisionPolicy()),
+                                     .dynamic_axes = std::move(dynamic_axes)};
+        const Unlocked unlocked;
+        save_program(text, {graph, std::move(params), options, std::move(output_names)});
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   bind_program(module);
   nb::class_<Session>(module, "Session")
       .def("device", [](const Session& self) { return to_string(self.device()); })

@@ -11,6 +11,7 @@
 #include "base/fail.hpp"
 #include "distributed/reductions.hpp"
 #include "distributed/world.hpp"
+#include "extension/custom_op.hpp"
 #include "ops/batching.hpp"
 #include "transforms/tracing.hpp"
 
@@ -141,17 +142,18 @@ CustomOp define(const Step& step) {
   const auto on_gpu = [step](const CudaCall& call) {
     run(step, call, GpuQueue{call.results[0].device().index, call.stream});
   };
-  return CustomOp({.name = std::string(step.name),
-                   .infer = [step](std::span<const TensorType> operands,
-                                   const Attributes&) { return infer(step, operands); },
-                   .jvp = tangents_of,
-                   .transpose = std::bind_front(transposed, step),
-                   .batch = std::bind_front(batched, step),
-                   .cpu = [step](const CpuCall& call) { run(step, call, std::nullopt); },
-                   .cuda = on_gpu,
-                   .may_run_on_host = true,
-                   .has_effect = true,
-                   .can_use_cuda = [] { return World::get() == nullptr || has_nccl(); }});
+  return CustomOpAccess::make_process_bound(
+      {.name = std::string(step.name),
+       .infer = [step](std::span<const TensorType> operands,
+                       const Attributes&) { return infer(step, operands); },
+       .jvp = tangents_of,
+       .transpose = std::bind_front(transposed, step),
+       .batch = std::bind_front(batched, step),
+       .cpu = [step](const CpuCall& call) { run(step, call, std::nullopt); },
+       .cuda = on_gpu,
+       .may_run_on_host = true,
+       .has_effect = true,
+       .can_use_cuda = [] { return World::get() == nullptr || has_nccl(); }});
 }
 
 constexpr Step kAllReduce{

@@ -11,6 +11,7 @@
 #include "exec/available_threads.hpp"
 #include "exec/float_modes.hpp"
 #include "exec/thread_pool.hpp"
+#include "extension/custom_op.hpp"
 #include "ops/batching.hpp"
 #include "ops/operands.hpp"
 
@@ -231,6 +232,8 @@ struct CustomOp::State : compiler::ExternalOp {
   }
 
   const OpDefinition definition;
+  /// Set before anyone else has the operation.
+  mutable bool is_process_bound = false;
 };
 
 CustomOp::CustomOp(OpDefinition definition) {
@@ -259,5 +262,20 @@ std::vector<Value> CustomOp::operator()(const std::vector<Value>& operands,
 }
 
 const std::string& CustomOp::name() const { return state_->definition.name; }
+
+const ir::OpDef& CustomOpAccess::definition_of(const CustomOp& op) { return *op.state_; }
+
+std::optional<CustomOp> CustomOpAccess::handle_of(const ir::OpDef& op) {
+  if (op.infer != CustomOp::State::infer_results) return std::nullopt;
+  return CustomOp(CustomOp::State::of(op));
+}
+
+CustomOp CustomOpAccess::make_process_bound(OpDefinition definition) {
+  const CustomOp op(std::move(definition));
+  op.state_->is_process_bound = true;
+  return op;
+}
+
+bool CustomOpAccess::is_process_bound(const CustomOp& op) { return op.state_->is_process_bound; }
 
 }  // namespace adjoin

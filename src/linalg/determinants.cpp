@@ -3,6 +3,7 @@
 
 #include "adjoin/control.hpp"
 #include "linalg/matrices.hpp"
+#include "linalg/operations.hpp"
 
 namespace adjoin::linalg {
 namespace {
@@ -86,7 +87,7 @@ Values cofactors_by_cases(const CustomCall& call) {
       [&](const Value& x) { return where(holds, x, SpectralCofactors(a).value()); }, {quick});
 }
 
-Value cofactors(const Value& a) {
+const CustomOp& cofactors_op() {
   static const CustomOp op(
       {.name = "cofactors",
        .infer = like_last_operand,
@@ -96,8 +97,10 @@ Value cofactors(const Value& a) {
              return Values{SpectralCofactors(call.operands[0]).tangent(tangents[0])};
            },
        .batch = batch_by_broadcasting});
-  return op({a})[0];
+  return op;
 }
+
+Value cofactors(const Value& a) { return cofactors_op()({a})[0]; }
 
 Values det_jvp(const CustomCall& call, const Values& /*results*/, const Values& tangents) {
   return {sum(scaled(tangents[0], cofactors(call.operands[0])), kMatrixAxes)};
@@ -121,30 +124,42 @@ Value det_of_small(const Value& a) {
   return (at(0, 0) * minor(1, 2)) - (at(0, 1) * minor(0, 2)) + (at(0, 2) * minor(0, 1));
 }
 
-}  // namespace
-
-Value det(const Value& a) {
+const CustomOp& det_op() {
   static const CustomOp op({.name = "det",
                             .infer = one_per_matrix,
                             .decompose = det_by_lu,
                             .jvp = det_jvp,
                             .batch = batch_by_broadcasting});
-  const Value matrix = real_matrices("det", a, Form::Square);
-  if (matrix.size() == 0) return full(a.graph(), batch_of(a.shape()), 1, matrix.dtype());
-  return matrix.extent(-1) <= 3 ? det_of_small(matrix) : op({matrix})[0];
+  return op;
 }
 
-Slogdet slogdet(const Value& a) {
-  static const CustomOp logabsdet(
+const CustomOp& logabsdet_op() {
+  static const CustomOp op(
       {.name = "slogdet",
        .infer = one_per_matrix,
        .decompose =
            [](const CustomCall& call) { return Values{slogdet_by_lu(call.operands[0]).logabsdet}; },
        .jvp = logabsdet_jvp,
        .batch = batch_by_broadcasting});
+  return op;
+}
+
+}  // namespace
+
+Value det(const Value& a) {
+  const Value matrix = real_matrices("det", a, Form::Square);
+  if (matrix.size() == 0) return full(a.graph(), batch_of(a.shape()), 1, matrix.dtype());
+  return matrix.extent(-1) <= 3 ? det_of_small(matrix) : det_op()({matrix})[0];
+}
+
+Slogdet slogdet(const Value& a) {
   const Value matrix = real_matrices("slogdet", a, Form::Square);
   if (matrix.size() == 0) return {det(matrix), zeros_like(det(matrix))};
-  return {slogdet_by_lu(stop_gradient(matrix)).sign, logabsdet({matrix})[0]};
+  return {slogdet_by_lu(stop_gradient(matrix)).sign, logabsdet_op()({matrix})[0]};
+}
+
+std::vector<CustomOp> determinant_operations() {
+  return {cofactors_op(), det_op(), logabsdet_op()};
 }
 
 }  // namespace adjoin::linalg

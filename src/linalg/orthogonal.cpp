@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "linalg/matrices.hpp"
+#include "linalg/operations.hpp"
 
 namespace adjoin::linalg {
 namespace {
@@ -93,15 +94,19 @@ Values eigh_jvp(const CustomCall& call, const Values& results, const Values& tan
   return {dw, times(v, scaled(turned, reciprocal_off_diagonal(as_row(w) - as_column(w))))};
 }
 
-Values eigh_of(std::string_view operation, const Value& a, std::optional<Triangle> triangle,
-               Vectors vectors) {
+const CustomOp& eigh_op() {
   static const CustomOp op =
       with_kernels(Routine::Eigh, {.name = "eigh", .infer = eigh_types, .jvp = eigh_jvp});
+  return op;
+}
+
+Values eigh_of(std::string_view operation, const Value& a, std::optional<Triangle> triangle,
+               Vectors vectors) {
   const Value matrix = real_matrices(operation, a, Form::Square);
   if (matrix.size() == 0) return {diagonal(matrix), matrix};
-  if (!triangle) return op({symmetric_part(matrix)}, asking_for(vectors));
+  if (!triangle) return eigh_op()({symmetric_part(matrix)}, asking_for(vectors));
   const Value lower = triangle == Triangle::Lower ? matrix : transposed(matrix);
-  return op({tril(lower) + transposed(tril(lower, -1))}, asking_for(vectors));
+  return eigh_op()({tril(lower) + transposed(tril(lower, -1))}, asking_for(vectors));
 }
 
 // The SVD
@@ -142,11 +147,15 @@ Values svd_jvp(const CustomCall& call, const Values& results, const Values& tang
   return {ds, completed_tangent(all[1], du), transposed(completed_tangent(transposed(all[2]), dv))};
 }
 
-/// s, and then any vectors, of checked matrices.
-Values svd_of(const Value& a, Vectors vectors) {
+const CustomOp& svd_op() {
   static const CustomOp op =
       with_kernels(Routine::Svd, {.name = "svd", .infer = svd_types, .jvp = svd_jvp});
-  if (a.size() > 0) return op({a}, asking_for(vectors));
+  return op;
+}
+
+/// s, and then any vectors, of checked matrices.
+Values svd_of(const Value& a, Vectors vectors) {
+  if (a.size() > 0) return svd_op()({a}, asking_for(vectors));
   Values results = {diagonal(a)};
   const Types types = svd_types({&a.type(), 1}, asking_for(vectors));
   for (const TensorType& type : std::span(types).subspan(1)) {
@@ -221,22 +230,30 @@ Values pseudo_solve_jvp(const CustomCall& call, const Values& results, const Val
   return {times(inverse, ops::add_tangents(change, tangents[1])) + drift};
 }
 
-/// a⁺ b
-Value pseudo_solve(const Value& a, const Value& b, double rtol) {
+const CustomOp& pseudo_solve_op() {
   static const CustomOp op({.name = "lstsq",
                             .infer = pseudo_solve_types,
                             .decompose = pseudo_solve_by_svd,
                             .jvp = pseudo_solve_jvp,
                             .batch = batch_by_broadcasting});
+  return op;
+}
+
+/// a⁺ b
+Value pseudo_solve(const Value& a, const Value& b, double rtol) {
   if (a.size() == 0 || b.size() == 0) return times(transposed(a), b);
-  return op({a, b}, {{"rtol", rtol}})[0];
+  return pseudo_solve_op()({a, b}, {{"rtol", rtol}})[0];
+}
+
+const CustomOp& qr_op() {
+  static const CustomOp op =
+      with_kernels(Routine::Qr, {.name = "qr", .infer = qr_types, .jvp = qr_jvp});
+  return op;
 }
 
 }  // namespace
 
 Qr qr(const Value& a, Basis basis) {
-  static const CustomOp op =
-      with_kernels(Routine::Qr, {.name = "qr", .infer = qr_types, .jvp = qr_jvp});
   const Value matrix = real_matrices("qr", a);
   const int64_t m = matrix.extent(-2);
   const int64_t k = std::min(m, matrix.extent(-1));
@@ -245,7 +262,7 @@ Qr qr(const Value& a, Basis basis) {
   if (matrix.size() == 0) {
     return {identity(matrix, m, columns, true), rows_of(matrix, {0, columns})};
   }
-  const Values results = op({matrix}, asking_for(vectors));
+  const Values results = qr_op()({matrix}, asking_for(vectors));
   std::vector<std::pair<int64_t, int64_t>> widths(matrix.rank());
   widths.rbegin()[1].second = columns - k;
   return {results[1], pad(results[0], widths)};
@@ -289,6 +306,10 @@ LeastSquares lstsq(const Value& a, const Value& b, std::optional<double> rtol) {
           .residuals = sum(square(system.b - times(system.a, x)), {Axes{-2}}),
           .rank = rank_from(s, tolerance),
           .singular_values = s};
+}
+
+std::vector<CustomOp> orthogonal_operations() {
+  return {eigh_op(), svd_op(), pseudo_solve_op(), qr_op()};
 }
 
 }  // namespace adjoin::linalg

@@ -4,6 +4,7 @@
 #include "adjoin/control.hpp"
 #include "adjoin/elementwise.hpp"
 #include "linalg/matrices.hpp"
+#include "linalg/operations.hpp"
 
 namespace adjoin::linalg {
 namespace {
@@ -103,7 +104,7 @@ Values frechet_jvp(const CustomCall& call, const Values& /*results*/, const Valu
   return {ops::add_tangents(columns_of(rows_of(whole, {0, n}), {n}) * size, through_direction)};
 }
 
-Value frechet(const Value& a, const Value& direction) {
+const CustomOp& frechet_op() {
   static const CustomOp op(
       {.name = "expm_derivative",
        .infer = like_last_operand,
@@ -121,12 +122,12 @@ Value frechet(const Value& a, const Value& direction) {
            [](const CustomCall& call, const std::vector<bool>& /*is_batched*/) {
              return call.op(broadcast_arrays(call.operands));
            }});
-  return op({a, direction})[0];
+  return op;
 }
 
-}  // namespace
+Value frechet(const Value& a, const Value& direction) { return frechet_op()({a, direction})[0]; }
 
-Value expm(const Value& a) {
+const CustomOp& expm_op() {
   static const CustomOp op(
       {.name = "expm",
        .infer = like_last_operand,
@@ -135,8 +136,14 @@ Value expm(const Value& a) {
        .jvp = [](const CustomCall& call, const Values& /*results*/,
                  const Values& tangents) { return Values{frechet(call.operands[0], tangents[0])}; },
        .batch = batch_by_broadcasting});
+  return op;
+}
+
+}  // namespace
+
+Value expm(const Value& a) {
   const Value matrix = real_matrices("expm", a, Form::Square);
-  return matrix.size() == 0 ? matrix : op({matrix})[0];
+  return matrix.size() == 0 ? matrix : expm_op()({matrix})[0];
 }
 
 Value matrix_power(const Value& a, int64_t exponent) {
@@ -151,5 +158,7 @@ Value matrix_power(const Value& a, int64_t exponent) {
   }
   return power;
 }
+
+std::vector<CustomOp> power_operations() { return {frechet_op(), expm_op()}; }
 
 }  // namespace adjoin::linalg

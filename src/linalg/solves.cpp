@@ -1,5 +1,6 @@
 // Triangular solves, and what is built on them: Cholesky, LU, `solve` and `inv`.
 #include "linalg/matrices.hpp"
+#include "linalg/operations.hpp"
 #include "transforms/linear_solve.hpp"
 
 namespace adjoin::linalg {
@@ -49,16 +50,20 @@ Values triangular_batch(const CustomCall& call, const std::vector<bool>& is_batc
   })};
 }
 
-/// For operands of one batch.
-Value substitute(const Value& a, const Value& b, const TriangularOptions& options) {
+const CustomOp& triangular_op() {
   static const CustomOp op = with_kernels(Routine::Triangular, {.name = "solve_triangular",
                                                                 .infer = like_last_operand,
                                                                 .jvp = triangular_jvp,
                                                                 .transpose = triangular_transpose,
                                                                 .batch = triangular_batch});
-  return op({a, b}, {{"is_lower", int64_t{options.triangle == Triangle::Lower}},
-                     {"is_transposed", int64_t{options.is_transposed}},
-                     {"has_unit_diagonal", int64_t{options.has_unit_diagonal}}})[0];
+  return op;
+}
+
+/// For operands of one batch.
+Value substitute(const Value& a, const Value& b, const TriangularOptions& options) {
+  return triangular_op()({a, b}, {{"is_lower", int64_t{options.triangle == Triangle::Lower}},
+                                  {"is_transposed", int64_t{options.is_transposed}},
+                                  {"has_unit_diagonal", int64_t{options.has_unit_diagonal}}})[0];
 }
 
 /// b a⁻¹
@@ -112,12 +117,22 @@ Values lu_jvp(const CustomCall& /*call*/, const Values& results, const Values& t
   return {change, {}, {}, {}};
 }
 
+const CustomOp& lu_op() {
+  static const CustomOp op =
+      with_kernels(Routine::Lu, {.name = "lu", .infer = lu_types, .jvp = lu_jvp});
+  return op;
+}
+
+const CustomOp& cholesky_op() {
+  static const CustomOp op = with_kernels(
+      Routine::Cholesky, {.name = "cholesky", .infer = like_last_operand, .jvp = cholesky_jvp});
+  return op;
+}
+
 }  // namespace
 
 PackedLu::PackedLu(const Value& a) {
-  static const CustomOp op =
-      with_kernels(Routine::Lu, {.name = "lu", .infer = lu_types, .jvp = lu_jvp});
-  const Values results = op({a});
+  const Values results = lu_op()({a});
   factors = results[0];
   rows = results[1];
   places = results[2];
@@ -132,11 +147,9 @@ Value solve_triangular(const Value& a, const Value& b, const TriangularOptions& 
 }
 
 Value cholesky(const Value& a, Triangle triangle) {
-  static const CustomOp op = with_kernels(
-      Routine::Cholesky, {.name = "cholesky", .infer = like_last_operand, .jvp = cholesky_jvp});
   Value matrix = real_matrices("cholesky", a, Form::Square);
   if (matrix.size() == 0) return matrix;
-  const Value l = op({symmetric_part(matrix)})[0];
+  const Value l = cholesky_op()({symmetric_part(matrix)})[0];
   return triangle == Triangle::Lower ? l : transposed(l);
 }
 
@@ -182,5 +195,7 @@ Value inv(const Value& a) {
   const Value matrix = real_matrices("inv", a, Form::Square);
   return solve(matrix, identity(matrix, a.extent(-1), a.extent(-1)));
 }
+
+std::vector<CustomOp> solve_operations() { return {triangular_op(), lu_op(), cholesky_op()}; }
 
 }  // namespace adjoin::linalg

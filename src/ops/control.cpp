@@ -135,6 +135,8 @@ constexpr ir::OpDef kCallback{.name = "callback",
 
 OpList control_primitives() { return {&kBarrier, &kCallback}; }
 
+OpList control_composites() { return {&kStopGradient}; }
+
 }  // namespace adjoin::ops
 
 namespace adjoin {

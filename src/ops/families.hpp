@@ -27,5 +27,7 @@ OpList control_primitives();
 
 /// The composites of this folder.
 OpList formula_composites();
+/// Those that compute nothing.
+OpList control_composites();
 
 }  // namespace adjoin::ops

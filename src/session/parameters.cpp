@@ -8,6 +8,7 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "compiler/routing/steps.hpp"
+#include "compiler/unpacking.hpp"
 #include "exec/opaque.hpp"
 #include "session/devices.hpp"
 
@@ -42,6 +43,14 @@ Array widened(const Array& halves, exec::Runtime& runtime) {
     widen(narrow.span<BFloat16>());
   }
   return copy_to(runtime, wide);
+}
+
+/// `array`, or a copy on the host if its owner may change it.
+Array lasting(const Array& array) {
+  if (!array.is_borrowed()) return array;
+  Array copy = Array::empty(array.shape(), array.dtype());
+  copy_into(copy, array);
+  return copy;
 }
 
 }  // namespace
@@ -95,7 +104,8 @@ Parameters::Parameters(const compiler::Compilation& compilation, std::span<const
       params_(params),
       runtime_(runtime),
       readers_(compilation.held_count),
-      is_kept_(kept_arrays(compilation)) {
+      is_kept_(kept_arrays(compilation)),
+      can_unpack_(params.size()) {
   auto first = std::make_shared<Snapshot>();
   first->held.resize(compilation.held_count);
   first->is_reused.resize(compilation.held_count);
@@ -126,6 +136,9 @@ void Parameters::set(std::string_view operation, std::span<const Change> changes
     is_changed[position] = true;
     // To set a weight again is how a caller says that it has changed, however it was written to.
     if (!std::ranges::binary_search(next.missing, position)) ArrayAccess::restamp(value);
+    if (!is_kept_[position] && !can_unpack(position)) {
+      next.originals.insert_or_assign(position, lasting(value));
+    }
     if (!is_kept_[position] && readers_[position].empty()) continue;
     // One that is not kept goes to the device only if a preparation has to run.
     const auto copy = [&, &given = value] { return copy_to(runtime_, given); };
@@ -163,6 +176,37 @@ void Parameters::set(std::string_view operation, std::span<const Change> changes
   auto published = std::make_shared<const Snapshot>(std::move(next));
   const std::scoped_lock snapshot_lock(snapshot_mutex_);
   snapshot_.swap(published);
+}
+
+NamedArrays Parameters::values() const {
+  const std::shared_ptr<const Snapshot> now = snapshot();
+  NamedArrays values;
+  for (std::size_t position = 0; position < params_.size(); ++position) {
+    if (std::ranges::binary_search(now->missing, position)) continue;
+    const auto original = now->originals.find(position);
+    Array& value = values[params_[position].name];
+    if (original != now->originals.end()) {
+      value = original->second;
+    } else {
+      value = is_kept_[position] ? now->held[position].value() : unpacked(position, *now);
+    }
+  }
+  return values;
+}
+
+bool Parameters::can_unpack(std::size_t position) {
+  std::optional<bool>& known = can_unpack_[position];
+  if (!known) known = compiler::unpacking_of(compilation_, readers_[position]).has_value();
+  return *known;
+}
+
+Array Parameters::unpacked(std::size_t position, const Snapshot& snapshot) const {
+  const auto [graph, sources] = compiler::unpacking_of(compilation_, readers_[position]).value();
+  std::vector<Array> packed;
+  packed.reserve(sources.size());
+  for (const compiler::HeldIndex source : sources) packed.push_back(snapshot.held[source].value());
+  const auto elements = std::make_shared<Array>(Session().compile(graph).run_positional(packed)[0]);
+  return Array::adopt(params_[position].type, {elements, elements->data()});
 }
 
 void Parameters::prepare(std::string_view operation, const compiler::Preparation& preparation,

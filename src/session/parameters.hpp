@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -41,6 +42,9 @@ class Parameters {
     std::vector<std::optional<Array>> held;
     /// By HeldIndex: whether another program made the array.
     std::vector<bool> is_reused;
+    /// By position: the parameters that are neither held nor to be had from what is. Only saving
+    /// reads them, so they stay on whichever device they were given on.
+    std::map<std::size_t, Array> originals;
     /// The graph's parameters that have not been set, in order.
     std::vector<std::size_t> missing;
     /// An array that is held only for wide routes has no elements while none takes it.
@@ -64,7 +68,14 @@ class Parameters {
   /// Makes all of the changes or, after an error, none.
   void set(std::string_view operation, std::span<const Change> changes);
 
+  /// The parameters that are set, all from one snapshot, on any device. One that is held only as
+  /// halves comes back rounded.
+  NamedArrays values() const;
+
  private:
+  /// For a parameter that is not kept.
+  bool can_unpack(std::size_t position);
+  Array unpacked(std::size_t position, const Snapshot& snapshot) const;
   /// Takes the results from a program that holds them already, or else computes them.
   void prepare(std::string_view operation, const compiler::Preparation& preparation,
                Snapshot& snapshot) const;
@@ -83,6 +94,8 @@ class Parameters {
   /// By HeldIndex: the preparations that read it.
   std::vector<std::vector<std::size_t>> readers_;
   std::vector<bool> is_kept_;
+  /// By position, once it has been asked. `change_mutex_` guards it.
+  std::vector<std::optional<bool>> can_unpack_;
 
   /// Held for the whole of a change.
   ProcessMutex change_mutex_;

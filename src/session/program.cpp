@@ -10,6 +10,7 @@
 #include "exec/opaque.hpp"
 #include "session/devices.hpp"
 #include "session/explain.hpp"
+#include "session/program_access.hpp"
 
 namespace adjoin {
 namespace {
@@ -324,5 +325,25 @@ const std::vector<Port>& Program::inputs() const { return state_->inputs.list();
 const std::vector<Port>& Program::params() const { return state_->params.list(); }
 
 const std::vector<TensorType>& Program::outputs() const { return state_->compilation.plan.outputs; }
+
+const std::vector<std::string>& Program::output_names() const { return state_->output_names; }
+
+const Graph& ProgramAccess::graph_of(const Program& program) { return program.state_->source; }
+
+const CompileOptions& ProgramAccess::options_of(const Program& program) {
+  return program.state_->options;
+}
+
+NamedArrays ProgramAccess::params_of(const Program& program) {
+  return program.state_->parameters.values();
+}
+
+void ProgramAccess::name_outputs(const Program& program, std::vector<std::string> names) {
+  if (!names.empty() && names.size() != program.outputs().size()) {
+    fail<BindingError>("load_program: expected a name for each of {} outputs, got {}",
+                       program.outputs().size(), names.size());
+  }
+  program.state_->output_names = std::move(names);
+}
 
 }  // namespace adjoin

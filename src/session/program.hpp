@@ -10,6 +10,7 @@
 #include "adjoin/session.hpp"
 #include "compiler/compile.hpp"
 #include "exec/lending_pool.hpp"
+#include "ir/rewrite.hpp"
 #include "session/parameters.hpp"
 #include "session/ports.hpp"
 
@@ -37,8 +38,11 @@ struct Frame {
 
 class Program::State {
  public:
-  State(const Graph& graph, compiler::Compilation compiled, std::shared_ptr<exec::Runtime> device)
+  State(const Graph& graph, CompileOptions resolved, compiler::Compilation compiled,
+        std::shared_ptr<exec::Runtime> device)
       : name(graph.name()),
+        source(ir::rewrite(graph, nullptr)),
+        options(std::move(resolved)),
         inputs("input", graph.inputs()),
         params("parameter", graph.params()),
         runtime(std::move(device)),
@@ -53,6 +57,10 @@ class Program::State {
   Profile profile(const NamedArrays& given, int runs);
 
   const std::string name;
+  /// For saving. It is a copy, since the caller may go on to change the graph.
+  const Graph source;
+  const CompileOptions options;
+  std::vector<std::string> output_names;
   const session::Ports inputs;
   const session::Ports params;
   const std::shared_ptr<exec::Runtime> runtime;

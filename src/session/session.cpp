@@ -104,8 +104,8 @@ Program Session::compile(const Graph& graph, const CompileOptions& options) cons
                         graph.name(), needed, to_string(device()), *limit);
     }
   }
-  return Program(
-      std::make_shared<Program::State>(graph, std::move(compilation), state_->backend->runtime()));
+  return Program(std::make_shared<Program::State>(
+      graph, std::move(resolved), std::move(compilation), state_->backend->runtime()));
 }
 
 Device Session::device() const { return state_->backend->runtime()->device(); }

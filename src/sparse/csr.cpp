@@ -5,6 +5,7 @@
 #include "adjoin/ops.hpp"
 #include "ops/operands.hpp"
 #include "ops/wide.hpp"
+#include "sparse/operations.hpp"
 #include "sparse/products.hpp"
 
 namespace adjoin::sparse {
@@ -99,19 +100,23 @@ Types infer_expansion(TypeSpan operands, const Attributes& attributes) {
   return {list, {operands[1].shape, dtype}, list, list};
 }
 
-CSR product_of_size(const CSR& a, const CSR& b, int64_t size) {
+const CustomOp& expansion_op() {
   static const CustomOp op([] {
     OpDefinition definition =
         pattern_operation("csr_expand_product", infer_expansion, expand_on_host);
     definition.may_run_early = false;
     return definition;
   }());
+  return op;
+}
+
+CSR product_of_size(const CSR& a, const CSR& b, int64_t size) {
   if (size < 0) ops::reject<ShapeError>(a.values(), "matmul: expected a size, got {}", size);
   if (a.rows() == 0 || b.columns() == 0) size = 0;
   const Structure left = checked(a);
   const Structure right = checked(b);
   const Values lists =
-      op({left.col_idx, left.row_ptr, right.col_idx, right.row_ptr}, {{"size", size}});
+      expansion_op()({left.col_idx, left.row_ptr, right.col_idx, right.row_ptr}, {{"size", size}});
   const auto factors = [](const CSR& matrix, const Value& entries) {
     return as_vector(take_entries(as_batch(pad(matrix.values(), {{0, 1}})), entries));
   };
@@ -227,5 +232,7 @@ Value to_dense(const CSR& a) {
   return scatter_add(zeros, {as_vector(rows_of_entries(structure)), a.col_idx()}, a.values(),
                      {.mode = IndexMode::Clamp});
 }
+
+std::vector<CustomOp> assembly_operations() { return {sort_triplets(), expansion_op()}; }
 
 }  // namespace adjoin::sparse

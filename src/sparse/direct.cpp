@@ -6,6 +6,7 @@
 #include "ir/open_subgraph.hpp"
 #include "ops/operands.hpp"
 #include "sparse/factored_matrix.hpp"
+#include "sparse/operations.hpp"
 #include "sparse/products.hpp"
 #include "transforms/linear_solve.hpp"
 
@@ -143,5 +144,7 @@ Factorization factorize(const CSR& a) {
 }
 
 Value solve(const CSR& a, const Value& b) { return factorize(a).solve(b); }
+
+std::vector<CustomOp> direct_operations() { return {factor_op(), solve_op()}; }
 
 }  // namespace adjoin::sparse

@@ -10,6 +10,7 @@
 #include "ir/open_subgraph.hpp"
 #include "ops/batching.hpp"
 #include "ops/wide.hpp"
+#include "sparse/operations.hpp"
 
 namespace adjoin::sparse {
 namespace {
@@ -119,6 +120,12 @@ Types infer_transposition(TypeSpan operands, const Attributes& attributes) {
       {{patterns, entries}, dtype}, {{patterns, columns + 1}, dtype}, {{patterns, entries}, dtype}};
 }
 
+const CustomOp& transposition_op() {
+  static const CustomOp op(
+      pattern_operation("csr_transpose_pattern", infer_transposition, transpose_on_host));
+  return op;
+}
+
 }  // namespace
 
 Structure checked(const CSR& a) {
@@ -129,11 +136,9 @@ Structure checked(const CSR& a) {
 }
 
 TransposedStructure transposed(const Structure& structure, const Values& expected) {
-  static const CustomOp op(
-      pattern_operation("csr_transpose_pattern", infer_transposition, transpose_on_host));
   Values operands = {structure.col_idx, structure.row_ptr};
   for (const Value& vector : expected) operands.push_back(expand_dims(vector, 0));
-  const Values results = op(operands, {{"columns", structure.columns}});
+  const Values results = transposition_op()(operands, {{"columns", structure.columns}});
   return {{results[0], results[1], structure.rows()}, results[2]};
 }
 
@@ -190,5 +195,7 @@ OpDefinition pattern_operation(std::string name, decltype(OpDefinition::infer) i
           .may_run_on_host = true,
           .may_run_early = true};
 }
+
+std::vector<CustomOp> pattern_operations() { return {check_op(), transposition_op()}; }
 
 }  // namespace adjoin::sparse

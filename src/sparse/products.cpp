@@ -9,6 +9,7 @@
 #include "ops/batching.hpp"
 #include "ops/operands.hpp"
 #include "ops/tangents.hpp"
+#include "sparse/operations.hpp"
 
 namespace adjoin::sparse {
 namespace {
@@ -125,53 +126,37 @@ Values take_transpose(const CustomCall& call, const Values& cotangents) {
   return {squeeze(shares, {2}), {}};
 }
 
-}  // namespace
-
-Value multiply_rows(const Structure& structure, const Value& values, const Value& x) {
+const CustomOp& product_op() {
   static const CustomOp op([] {
     OpDefinition definition = anchored("csr_matmul", compiler::kSparseProduct);
     definition.transpose = product_transpose;
     definition.batch = batch_columns;
     return definition;
   }());
-  return op({structure.col_idx, structure.row_ptr, values, x})[0];
+  return op;
 }
 
-Value diagonal_entries(const Structure& structure, const Value& values) {
+const CustomOp& diagonal_op() {
   static const CustomOp op([] {
     OpDefinition definition = anchored("csr_diagonal", compiler::kSparseDiagonalProduct);
     definition.transpose = diagonal_transpose;
     definition.batch = batch_rows;
     return definition;
   }());
-  const Value ones =
-      full(values.graph(), {values.extent(0), structure.columns, 1}, 1, values.dtype());
-  return op({structure.col_idx, structure.row_ptr, values, ones})[0];
+  return op;
 }
 
-Value multiply_transposed(const Structure& structure, const Value& values, const Value& x) {
-  const auto [turned, sources] = transposed(structure);
-  return multiply_rows(turned, take_entries(values, sources), x);
-}
-
-Value sample_entries(const Structure& structure, const Value& left, const Value& right) {
+const CustomOp& sample_op() {
   static const CustomOp op([] {
     OpDefinition definition = anchored("csr_sample", compiler::kSparseSample);
     definition.transpose = sample_transpose;
     definition.batch = batch_rows;
     return definition;
   }());
-  return op({structure.col_idx, structure.row_ptr, left, right})[0];
+  return op;
 }
 
-Value rows_of_entries(const Structure& structure) {
-  const Graph graph = structure.row_ptr.graph();
-  const DType dtype = structure.row_ptr.dtype();
-  const Value numbers = reshape(arange(graph, structure.rows(), dtype), {1, structure.rows(), 1});
-  return sample_entries(structure, numbers, full(graph, {1, structure.columns, 1}, 1, dtype));
-}
-
-Value take_entries(const Value& values, const Value& indices) {
+const CustomOp& take_op() {
   static const CustomOp op({
       .name = "csr_take",
       .infer = [](TypeSpan operands, const Attributes& /*attributes*/) -> Types {
@@ -184,7 +169,39 @@ Value take_entries(const Value& values, const Value& indices) {
       .batch = [](const CustomCall& call,
                   const Flags& is_batched) { return batch_sharing(call, is_batched, 1, 1); },
   });
-  return op({values, indices})[0];
+  return op;
+}
+
+}  // namespace
+
+Value multiply_rows(const Structure& structure, const Value& values, const Value& x) {
+  return product_op()({structure.col_idx, structure.row_ptr, values, x})[0];
+}
+
+Value diagonal_entries(const Structure& structure, const Value& values) {
+  const Value ones =
+      full(values.graph(), {values.extent(0), structure.columns, 1}, 1, values.dtype());
+  return diagonal_op()({structure.col_idx, structure.row_ptr, values, ones})[0];
+}
+
+Value multiply_transposed(const Structure& structure, const Value& values, const Value& x) {
+  const auto [turned, sources] = transposed(structure);
+  return multiply_rows(turned, take_entries(values, sources), x);
+}
+
+Value sample_entries(const Structure& structure, const Value& left, const Value& right) {
+  return sample_op()({structure.col_idx, structure.row_ptr, left, right})[0];
+}
+
+Value rows_of_entries(const Structure& structure) {
+  const Graph graph = structure.row_ptr.graph();
+  const DType dtype = structure.row_ptr.dtype();
+  const Value numbers = reshape(arange(graph, structure.rows(), dtype), {1, structure.rows(), 1});
+  return sample_entries(structure, numbers, full(graph, {1, structure.columns, 1}, 1, dtype));
+}
+
+Value take_entries(const Value& values, const Value& indices) {
+  return take_op()({values, indices})[0];
 }
 
 Value as_block(std::string_view operation, const CSR& a, const Value& x, int64_t rows) {
@@ -215,6 +232,10 @@ Values batch_columns(const CustomCall& call, const Flags& is_batched) {
   const Value result = call.op(operands, call.attributes)[0];
   const Shape apart = {result.extent(0), result.extent(1), x.extent(0), x.extent(3)};
   return {ops::with_axis_moved(reshape(result, apart), 2, 0)};
+}
+
+std::vector<CustomOp> product_operations() {
+  return {product_op(), diagonal_op(), sample_op(), take_op()};
 }
 
 }  // namespace adjoin::sparse

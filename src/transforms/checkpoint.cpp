@@ -117,6 +117,10 @@ Values apply_checkpoint(const Graph& body, std::span<const Value> operands, bool
 
 const ir::OpDef& pure_checkpoint() { return kCheckpoint; }
 
+std::vector<const ir::OpDef*> checkpoint_operations() {
+  return {&kCheckpoint, &kEffectfulCheckpoint};
+}
+
 }  // namespace transforms
 
 Function checkpoint(Function function) {

@@ -264,14 +264,10 @@ class OpenRule {
     thread_local std::vector<const OpenRule*> rules;
     return rules;
   }
-  static int64_t new_id() {
-    static std::atomic<int64_t> last = 0;
-    return ++last;
-  }
 
   const Definition* definition_;
   Types types_;
-  int64_t id_ = new_id();
+  int64_t id_ = new_custom_call_id();
 };
 
 Traced trace_rule(const Definition& definition, const Values& arguments, const Values& results) {
@@ -334,6 +330,15 @@ Values rule_from_vjp(const Function& forward, const Function& backward, const Va
 }  // namespace
 
 const ir::OpDef& pure_custom_call() { return kCustomCall; }
+
+std::vector<const ir::OpDef*> custom_operations() {
+  return {&kCustomCall, &kEffectfulCustomCall, &kCustomTangents};
+}
+
+int64_t new_custom_call_id() {
+  static std::atomic<int64_t> last = 0;
+  return ++last;
+}
 
 }  // namespace transforms
 

@@ -12,6 +12,7 @@
 #include "ops/operands.hpp"
 #include "ops/tangents.hpp"
 #include "transforms/bodies.hpp"
+#include "transforms/calls.hpp"
 #include "transforms/control/nodes.hpp"
 #include "transforms/forward.hpp"
 #include "transforms/node_values.hpp"
@@ -150,5 +151,7 @@ Values linear_solve(std::string_view operation, const LinearSystem& system, cons
                        {"multiply", widened(multiply, right, captures, 1)},
                        {"is_transposed", int64_t{0}}});
 }
+
+std::vector<const ir::OpDef*> linear_solve_operations() { return {&kLinearSolve}; }
 
 }  // namespace adjoin::transforms

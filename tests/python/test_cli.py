@@ -65,6 +65,34 @@ def test_run_writes_outputs(device):
     np.testing.assert_allclose(shown["first_values"], z, rtol=1e-5, atol=1e-6)
 
 
+def test_saved_programs_run_bench_and_inspect():
+    x = np.load("x.npy")
+    model = aj.load_onnx("linear.onnx", precision="bf16")
+    model.save("linear.adjoin", {"x": x.shape})
+    words = ["run", "linear.adjoin", "--input", "x.npy", "--output", "y=y.npy"]
+    assert adjoin_json(*words)["precision"] == "bf16"
+    np.testing.assert_array_equal(np.load("y.npy"), model(x=x)["y"])
+    adjoin(*words, "--precision", "f32")
+    expected, _ = reference_outputs("linear.onnx", {"x": x})
+    np.testing.assert_allclose(np.load("y.npy"), expected, rtol=1e-5, atol=1e-6)
+    assert "quantise before saving" in adjoin_error(*words, "--quantize", "int8")
+    assert adjoin_json("compile", "linear.adjoin", "-o", "out")["outputs"][1]["name"] == "z"
+    np.save("short.npy", x[:2])
+    assert "saved as f32[7, 5]" in adjoin_error("bench", "linear.adjoin", "--input", "short.npy")
+
+    report = adjoin_json("inspect", "linear.adjoin", "--graph", "--explain")
+    assert (report["precision"], report["parameter_elements"]) == ("bf16", 18)
+    assert report["outputs"][0] == {"name": "y", "dtype": "f32", "shape": [7, 3]}
+    assert report["operators"]["dot"] == 1
+    assert "relu" in report["graph"]
+    assert "precision   bf16" in adjoin("inspect", "linear.adjoin")
+
+    aj.jit(lambda x: x + 1, donate_argnums=0).program(x).save("step.adjoin")
+    assert adjoin_json("bench", "step.adjoin", "--runs", 2)["inputs"][0]["shape"] == [7, 5]
+    adjoin("run", "step.adjoin", "--input", "x.npy", "--output", "0=y.npy", "--compare", "f16")
+    np.testing.assert_array_equal(np.load("y.npy"), x + 1)
+
+
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
 def test_run_reports_the_error_of_a_precision(precision, device):
     words = ["run", "linear.onnx", "--input", "x.npy", "--output", "y=y.npy", "--device", device]

@@ -32,6 +32,7 @@ NOT_OPERATIONS |= {"can_cast", "finfo", "iinfo", "isdtype", "result_type"}
 NOT_OPERATIONS |= {"dequantize", "from_blocks", "round_to_int8", "to_blocks"}
 # Its derivative is not that of its values, so test_quantizers.py checks it in place of a row.
 NOT_OPERATIONS |= {"fake_quantize"}
+NOT_OPERATIONS |= {"load_program"}
 NOT_OPERATIONS |= {"calibrate", "quantize", "quantize_model"}
 NOT_OPERATIONS |= {"compile_ahead_of_time"}
 TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad", "vmap", "checkpoint"}

@@ -8,6 +8,7 @@
 #include "ir/graph.hpp"
 #include "ops/wide.hpp"
 #include "sparse/iterative/incomplete.hpp"
+#include "sparse/operations.hpp"
 #include "sparse/products.hpp"
 
 namespace adjoin::sparse {
@@ -89,13 +90,16 @@ const CustomOp& substitution() {
   return op;
 }
 
+const CustomOp& incomplete_factors() {
+  static const CustomOp op = host_operation("incomplete_factors", infer_factors, factor_on_host);
+  return op;
+}
+
 LinearFunction incomplete(std::string_view operation, const CSR& a, bool is_cholesky) {
-  static const CustomOp factor =
-      host_operation("incomplete_factors", infer_factors, factor_on_host);
   const Structure structure = checked(a);
-  const Values factors =
-      factor({structure.col_idx, structure.row_ptr, expand_dims(a.values(), 0)},
-             {{"operation", std::string(operation)}, {"is_cholesky", int64_t{is_cholesky}}});
+  const Values factors = incomplete_factors()(
+      {structure.col_idx, structure.row_ptr, expand_dims(a.values(), 0)},
+      {{"operation", std::string(operation)}, {"is_cholesky", int64_t{is_cholesky}}});
   return [factors](const Value& x) {
     Values operands = factors;
     operands.push_back(reshape(x, {1, x.size(), 1}));
@@ -109,6 +113,10 @@ LinearFunction make_preconditioner(std::string_view operation, Preconditioner ki
   if (kind == Preconditioner::None || a.rows() == 0) return std::identity();
   if (kind == Preconditioner::Jacobi) return jacobi(operation, a);
   return incomplete(operation, a, kind == Preconditioner::IC0);
+}
+
+std::vector<CustomOp> preconditioner_operations() {
+  return {diagonal_report(), substitution(), incomplete_factors()};
 }
 
 }  // namespace adjoin::sparse

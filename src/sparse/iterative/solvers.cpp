@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <string>
 
-#include "adjoin/debug.hpp"
 #include "adjoin/functions.hpp"
 #include "base/fail.hpp"
 #include "ir/open_subgraph.hpp"
@@ -12,6 +11,7 @@
 #include "sparse/iterative/preconditioners.hpp"
 #include "sparse/iterative/refinement.hpp"
 #include "sparse/iterative/warnings.hpp"
+#include "sparse/operations.hpp"
 #include "transforms/linear_solve.hpp"
 #include "transforms/tracing.hpp"
 
@@ -57,12 +57,25 @@ LinearFunction transpose_or(std::string_view name, const LinearFunction& functio
   }
 }
 
+/// Fails with its attribute `message`.
+const CustomOp& refusal() {
+  static const CustomOp op({
+      .name = "unsupported",
+      .infer = [](std::span<const TensorType> operands,
+                  const Attributes& /*attributes*/) { return std::vector{operands[0]}; },
+      .batch =
+          [](const CustomCall& call, const std::vector<bool>& /*is_batched*/) {
+            return call.op(call.operands, call.attributes);
+          },
+      .cpu = [](const CpuCall& call) { throw UnsupportedError(call.attributes.text("message")); },
+      .may_run_on_host = true,
+  });
+  return op;
+}
+
 /// A function that fails in any run that needs it.
 LinearFunction failing(const std::string& message) {
-  const auto refuse = [message](std::span<const Array>) -> std::vector<Array> {
-    throw UnsupportedError(message);
-  };
-  return [refuse](const Value& x) { return pure_callback(refuse, {x.type()}, {x})[0]; };
+  return [message](const Value& x) { return refusal()({x}, {{"message", message}})[0]; };
 }
 
 Value scalar_option(std::string_view name, std::string_view option, const Operand& given,
@@ -348,5 +361,7 @@ Value lsqr(const LinearOperator& a, const Value& b, const SolverOptions& options
   if (options.preconditioner) fail<ArgumentError>("lsqr: expected no preconditioner, got one");
   return run_solver("lsqr", Solver::LeastSquares, a, b, options, info);
 }
+
+std::vector<CustomOp> solver_operations() { return {refusal()}; }
 
 }  // namespace adjoin::sparse

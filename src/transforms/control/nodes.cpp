@@ -316,4 +316,12 @@ Flags with_role(const std::vector<Role>& roles, Role role, bool wanted) {
   return flags;
 }
 
+std::vector<const ir::OpDef*> control_operations() {
+  std::vector<const ir::OpDef*> all;
+  for (const auto* forms : {&kScan, &kWhileLoop, &kCond}) {
+    for (const ir::OpDef& op : *forms) all.push_back(&op);
+  }
+  return all;
+}
+
 }  // namespace adjoin::transforms

@@ -235,14 +235,11 @@ Values attention_derivative(Example& e, std::string_view name) {
   const bool is_tangent = name == "attention_tangent";
   for (int i = 0; is_tangent && i < 4; ++i) operands.push_back(e.data(operands[i].shape()));
   if (!is_tangent) operands.push_back(e.data({1, 2, 5, 2}));
+  const ir::Attributes shared = {{"scale", 0.7},           {"before", int64_t{2}},
+                                 {"after", int64_t{3}},    {"has_bias", int64_t{1}},
+                                 {"has_mask", int64_t{1}}, {"has_offset", int64_t{0}}};
   return {ir::apply(find_op(name), operands,
-                    {{"scale", 0.7},
-                     {"before", int64_t{2}},
-                     {"after", int64_t{3}},
-                     {"has_bias", int64_t{1}},
-                     {"has_mask", int64_t{1}},
-                     {"has_offset", int64_t{0}},
-                     {"varying", Axes{0, 1, 2, 3}}})};
+                    is_tangent ? shared.with("varying", Axes{0, 1, 2, 3}) : shared)};
 }
 
 Values selective_scan_cases(Example& e) {
@@ -275,9 +272,12 @@ Values selective_scan_derivative(Example& e, std::string_view name) {
                      e.data({1, 3, 2, 3}, -1, 1),
                      e.data({1, 4, 3}, -1, 1),
                      e.mask({1, 3})};
-  const Axes varying = name == "selective_scan_tangent" ? Axes{0, 1, 2, 3, 4, 5} : Axes{0, 5};
+  const bool is_tangent = name == "selective_scan_tangent";
+  const Axes varying = is_tangent ? Axes{0, 1, 2, 3, 4, 5} : Axes{0, 5};
   for (const int64_t i : varying) operands.push_back(e.data(operands[i].shape(), -1, 1));
-  return ir::apply_all(find_op(name), operands, {{"has_resets", int64_t{1}}, {"varying", varying}});
+  const ir::Attributes shared = {{"has_resets", int64_t{1}}};
+  return ir::apply_all(find_op(name), operands,
+                       is_tangent ? shared.with("varying", varying) : shared);
 }
 
 std::vector<OpCase> elementwise_cases() {
