@@ -1,5 +1,6 @@
 """Convolution's fast ways against JAX, and the plans that make them fast."""
 
+import re
 from functools import partial
 
 import jax
@@ -37,22 +38,22 @@ def steps(function, *arguments):
 
 #: The shapes of x and the weights, the options, and the CPU's kernel.
 LAYERS = [
-    ((1, 3, 37, 29), (21, 3, 7, 7), {"stride": 2, "padding": 3}, "windowed"),
-    ((2, 17, 9, 11), (35, 17, 1, 1), {}, "packed"),
-    ((2, 17, 9, 11), (9, 17, 1, 1), {"stride": 2}, "windowed"),
-    ((3, 10, 13, 8), (6, 5, 3, 2), {"dilation": (2, 3), "padding": 2, "groups": 2}, "windowed"),
-    ((2, 19, 45), (33, 19, 3), {"stride": 2, "padding": 1}, "windowed"),
-    ((1, 5, 6, 7, 9), (11, 5, 3, 3, 2), {"padding": 1}, "windowed"),
-    ((1, 3, 16, 24), (19, 3, 8, 8), {"stride": 8}, "packed"),
+    ((1, 3, 37, 29), (21, 3, 7, 7), {"stride": 2, "padding": 3}, "windowed_dot"),
+    ((2, 17, 9, 11), (35, 17, 1, 1), {}, "dot"),
+    ((2, 17, 9, 11), (9, 17, 1, 1), {"stride": 2}, "windowed_dot"),
+    ((3, 10, 13, 8), (6, 5, 3, 2), {"dilation": (2, 3), "padding": 2, "groups": 2}, "windowed_dot"),
+    ((2, 19, 45), (33, 19, 3), {"stride": 2, "padding": 1}, "windowed_dot"),
+    ((1, 5, 6, 7, 9), (11, 5, 3, 3, 2), {"padding": 1}, "windowed_dot"),
+    ((1, 3, 16, 24), (19, 3, 8, 8), {"stride": 8}, "dot"),
     # Sums that are cut into runs: of several lines of a window, and of parts of a line.
-    ((1, 301, 5, 6), (18, 301, 3, 3), {"padding": 1}, "windowed"),
-    ((1, 701, 3, 9), (18, 701, 2, 3), {}, "windowed"),
-    ((1, 17, 29, 27), (35, 17, 3, 3), {"padding": 1}, "winograd"),
-    ((5, 38, 13, 16), (32, 19, 3, 3), {"padding": [(0, 1), (2, 0)], "groups": 2}, "winograd"),
-    ((1, 16, 60, 58), (16, 16, 3, 3), {"stride": 2, "dilation": 2}, "winograd"),
-    ((1, 16, 32, 32), (16, 16, 3, 3), {"dilation": (1, 2)}, "windowed"),
+    ((1, 301, 5, 6), (18, 301, 3, 3), {"padding": 1}, "windowed_dot"),
+    ((1, 701, 3, 9), (18, 701, 2, 3), {}, "windowed_dot"),
+    ((1, 17, 29, 27), (35, 17, 3, 3), {"padding": 1}, "winograd_dot"),
+    ((5, 38, 13, 16), (32, 19, 3, 3), {"padding": [(0, 1), (2, 0)], "groups": 2}, "winograd_dot"),
+    ((1, 16, 60, 58), (16, 16, 3, 3), {"stride": 2, "dilation": 2}, "winograd_dot"),
+    ((1, 16, 32, 32), (16, 16, 3, 3), {"dilation": (1, 2)}, "windowed_dot"),
     # Its patches are a matrix whose rows overlap, which any back end may read in place.
-    ((1, 24, 150), (72, 24, 3), {"padding": 1}, "windowed"),
+    ((1, 24, 150), (72, 24, 3), {"padding": 1}, "windowed_dot"),
 ]
 
 
@@ -71,7 +72,7 @@ def test_a_layer_and_its_gradients_agree_with_jax(shape, filters, options, kerne
     for ours, theirs in zip([y, *gradients], [expected, *pull_back(cotangent)], strict=True):
         assert_close(ours, theirs, 5e-6)
     if device == "cpu":
-        assert any(f"{kernel}_dot" in s for s in steps(partial(aj.nn.conv, **options), *arrays))
+        assert kernel in re.findall(r"\w+", str(steps(partial(aj.nn.conv, **options), *arrays)))
 
 
 @pytest.mark.parametrize("half", ["f16", "bf16"])

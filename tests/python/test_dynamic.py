@@ -55,6 +55,7 @@ def padded(xp, x):
 REUSED = {
     "elementwise": lambda xp, x: xp.tanh(x) * 3 + x[:, :1],
     "product": lambda xp, x: xp.maximum(x @ WEIGHT, 0),
+    "product of two inputs": lambda xp, x: x @ xp.matrix_transpose(x[0, :2] * 2),
     "product and positions": lambda xp, x: x @ WEIGHT[:, :WIDTH] + xp.asarray(TABLE)[: x.shape[1]],
     "rows of a fixed length": softmax,
     "rows of a dynamic length": lambda xp, x: softmax(xp, x[:, :, :1] * x[:, None, :, 1]),

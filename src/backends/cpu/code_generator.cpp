@@ -15,7 +15,7 @@ namespace adjoin::cpu {
 namespace {
 
 /// Raise this when the same kernel comes to give different code, so that cached objects go stale.
-constexpr int kRevision = 4;
+constexpr int kRevision = 5;
 
 /// Serves every processor of an architecture, since a function names its own.
 class CodeGenerator {

@@ -10,6 +10,7 @@
 #include "backends/cpu/runtime.hpp"
 #include "backends/cpu/schedule.hpp"
 #include "backends/cpu/schedules/control.hpp"
+#include "compiler/passes/free_early.hpp"
 #include "exec/available_threads.hpp"
 #include "exec/jobs.hpp"
 
@@ -40,6 +41,11 @@ class Backend final : public compiler::Backend {
   }
 
   compiler::ReductionLimits reduction_limits() const override { return cpu::reduction_limits(); }
+
+  void merge_steps(compiler::StepList& list,
+                   std::span<const exec::Donation> donations) const override {
+    compiler::free_early(list, donations);
+  }
 
   std::vector<std::shared_ptr<const exec::Executable>> compile(
       std::span<const compiler::Fusion* const> fusions) override {

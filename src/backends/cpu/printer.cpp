@@ -469,11 +469,12 @@ class Printer {
   }
 
   void prefetch(const Instruction& access) const {
-    LLVMValueRef for_reading = builder_.integer(0, DType::I32);
+    // A line that another core has read must be taken from it before it can be written.
+    const bool is_written = kernel_.buffers[access.buffer].space == kernel::Buffer::Space::Output;
+    LLVMValueRef intent = builder_.integer(is_written ? 1 : 0, DType::I32);
     LLVMValueRef into_every_level = builder_.integer(3, DType::I32);
     LLVMValueRef data_cache = builder_.integer(1, DType::I32);
-    builder_.intrinsic("llvm.prefetch",
-                       {address(access, 0), for_reading, into_every_level, data_cache});
+    builder_.intrinsic("llvm.prefetch", {address(access, 0), intent, into_every_level, data_cache});
   }
 
   const Kernel& kernel_;

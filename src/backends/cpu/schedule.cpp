@@ -38,8 +38,8 @@ bool is_worth_packing_early(const Value& matrix) {
 
 /// Any other anchor's kernel has all its extents in its code.
 bool takes_dynamic_extents(const ir::OpDef* anchor) {
-  return anchor == nullptr || anchor == &kPackedDot || anchor == &kWindowedDot ||
-         compiler::reads_panels(anchor) || anchor == &nn::kAttention;
+  return anchor == nullptr || anchor == &ops::kDot || anchor == &kPackedDot ||
+         anchor == &kWindowedDot || compiler::reads_panels(anchor) || anchor == &nn::kAttention;
 }
 
 void schedule_walks(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
@@ -78,6 +78,9 @@ bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
   if ((compiler::reads_panels(&anchor) || &anchor == &kStageRows) && operand == 0) {
     return view.type.dtype == DType::F32 && view.strides.back() == 1;
   }
+  if (&anchor == &ops::kDot) {
+    return !is_half(view.type.dtype) && (view.strides.back() == 1 || view.strides.end()[-2] == 1);
+  }
   if (&anchor == &kWinogradDot) return operand == 2 || view.strides.back() == 1;
   if (&anchor != &kPackedDot && &anchor != &kWindowedDot) return true;
   if (operand == 0 && is_half(view.type.dtype) && view.type.shape.back() > kDeepestWidened) {
@@ -98,7 +101,9 @@ kernel::Kernel schedule(const compiler::Fusion& given, const Target& target) {
       takes_dynamic_extents(given.anchor) ? compiler::with_dynamic_axes(given) : std::nullopt;
   const compiler::Fusion& fusion = dynamic ? *dynamic : given;
   Builder builder(fusion.buffers);
-  if (fusion.anchor == &kPackedDot || fusion.anchor == &kWindowedDot) {
+  if (fusion.anchor == &ops::kDot) {
+    schedule_staged_product(builder, fusion, target);
+  } else if (fusion.anchor == &kPackedDot || fusion.anchor == &kWindowedDot) {
     schedule_product(builder, fusion, target);
   } else if (fusion.anchor == &kStageRows) {
     schedule_staged_rows(builder, fusion);

@@ -21,7 +21,8 @@ class Attention : AttentionOperands {
         value_tiles_(value_width_, target),
         packed_queries_(scratch(width_)),
         scores_(scratch(longest_chunk())),
-        outputs_(scratch(value_width_)) {
+        outputs_(scratch(value_width_)),
+        results_(scratch(value_width_)) {
     if (holds_halves(1) || holds_halves(2)) {
       widened_ = allocate(longest_chunk() * std::max(width_, value_width_));
     }
@@ -53,10 +54,12 @@ class Attention : AttentionOperands {
  private:
   int64_t longest_chunk() const { return chunk_.is_dynamic() ? kMostKeysPerChunk : chunk_.value(); }
 
-  /// Leaves the results of the queries from `first` in `outputs_`.
+  /// Leaves the results of the queries from `first` in `results_`.
   void attend(const Index& first) {
-    builder_.loop(0, width_, [&](const Index& column) {
-      builder_.store(packed_queries_, slot(column), read(0, query_, column));
+    turn_into(packed_queries_, width_, [&](const Index& lane, const Index& column) {
+      const bool may_overrun = query_extent_.least() < lanes_;
+      return read(0, may_overrun ? confined(builder_, first + lane, query_extent_) : first + lane,
+                  column);
     });
     builder_.loop(0, value_width_,
                   [&](const Index& column) { builder_.store(outputs_, slot(column), filled(0)); });
@@ -95,6 +98,14 @@ class Attention : AttentionOperands {
     builder_.loop(0, value_width_, [&](const Index& column) {
       builder_.store(outputs_, slot(column), builder_.load(outputs_, slot(column)) * factor);
     });
+    turn_matrix(
+        builder_, value_width_, lanes_, square_side(),
+        [&](const Index& column, const Index& lane) {
+          return builder_.load(outputs_, (column * lanes_) + lane);
+        },
+        [&](const Index& column, const Index& lane, Expr value) {
+          builder_.store(results_, (lane * value_width_) + column, value);
+        });
   }
 
   bool holds_halves(std::size_t operand) const {
@@ -176,11 +187,11 @@ class Attention : AttentionOperands {
     });
   }
 
-  /// Runs the epilogue on the result of `query`, which is in that lane of `outputs_`.
+  /// Runs the epilogue on the result of `query`, which is in row `lane` of `results_`.
   void finish(const Index& query, const Index& lane) {
     for_each_vector(builder_, value_width_, lanes_, [&](const Index& column) {
       compiler::Point point(fusion_.region, builder_, {batch_, head_, query, column});
-      point.define_anchor(builder_.load(outputs_, (column * lanes_) + lane));
+      point.define_anchor(builder_.load(results_, (lane * value_width_) + column));
       point.store_all();
     });
   }
@@ -192,6 +203,8 @@ class Attention : AttentionOperands {
   int packed_queries_;
   int scores_;
   int outputs_;
+  /// `outputs_` again, with a row for each query.
+  int results_;
   /// Scratch for a chunk of k or of v, if either holds halves.
   int widened_ = 0;
 };

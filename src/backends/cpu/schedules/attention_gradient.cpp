@@ -34,14 +34,15 @@ class AttentionGradient : AttentionOperands {
       const Position place = kernel::unflatten(item, grid);
       batch_ = place[0];
       head_ = place[1];
+      next_head_ = kernel::unflatten(builder_.min(item + 1, element_count(grid) - 1), grid);
       for (const Side& side : {scoring_, weighing_}) {
         clear(side.gradients);
         pack(side.keys, side.key_operand, 0, keys_);
       }
       builder_.loop(0, divide_up(queries_, lanes_),
                     [&](const Index& block) { add_queries(block * lanes_); });
-      finish(scoring_.gradients, keys_, queries_ * width_);
-      finish(weighing_.gradients, keys_, (queries_ + keys_) * width_);
+      for (const Side& side : {scoring_, weighing_})
+        finish(side.gradients, keys_, side.first_result);
     });
   }
 
@@ -70,6 +71,8 @@ class AttentionGradient : AttentionOperands {
     Rows keys;
     /// Of `keys`.
     Rows gradients;
+    /// Where they start among the head's results.
+    int64_t first_result = 0;
   };
 
   Rows make_rows(int64_t count, int64_t width, const Target& target) const {
@@ -84,7 +87,8 @@ class AttentionGradient : AttentionOperands {
             make_rows(lanes_, width, target),
             scratch(width),
             make_rows(padded_keys_, width, target),
-            make_rows(padded_keys_, width, target)};
+            make_rows(padded_keys_, width, target),
+            (queries_ + (key_operand == 1 ? 0 : keys_)) * width_};
   }
 
   Index columns_of(const Rows& rows, const Index& vector) const {
@@ -114,9 +118,8 @@ class AttentionGradient : AttentionOperands {
     query_ = (first + builder_.lanes(lanes_)).confined(queries_);
     for (const Side& side : {scoring_, weighing_}) {
       pack(side.queries, side.query_operand, first, count);
-      builder_.loop(0, side.queries.width, [&](const Index& column) {
-        const Index down = side.queries.at(builder_.lanes(lanes_), column);
-        builder_.store(side.columns, slot(column), builder_.load(side.queries.buffer, down));
+      turn_into(side.columns, side.queries.width, [&](const Index& lane, const Index& column) {
+        return builder_.load(side.queries.buffer, side.queries.at(lane, column));
       });
     }
 
@@ -125,19 +128,49 @@ class AttentionGradient : AttentionOperands {
     end_tile_ = (builder_.min(first + lanes_ + after_, keys_) + (height_ - 1)) / height_;
     begin_ = first_tile_ * height_;
     end_ = builder_.min(end_tile_ * height_, keys_);
-    multiply(scoring_, weights_);
-    multiply(weighing_, slopes_);
+    multiply(scoring_, weights_, first);
+    multiply(weighing_, slopes_, first);
     differentiate_softmax();
-    add_to_keys(scoring_, slopes_, count);
-    add_to_keys(weighing_, weights_, count);
-    find_query_gradients();
+    add_to_keys(scoring_, slopes_, first, count);
+    add_to_keys(weighing_, weights_, first, count);
+    find_query_gradients(first);
     finish(query_gradients_, count, first * width_);
   }
 
-  /// Leaves a vector in `products` for each key.
-  void multiply(const Side& side, int products) {
+  /// Fetches a tile's worth of an operand's rows. A head's rows lie apart, so the processor does
+  /// not foresee them.
+  void prefetch_rows(std::size_t operand, const Position& head, const Index& first) {
+    const compiler::StridedView& view = fusion_.operands[operand];
+    const int64_t group = fusion_.operands[0].type.shape[1] / view.type.shape[1];
+    const int64_t line = kCacheLineBytes / size_bytes(view.type.dtype);
+    builder_.loop(first, first + height_, [&](const Index& row) {
+      builder_.loop(0, divide_up(view.type.shape[3], line), [&](const Index& part) {
+        builder_.prefetch(view.buffer, view.at({head[0], head[1] / group, row, part * line}));
+      });
+    });
+  }
+
+  /// Fetches what `finish` will store for a tile's worth of rows of one vector.
+  void prefetch_results(const Rows& rows, const Index& offset, const Index& vector) {
+    builder_.loop(0, height_, [&](const Index& row) {
+      const Position first = {batch_, head_, offset + (row * rows.width) + (vector * rows.lanes)};
+      prefetch_streams(builder_, fusion_.region, first, first, rows.lanes);
+    });
+  }
+
+  void when_last(const Index& first_query, const std::function<void()>& body) {
+    when_equal(builder_, first_query, round_down(queries_ - 1, lanes_), body);
+  }
+
+  /// Leaves a vector in `products` for each key. Meanwhile it fetches what is packed next.
+  void multiply(const Side& side, int products, const Index& first_query) {
     builder_.loop(first_tile_, end_tile_, [&](const Index& tile) {
       const Index start = tile * height_;
+      const Index done = (tile - first_tile_) * height_;
+      builder_.when(builder_.inside(done, lanes_), [&] {
+        prefetch_rows(side.query_operand, {batch_, head_}, first_query + lanes_ + done);
+      });
+      when_last(first_query, [&] { prefetch_rows(side.key_operand, next_head_, start); });
       const TileOperands operands{
           [&](int row, const Index& column) {
             return builder_.load(side.keys.buffer, side.keys.at(start + row, column));
@@ -192,11 +225,14 @@ class AttentionGradient : AttentionOperands {
   }
 
   /// Adds the first `count` queries of `side`, weighted by `factors`, to each key's gradient.
-  void add_to_keys(const Side& side, int factors, const Index& count) {
+  void add_to_keys(const Side& side, int factors, const Index& first_query, const Index& count) {
     const Rows& totals = side.gradients;
     builder_.loop(first_tile_, end_tile_, [&](const Index& tile) {
       const Index start = tile * height_;
       builder_.loop(0, totals.vectors(), [&](const Index& vector) {
+        when_last(first_query, [&] {
+          prefetch_results(totals, side.first_result + (start * totals.width), vector);
+        });
         const Index column = columns_of(totals, vector);
         const TileOperands operands{
             [&](int row, const Index& lane) {
@@ -217,12 +253,13 @@ class AttentionGradient : AttentionOperands {
     });
   }
 
-  void find_query_gradients() {
+  void find_query_gradients(const Index& first_query) {
     const Rows& keys = scoring_.keys;
     builder_.loop(0, query_tiles_.count() * keys.vectors(), [&](const Index& item) {
       const Index tile = item / keys.vectors();
       const Index start = query_tiles_.start(builder_, tile);
       const Index column = columns_of(keys, item % keys.vectors());
+      prefetch_results(keys, (first_query + start) * width_, item % keys.vectors());
       query_tiles_.with_height(builder_, tile, [&](int height) {
         const TileOperands operands{
             [&](int row, const Index& key) {
@@ -263,6 +300,8 @@ class AttentionGradient : AttentionOperands {
   /// Scratch buffers with a vector for each key.
   int weights_;
   int slopes_;
+  /// The batch and the head that are likely to be this thread's next.
+  Position next_head_;
   /// The keys that the running queries visit, and their tiles.
   Index begin_;
   Index end_;

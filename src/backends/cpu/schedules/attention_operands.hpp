@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cpu/schedules/square.hpp"
 #include "backends/cpu/schedules/tile.hpp"
 #include "compiler/elementwise.hpp"
 #include "compiler/fusion.hpp"
@@ -45,6 +46,16 @@ class AttentionOperands {
   int scratch(int64_t count) const { return allocate(count * lanes_); }
   Index slot(const Index& number) const { return (number * lanes_) + builder_.lanes(lanes_); }
   Expr filled(double number) const { return builder_.constant({dtype_, lanes_}, number); }
+
+  /// Fills `buffer` with a vector for each of the `width` columns that `load` reads.
+  void turn_into(int buffer, int64_t width,
+                 const std::function<Expr(const Index& lane, const Index& column)>& load) const {
+    turn_matrix(builder_, lanes_, width, square_side(), load,
+                [&](const Index& lane, const Index& column, Expr value) {
+                  builder_.store(buffer, (column * lanes_) + lane, value);
+                });
+  }
+  int square_side() const { return std::min(kSquareSide, lanes_); }
 
   Expr read(std::size_t operand, const Index& row, const Index& column) const {
     const compiler::StridedView& view = fusion_.operands[operand];

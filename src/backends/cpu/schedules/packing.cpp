@@ -8,6 +8,7 @@
 #include "backends/cpu/schedules/product.hpp"
 #include "backends/cpu/schedules/tile.hpp"
 #include "backends/cpu/schedules/winograd.hpp"
+#include "base/divisors.hpp"
 #include "compiler/halves.hpp"
 #include "compiler/passes/inspect.hpp"
 #include "ir/rewrite.hpp"
@@ -16,6 +17,10 @@
 
 namespace adjoin::cpu {
 namespace {
+
+/// A product turns a transposed left operand again for each block of columns. With more columns, a
+/// step that turns it once costs less.
+constexpr int64_t kMostColumnsTurned = 512;
 
 std::vector<TensorType> infer_packed_dot(const ir::OpDef& /*op*/,
                                          std::span<const TensorType> operands,
@@ -40,12 +45,16 @@ bool is_windows(const Value& value) {
   return ir::is(compiler::Viewed(value, &ops::kWindows).base(), ops::kWindows);
 }
 
+bool is_transposed(const Value& matrix) {
+  return ir::is(matrix, ops::kTranspose) &&
+         ir::node_of(matrix).attributes.integers("permutation").back() == matrix.rank() - 2;
+}
+
 /// Whether `matrix` is patches as columns, as in the gradient of a convolution's filters.
 bool is_transposed_patches(const Value& matrix) {
   const Value stored = compiler::as_stored(matrix);
   const Value flat = stored ? stored : matrix;
-  return ir::is(flat, ops::kTranspose) && is_windows(flat) &&
-         ir::node_of(flat).attributes.integers("permutation").back() == flat.rank() - 2;
+  return is_transposed(flat) && is_windows(flat);
 }
 
 /// Keeps the work that gives `matrix` apart from the step that turns it, where it would be slow.
@@ -134,6 +143,52 @@ Value packed(const Value& operand, int64_t group, const Target& target) {
   return astype(shaped(barrier({matrix}).front(), {panels, rows, lanes * group}), operand.dtype());
 }
 
+/// A weight is packed only once. Halves and patches have no schedule but the one for panels.
+bool is_worth_packing(const Value& left, const Value& right) {
+  return compiler::is_weight(right) || compiler::as_stored(left) || compiler::as_stored(right) ||
+         is_windows(left) || is_windows(right);
+}
+
+/// How many slabs to cut the depth into, so that a product with few results has enough tasks.
+int64_t slabs_for(const Value& left, const Value& right) {
+  constexpr int64_t kThinnestSlab = 256;
+  // A task copies its rows of a transposed matrix, which only pays for many columns.
+  const int64_t results_per_task = is_transposed(left) ? 1 << 14 : 1 << 9;
+  const int64_t depth = left.extent(-1);
+  const int64_t tasks = divide_up(left.size() / depth * right.extent(-1), results_per_task);
+  const int64_t wanted =
+      std::clamp<int64_t>(depth / kThinnestSlab, 1, divide_up(kEnoughProductTasks, tasks));
+  // A divisor saves a product for the rest.
+  const int64_t divisor = largest_divisor(depth, wanted);
+  return 2 * divisor > wanted ? divisor : wanted;
+}
+
+/// The product as a sum over `slabs` equal parts of the depth, and what is left of it.
+Value by_slabs(const Value& left, const Value& right, int64_t slabs) {
+  const auto dot = [](const Value& a, const Value& b) { return ir::apply(ops::kDot, {a, b}); };
+  if (slabs == 1) return dot(left, right);
+  const int64_t depth = left.extent(-1);
+  const int64_t whole = round_down(depth, slabs);
+  const auto part = [](const Value& matrix, int64_t axis, int64_t start, int64_t stop) {
+    std::vector<Slice> slices(matrix.rank());
+    slices.end()[axis] = {start, stop};
+    return slice(matrix, slices);
+  };
+  const auto stacked = [&](const Value& matrix, int64_t axis) {
+    Shape shape = matrix.shape();
+    shape.end()[axis] = whole / slabs;
+    shape.insert(shape.end() + axis, slabs);
+    return reshape(part(matrix, axis, 0, whole), shape);
+  };
+  Axes order(left.rank() + 1);
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.end()[-3], order.end()[-2]);
+  const Value total =
+      sum(dot(permute_dims(stacked(left, -1), order), stacked(right, -2)), {.axes = Axes{-3}});
+  if (whole == depth) return total;
+  return total + dot(part(left, -1, whole, depth), part(right, -2, whole, depth));
+}
+
 class Packer {
  public:
   explicit Packer(const Target& target) : target_(target) {}
@@ -188,10 +243,14 @@ Graph pack_products(const Graph& graph, const Target& target) {
       return {{matrix_transpose(packer.product(matrix_transpose(in_memory(right)),
                                                matrix_transpose(left), node.tags.is_pinned))}};
     }
-    if (turns_shared_work(graph, node.operands[0], uses)) {
+    const bool packs = is_worth_packing(left, right);
+    const bool turns = packs || (is_transposed(left) && right.extent(-1) > kMostColumnsTurned);
+    if (turns && turns_shared_work(graph, node.operands[0], uses)) {
       left = compiler::Viewed(left).of(in_memory(ir::operand_of(left, 0)));
     }
-    return {{packer.product(left, right, node.tags.is_pinned)}};
+    if (packs) return {{packer.product(left, right, node.tags.is_pinned)}};
+    if (turns) left = in_memory(left);
+    return {{by_slabs(left, right, slabs_for(left, right))}};
   };
   return ir::rewrite(graph, pack);
 }

@@ -4,17 +4,13 @@
 #include <optional>
 
 #include "backends/cpu/schedules/nested_matrix.hpp"
+#include "backends/cpu/schedules/strip.hpp"
 #include "backends/cpu/schedules/tile.hpp"
 #include "compiler/elementwise.hpp"
-#include "compiler/region_emitter.hpp"
 
 namespace adjoin::cpu {
 namespace {
 
-/// Enough tasks to keep a machine's cores evenly busy, unless each would get fewer products than
-/// are worth handing over.
-constexpr int64_t kEnoughTasks = 16;
-constexpr int64_t kFewestProductsPerTask = 1 << 17;
 constexpr int64_t kMostTilesPerBand = 24;
 constexpr int64_t kMostPanelsPerBlock = 4;
 constexpr int64_t kMostPanelsPerWidenedTile = 16;
@@ -57,8 +53,8 @@ class Product {
       return builder.allocate(kernel::Buffer::Space::Private, dtype(), elements);
     };
     passes_ = takes_passes(widens_block) ? runs() : 1;
-    strip_ = scratch((passes_ > 1 ? kMostTilesPerBand : 1) * tiles_.most_rows() * widest_block_ *
-                     lanes_);
+    strip_.emplace(builder, region_, dtype(), lanes_, block_panels_, widest_block_,
+                   (passes_ > 1 ? kMostTilesPerBand : 1) * tiles_.most_rows());
     if (widens_block) wide_block_ = scratch(widest_block_ * depth_ * lanes_);
     if (widens_tiles()) wide_tile_ = scratch(tiles_.most_rows() * wide_pitch());
   }
@@ -121,7 +117,7 @@ class Product {
     const int64_t widest = divide_up(panels_, divide_up(panels_, most));
     int64_t block_panels = widest;
     int64_t bands = divide_up(tiles, kMostTilesPerBand);
-    while (matrices.value() * bands * divide_up(panels_, block_panels) < kEnoughTasks) {
+    while (matrices.value() * bands * divide_up(panels_, block_panels) < kEnoughProductTasks) {
       const bool keeps_block = widens_tiles() && !widens_block &&
                                block_panels <= kMostPanelsPerWidenedTile / 2 && tiles >= 4 * bands;
       if (block_panels > 1 && !keeps_block) {
@@ -140,10 +136,6 @@ class Product {
   /// How many of the first `count` panels are in `block`.
   Index panels_in(const Index& block, int64_t count) const {
     return builder_.min(block_panels_.index(), Index(count) - (block * block_panels_));
-  }
-
-  Index strip_slot(const Index& row, const Index& panel, int lanes) const {
-    return (((row * widest_block_) + panel) * lanes_) + builder_.lanes(lanes);
   }
 
   Index row_start(const Position& batch, const Index& row) const {
@@ -189,18 +181,6 @@ class Product {
     });
   }
 
-  /// Fetches what the epilogue will load and store for a tile, while the tile is multiplied.
-  void prefetch_epilogue(const Position& batch, const Index& first_row, const Index& end_row,
-                         const Index& panel) {
-    builder_.loop(first_row, end_row, [&](const Index& row) {
-      const Position first = within(batch, {row, panel * lanes_});
-      emit_interior(builder_, region_, region_.row_axis(), first, lanes_,
-                    [&](const Region& version, const Position&) {
-                      prefetch_streams(builder_, version, first, first, lanes_);
-                    });
-    });
-  }
-
   /// A tile of rows and a panel.
   struct Tile {
     const Position& batch;
@@ -224,15 +204,14 @@ class Product {
       const Index strip_row = passes_ > 1 ? visit * tiles_.most_rows() : 0;
       widen_tile(batch, first_row, end_row);
       builder_.loop(0, panels_in(block, panels_), [&](const Index& panel) {
-        when_equal(builder_, pass, passes_ - 1, [&] {
-          prefetch_epilogue(batch, first_row, end_row, (block * block_panels_) + panel);
-        });
+        when_equal(builder_, pass, passes_ - 1,
+                   [&] { strip_->prefetch(batch, first_row, end_row, block, panel); });
         tiles_.with_height(builder_, tile, [&](int height) {
           multiply({batch, first_row, height, block, panel, visit, strip_row, pass});
         });
       });
       when_equal(builder_, pass, passes_ - 1,
-                 [&] { finish(batch, first_row, end_row, block, strip_row); });
+                 [&] { strip_->finish(batch, first_row, end_row, block, strip_row); });
     });
   }
 
@@ -299,10 +278,9 @@ class Product {
   void multiply(const Tile& tile) {
     const int64_t length = matrix_.stretch_length();
     const std::vector<Expr> zeros(tile.height, builder_.constant({dtype(), lanes_}, 0));
-    const auto slot = [&](int row) { return strip_slot(tile.strip_row + row, tile.panel, lanes_); };
     when_equal(builder_, tile.pass, 0, [&] {
       for (int row = 0; row < tile.height && runs() > 1; ++row) {
-        builder_.store(strip_, slot(row), zeros[row]);
+        strip_->store(tile.strip_row + row, tile.panel, zeros[row]);
       }
     });
     builder_.loop(tile.pass, tile.pass + (runs() / passes_), [&](const Index& run) {
@@ -320,31 +298,9 @@ class Product {
                     });
       for (int row = 0; row < tile.height; ++row) {
         const Expr sum = totals[row].get();
-        builder_.store(strip_, slot(row),
-                       runs() > 1 ? builder_.load(strip_, slot(row)) + sum : sum);
-      }
-    });
-  }
-
-  /// Runs the epilogue on the strip. As a loop, it is emitted once rather than for each register.
-  void finish(const Position& batch, const Index& first_row, const Index& end_row,
-              const Index& block, const Index& strip_row) {
-    const int64_t columns = region_.extents.back();
-    builder_.loop(first_row, end_row, [&](const Index& row) {
-      const auto store_at = [&](const Index& panel, const Index& column, int lanes) {
-        emit_vector(builder_, region_, region_.row_axis(), within(batch, {row, column}), lanes,
-                    [&](const Region& version, const Position& at) {
-                      const Index slot = strip_slot(strip_row + row - first_row, panel, lanes);
-                      compiler::emit_epilogue(builder_, version, at, builder_.load(strip_, slot));
-                    });
-      };
-      builder_.loop(0, panels_in(block, columns / lanes_), [&](const Index& panel) {
-        store_at(panel, ((block * block_panels_) + panel) * lanes_, lanes_);
-      });
-      if (const int rest = static_cast<int>(columns % lanes_); rest > 0) {
-        when_equal(builder_, block, blocks() - 1, [&] {
-          store_at((Extent(panels_ - 1) % block_panels_).index(), columns - rest, rest);
-        });
+        const Index strip_row = tile.strip_row + row;
+        strip_->store(strip_row, tile.panel,
+                      runs() > 1 ? strip_->load(strip_row, tile.panel) + sum : sum);
       }
     });
   }
@@ -372,7 +328,7 @@ class Product {
   int64_t widest_block_ = 1;
   Extent bands_ = 1;
   /// Scratch for one row of tiles across a block; with several passes, for the band.
-  int strip_ = 0;
+  std::optional<Strip> strip_;
   /// Scratch for widened halves: the left operand's rows of a tile, and the right one's block.
   std::optional<int> wide_tile_;
   std::optional<int> wide_block_;

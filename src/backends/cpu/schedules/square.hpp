@@ -1,7 +1,10 @@
 // Transposing in registers.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <span>
+#include <vector>
 
 #include "backends/cpu/schedules/vectors.hpp"
 
@@ -27,6 +30,33 @@ inline void turn_square(std::span<Expr> vectors) {
       vectors[i] = select(is_low, low, exchanged(high));
       vectors[i + bit] = select(is_low, exchanged(low), high);
     }
+  }
+}
+
+/// Copies a matrix that `load` reads best along its rows, and `store` writes along its columns. One
+/// of the two indices that they get is a vector.
+inline void turn_matrix(
+    Builder& builder, int64_t rows, int64_t columns, int side,
+    const std::function<Expr(const Index& row, const Index& column)>& load,
+    const std::function<void(const Index& row, const Index& column, Expr value)>& store) {
+  const auto copy = [&](const Index& down, int64_t first_column) {
+    builder.loop(first_column, columns,
+                 [&](const Index& column) { store(down, column, load(down, column)); });
+  };
+  builder.loop(0, rows / side, [&](const Index& band) {
+    const Index down = (band * side) + builder.lanes(side);
+    builder.loop(0, columns / side, [&](const Index& square) {
+      std::vector<Expr> vectors(side);
+      for (int i = 0; i < side; ++i) {
+        vectors[i] = load((band * side) + i, (square * side) + builder.lanes(side));
+      }
+      turn_square(vectors);
+      for (int i = 0; i < side; ++i) store(down, (square * side) + i, vectors[i]);
+    });
+    copy(down, round_down(columns, side));
+  });
+  if (const int rest = static_cast<int>(rows % side); rest > 0) {
+    copy(builder.lanes(rest) + (rows - rest), 0);
   }
 }
 
