@@ -6,6 +6,7 @@
 #include "adjoin/ops.hpp"
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
 #include "ops/primitives.hpp"
 #include "ops/tangents.hpp"
 #include "transforms/control/fixed_points.hpp"
@@ -60,6 +61,11 @@ Values invariant_outputs(const Graph& target, const Loop& loop, const Values& op
   };
   return ir::replay(target, loop.body, interleave(is_invariant, pick(operands, is_invariant)),
                     skip);
+}
+
+/// A custom rule's sums are its author's, and keep their order.
+bool may_hide_custom_rule(const ir::Node& node) {
+  return node.op->family == ir::Family::Opaque && node.op != &ops::kDot;
 }
 
 /// A bounded conditional loop as a scan, whose steps after the end change nothing.
@@ -196,6 +202,7 @@ Values loop_transpose(const ir::Call& call, std::span<const TensorType> types,
       join(join(pick(loop.inputs, is_linear, false), pick(loop.outputs, has_cotangent)), sum_roles),
       join(pick(output_roles, is_summed, false), sum_roles));
   backward.is_reversed = !loop.is_reversed;
+  backward.may_regroup = !ir::has_node(loop.body, may_hide_custom_rule);
 
   Values operands = join(pick(call.operands, is_linear, false), pick(given, has_cotangent));
   for (const Value& addend : addends) operands.push_back(zeros(target, addend.type()));

@@ -148,7 +148,8 @@ Values add_loop_node(const Graph& target, Loop loop, Values operands) {
                        {"outputs", cast_all<int64_t>(loop.outputs)},
                        {"length", loop.length},
                        {"reversed", int64_t{loop.is_reversed ? 1 : 0}},
-                       {"conditional", int64_t{loop.is_conditional ? 1 : 0}}});
+                       {"conditional", int64_t{loop.is_conditional ? 1 : 0}},
+                       {"regroup", int64_t{loop.may_regroup ? 1 : 0}}});
 }
 
 Values results_of_no_steps(const Graph& target, const Loop& loop, const Values& operands) {
@@ -168,7 +169,8 @@ Loop Loop::of(const ir::Attributes& attributes) {
           cast_all<Role>(attributes.integers("outputs")),
           attributes.integer("length"),
           attributes.integer("reversed") != 0,
-          attributes.integer("conditional") != 0};
+          attributes.integer("conditional") != 0,
+          attributes.integer("regroup") != 0};
 }
 
 std::vector<Loop::Carry> Loop::carries() const {
@@ -185,8 +187,13 @@ std::vector<Loop::Carry> Loop::carries() const {
 }
 
 Loop Loop::with(Graph new_body, std::vector<Role> new_inputs, std::vector<Role> new_outputs) const {
-  return {std::move(new_body), std::move(new_inputs), std::move(new_outputs), length,
-          is_reversed,         is_conditional};
+  return {std::move(new_body),
+          std::move(new_inputs),
+          std::move(new_outputs),
+          length,
+          is_reversed,
+          is_conditional,
+          may_regroup};
 }
 
 Branches branches_of(const ir::Attributes& attributes) {

@@ -39,10 +39,13 @@ struct Loop {
   /// Whether a step runs only while the first carry, a scalar bool, holds. There are then no
   /// slices.
   bool is_conditional = false;
+  /// Whether only derivative rules wrote the work on the carries, so that a back end may choose the
+  /// order of its sums and fuse their products.
+  bool may_regroup = false;
 
   static Loop of(const ir::Attributes& attributes);
   std::vector<Carry> carries() const;
-  /// A loop that takes as many steps, in the same direction.
+  /// A loop that takes as many steps, in the same direction, and may regroup if this one may.
   Loop with(Graph new_body, std::vector<Role> new_inputs, std::vector<Role> new_outputs) const;
 };
 

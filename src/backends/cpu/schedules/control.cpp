@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <utility>
 
 #include "backends/cpu/schedules/polls.hpp"
+#include "backends/cpu/schedules/regrouping.hpp"
 #include "backends/cpu/schedules/witnesses.hpp"
 #include "compiler/elementwise.hpp"
 #include "compiler/halves.hpp"
@@ -192,7 +194,9 @@ class Emitter {
   }
 
  private:
-  Tensors emit_body(const Graph& body, const Tensors& inputs, const Deferral& defers = {}) const;
+  /// The sums that depend on `regrouped`, some of the inputs, may be added in any order.
+  Tensors emit_body(const Graph& body, const Tensors& inputs, const Deferral& defers = {},
+                    std::span<const Expr> regrouped = {}) const;
 
   static Tensor read(const Variables& variables) {
     Tensor tensor;
@@ -242,8 +246,13 @@ class Emitter {
         }
         return false;
       };
+      std::vector<Expr> regrouped;
+      for (const Loop::Carry carry : carries) {
+        if (loop.may_regroup)
+          std::ranges::copy(inputs[carry.input].scalars, std::back_inserter(regrouped));
+      }
       const Tensors outputs =
-          emit_body(loop.body, inputs, is_plain_scan(loop) ? lasts : Deferral());
+          emit_body(loop.body, inputs, is_plain_scan(loop) ? lasts : Deferral(), regrouped);
       for (std::size_t i = 0; i < outputs.size(); ++i) {
         if (loop.outputs[i] != Role::Slice) continue;
         const int64_t size = output_values[i].size();
@@ -297,7 +306,7 @@ class Pass {
         body_(body),
         values_(ir::node_count(body)) {}
 
-  Tensors run(const Tensors& inputs, const Deferral& defers) && {
+  Tensors run(const Tensors& inputs, const Deferral& defers, std::span<const Expr> regrouped) && {
     const std::vector<bool> is_live = ir::live_nodes(body_);
     for (ir::NodeId id = 0; id < is_live.size(); ++id) {
       const ir::Node& node = ir::node_at(body_, id);
@@ -311,14 +320,19 @@ class Pass {
       const Tensor& tensor = outputs.emplace_back(whole(ir::ref_of(output)));
       results.insert(results.end(), tensor.scalars.begin(), tensor.scalars.end());
     }
+    const std::size_t output_count = results.size();
     for (const std::vector<Expr>* products : {&single_products_, &double_products_}) {
       if (products->empty()) continue;
-      std::vector<Expr> witnesses = nan_witnesses(*products, results);
+      std::vector<Expr> witnesses = nan_witnesses(*products, {results.data(), output_count});
       if (defers) std::erase_if(witnesses, [&](Expr each) { return defers(each, outputs); });
-      if (witnesses.empty()) continue;
-      const Expr sum = combined(witnesses, ops::kAdd);
-      emitter_.require(equal(sum, sum));
+      if (!witnesses.empty()) results.push_back(combined(witnesses, ops::kAdd));
     }
+    results = regroup_sums(results, regrouped);
+    auto result = results.begin();
+    for (Tensor& output : outputs) {
+      for (Expr& scalar : output.scalars) scalar = *result++;
+    }
+    for (; result != results.end(); ++result) emitter_.require(equal(*result, *result));
     return outputs;
   }
 
@@ -470,8 +484,9 @@ class Pass {
   std::vector<Expr> double_products_;
 };
 
-Tensors Emitter::emit_body(const Graph& body, const Tensors& inputs, const Deferral& defers) const {
-  return Pass(*this, body).run(inputs, defers);
+Tensors Emitter::emit_body(const Graph& body, const Tensors& inputs, const Deferral& defers,
+                           std::span<const Expr> regrouped) const {
+  return Pass(*this, body).run(inputs, defers, regrouped);
 }
 
 /// Emits the node with its results in their buffers. Gives whether the run was sound.
