@@ -23,6 +23,23 @@ constexpr int32_t kRowsPerTask = 64;
 
 using Vector = double __attribute__((vector_size(kLanes * sizeof(double))));
 
+#if defined(__x86_64__)
+template <class Work>
+[[gnu::target("avx2"), gnu::flatten]] void with_avx2(const Work& work) {
+  work();
+}
+#endif
+
+/// Runs `work`, compiled for the widest vectors that give the same bits. What it calls must be
+/// inlined to gain from them.
+template <class Work>
+void with_wide_vectors(const Work& work) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) return with_avx2(work);
+#endif
+  work();
+}
+
 /// `target[places[j] * stride + places[i]] -= row i · row j` of `source`, for the rows i from
 /// `first` to `last` and j from `begin` to `end`. It may also write above the target's diagonal.
 struct Product {
@@ -76,27 +93,18 @@ template <int vectors>
   }
 }
 
-[[gnu::always_inline]] inline void subtract_tiles(const Product& product) {
-  for (int32_t j = product.begin; j < product.end; j += kTileColumns) {
-    int32_t i = std::max(product.first, j);
-    for (; i + kLanes < product.last; i += 2 * kLanes) subtract_tile<2>(product, i, j);
-    if (i < product.last) subtract_tile<1>(product, i, j);
-  }
-}
-
-#if defined(__x86_64__)
-[[gnu::target("avx2")]] void subtract_with_avx2(const Product& product) { subtract_tiles(product); }
-#endif
-
 void subtract(const Product& product) {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2")) return subtract_with_avx2(product);
-#endif
-  subtract_tiles(product);
+  with_wide_vectors([&] {
+    for (int32_t j = product.begin; j < product.end; j += kTileColumns) {
+      int32_t i = std::max(product.first, j);
+      for (; i + kLanes < product.last; i += 2 * kLanes) subtract_tile<2>(product, i, j);
+      if (i < product.last) subtract_tile<1>(product, i, j);
+    }
+  });
 }
 
 /// In several running sums, since the compiler may not reorder one.
-double dot(const double* a, const double* b, int64_t count) {
+[[gnu::always_inline]] inline double dot(const double* a, const double* b, int64_t count) {
   std::array<double, kLanes> sums = {};
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
@@ -106,7 +114,8 @@ double dot(const double* a, const double* b, int64_t count) {
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-void subtract_multiple(double* target, const double* source, double factor, int64_t count) {
+[[gnu::always_inline]] inline void subtract_multiple(double* target, const double* source,
+                                                     double factor, int64_t count) {
   for (int64_t i = 0; i < count; ++i) target[i] -= source[i] * factor;
 }
 
@@ -146,30 +155,29 @@ class Cholesky final : public Factors {
     return is_definite;
   }
 
-  void solve(std::span<double> b, bool /*is_transposed*/) const override {
-    std::vector<double> x(b.size());
-    std::vector<double> near(std::ranges::max(shape_.nodes, {}, &Supernode::height).height);
-    for (std::size_t i = 0; i < x.size(); ++i) x[i] = b[shape_.order[i]];
-    for (const Supernode& node : shape_.nodes) {
-      const std::span rows = shape_.rows_of(node);
-      for (int32_t i = 0; i < node.height; ++i) near[i] = x[rows[i]];
-      for (int32_t j = 0; j < node.width; ++j) {
-        const double* const own = column(node, j) + j;
-        near[j] /= *own;
-        subtract_multiple(&near[j] + 1, own + 1, near[j], node.height - j - 1);
-      }
-      for (int32_t i = 0; i < node.height; ++i) x[rows[i]] = near[i];
+  void solve(std::span<double> b, bool /*is_transposed*/,
+             const ParallelFor& parallel_for) const override {
+    const Array room = Array::empty({std::ssize(b)}, DType::F64);
+    auto* const x = static_cast<double*>(room.data());
+    const auto for_each_branch = [&](const auto& body) {
+      parallel_for(std::ssize(shape_.branches), [&](int64_t begin, int64_t end) {
+        for (int64_t branch = begin; branch < end; ++branch)
+          with_wide_vectors([&] { body(branch); });
+      });
+    };
+    for (std::size_t i = 0; i < b.size(); ++i) x[i] = b[shape_.order[i]];
+    // The branches' changes to the trunk are made afterwards, in one order for any threads.
+    std::vector<std::vector<Change>> changes(shape_.branches.size());
+    for_each_branch([&](int64_t branch) { changes[branch] = descend(shape_.branches[branch], x); });
+    for (const std::vector<Change>& list : changes) {
+      for (const auto [row, addend] : list) x[row] += addend;
     }
-    for (auto node = shape_.nodes.rbegin(); node != shape_.nodes.rend(); ++node) {
-      const std::span rows = shape_.rows_of(*node);
-      for (int32_t i = 0; i < node->height; ++i) near[i] = x[rows[i]];
-      for (int32_t j = node->width; j-- > 0;) {
-        const double* const own = column(*node, j) + j;
-        near[j] = (near[j] - dot(own + 1, &near[j] + 1, node->height - j - 1)) / *own;
-        x[rows[j]] = near[j];
-      }
-    }
-    for (std::size_t i = 0; i < x.size(); ++i) b[shape_.order[i]] = x[i];
+    with_wide_vectors([&] {
+      descend(shape_.trunk, x);
+      ascend(shape_.trunk, x);
+    });
+    for_each_branch([&](int64_t branch) { ascend(shape_.branches[branch], x); });
+    for (std::size_t i = 0; i < b.size(); ++i) b[shape_.order[i]] = x[i];
   }
 
   std::vector<double> pivots() const override {
@@ -186,8 +194,55 @@ class Cholesky final : public Factors {
   int64_t size_bytes() const override { return memory_.size_bytes(); }
 
  private:
+  struct Change {
+    int32_t row = 0;
+    double addend = 0;
+  };
+
   double* column(const Supernode& node, int64_t j) const {
     return elements_ + node.first_element + (j * node.height);
+  }
+
+  /// Substitutes with the nodes' columns of the factor. Returns the changes to others' rows.
+  [[gnu::always_inline]] std::vector<Change> descend(const Indices& nodes, double* x) const {
+    std::vector<Change> changes;
+    std::vector<double> near(shape_.greatest_height);
+    for (const int64_t number : nodes) {
+      const Supernode& node = shape_.nodes[number];
+      const std::span rows = shape_.rows_of(node);
+      for (int32_t i = 0; i < node.height; ++i) near[i] = i < node.inner_height ? x[rows[i]] : 0;
+      for (int32_t j = 0; j < node.width; ++j) {
+        const double* const own = column(node, j) + j;
+        near[j] /= *own;
+        subtract_multiple(&near[j] + 1, own + 1, near[j], node.height - j - 1);
+      }
+      for (int32_t i = 0; i < node.inner_height; ++i) x[rows[i]] = near[i];
+      for (int32_t i = node.inner_height; i < node.height; ++i)
+        changes.push_back({rows[i], near[i]});
+    }
+    return changes;
+  }
+
+  /// The same with the factor's transpose, which changes only the nodes' own rows.
+  [[gnu::always_inline]] void ascend(const Indices& nodes, double* x) const {
+    std::vector<double> near(shape_.greatest_height);
+    for (auto number = nodes.rbegin(); number != nodes.rend(); ++number) {
+      const Supernode& node = shape_.nodes[*number];
+      const std::span rows = shape_.rows_of(node);
+      // The processor does not foresee a walk that jumps backward.
+      if (number + 1 != nodes.rend()) prefetch(shape_.nodes[number[1]]);
+      for (int32_t i = 0; i < node.height; ++i) near[i] = x[rows[i]];
+      for (int32_t j = node.width; j-- > 0;) {
+        const double* const own = column(node, j) + j;
+        near[j] = (near[j] - dot(own + 1, &near[j] + 1, node.height - j - 1)) / *own;
+        x[rows[j]] = near[j];
+      }
+    }
+  }
+
+  void prefetch(const Supernode& node) const {
+    constexpr int64_t kLine = 8;
+    for (int64_t i = 0; i < node.size(); i += kLine) __builtin_prefetch(column(node, 0) + i);
   }
 
   /// Puts the matrix's entries in a panel, and notes in `places` where it has each of its rows.

@@ -4,13 +4,10 @@
 #include <memory>
 #include <span>
 
-#include "adjoin/extension.hpp"
 #include "sparse/factors.hpp"
 #include "sparse/supernodes.hpp"
 
 namespace adjoin::sparse {
-
-using ParallelFor = decltype(CpuCall::parallel_for);
 
 /// Null unless the matrix is positive definite. The factors refer to `shape`, and their bits depend
 /// neither on the processor nor on the number of threads.

@@ -52,7 +52,7 @@ void solve_columns(const CpuCall& call) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t first = (i / width * rows * width) + (i % width);
       for (int64_t row = 0; row < rows; ++row) column[row] = b[first + (row * width)];
-      matrices[i / width]->solve(column, is_transposed);
+      matrices[i / width]->solve(column, is_transposed, call.parallel_for);
       for (int64_t row = 0; row < rows; ++row) {
         x[first + (row * width)] = static_cast<Real>(column[row]);
       }

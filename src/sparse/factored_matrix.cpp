@@ -177,7 +177,7 @@ Reals row_scales(const Rows& pattern, Entries values) {
 /// The matrix is singular if one rounding of each entry could make yᵀ A x zero, which no scaling of
 /// its rows and columns changes.
 void refuse_if_singular(const Factors& factors, const Rows& pattern, Entries values,
-                        const Reals& scales) {
+                        const Reals& scales, const ParallelFor& parallel_for) {
   constexpr double kSuspectPivot = 1e-8;
   Reals pivots = factors.pivots();
   for (std::size_t row = 0; row < pivots.size(); ++row) pivots[row] /= scales[row];
@@ -186,7 +186,7 @@ void refuse_if_singular(const Factors& factors, const Rows& pattern, Entries val
 
   Reals x(pivots.size());
   x[suspect] = scales[suspect];
-  factors.solve(x, false);
+  factors.solve(x, false, parallel_for);
   // With the signs of x on the right, yᵀ A x is a weighted norm of x, and cannot vanish by chance.
   const Indices rows = rows_of_entries(pattern);
   Reals y(pivots.size());
@@ -194,7 +194,7 @@ void refuse_if_singular(const Factors& factors, const Rows& pattern, Entries val
     const int64_t column = pattern.col_idx[entry];
     y[column] += std::copysign(values[entry] / scales[rows[entry]] * scales[suspect], x[column]);
   }
-  factors.solve(y, true);
+  factors.solve(y, true, parallel_for);
 
   // The wider type keeps the sum's own rounding below what it measures.
   long double sum = 0;
@@ -222,7 +222,7 @@ std::unique_ptr<Factors> factor(const Analysis& analysis, const Array& given,
     factors = cholesky(analysis.for_cholesky(), values, parallel_for);
   ++(factors ? cholesky_count : lu_count);
   if (!factors) factors = lu(analysis.for_lu(), values);
-  refuse_if_singular(*factors, analysis.pattern(), values, scales);
+  refuse_if_singular(*factors, analysis.pattern(), values, scales, parallel_for);
   return factors;
 }
 
@@ -257,8 +257,9 @@ FactoredMatrix::FactoredMatrix(std::uint64_t key, const Pattern& pattern, const 
 
 FactoredMatrix::~FactoredMatrix() { --live_count; }
 
-void FactoredMatrix::solve(std::span<double> b, bool is_transposed) const {
-  if (factors_) return factors_->solve(b, is_transposed);
+void FactoredMatrix::solve(std::span<double> b, bool is_transposed,
+                           const ParallelFor& parallel_for) const {
+  if (factors_) return factors_->solve(b, is_transposed, parallel_for);
   std::ranges::fill(b, std::numeric_limits<double>::quiet_NaN());
 }
 

@@ -25,7 +25,7 @@ class FactoredMatrix final : public exec::OpaqueObject {
   ~FactoredMatrix() override;
 
   /// As `Factors::solve`. If the matrix is not finite, x is NaN.
-  void solve(std::span<double> b, bool is_transposed) const;
+  void solve(std::span<double> b, bool is_transposed, const ParallelFor& parallel_for) const;
   int64_t size_bytes() const override;
 
  private:

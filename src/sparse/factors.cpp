@@ -80,7 +80,8 @@ class LU final : public Factors {
     fail_singular(rows_by_step().at(column - 1));
   }
 
-  void solve(std::span<double> b, bool is_transposed) const override {
+  void solve(std::span<double> b, bool is_transposed,
+             const ParallelFor& /*parallel_for*/) const override {
     Eigen::Map<Vector> x(b.data(), std::ssize(b));
     if (is_transposed) {
       restore_order(solver_.solve(Vector(x)), rows_, b);

@@ -5,9 +5,12 @@
 #include <memory>
 #include <span>
 
+#include "adjoin/extension.hpp"
 #include "sparse/patterns.hpp"
 
 namespace adjoin::sparse {
+
+using ParallelFor = decltype(CpuCall::parallel_for);
 
 /// The factors of a square matrix, in f64. Any number of threads may use them at once.
 class Factors {
@@ -15,7 +18,8 @@ class Factors {
   virtual ~Factors() = default;
 
   /// Replaces b by the x for which A x = b, or Aᵀ x = b.
-  virtual void solve(std::span<double> b, bool is_transposed) const = 0;
+  virtual void solve(std::span<double> b, bool is_transposed,
+                     const ParallelFor& parallel_for) const = 0;
   /// For each row, the size of the pivot that it was given.
   virtual std::vector<double> pivots() const = 0;
   virtual int64_t size_bytes() const = 0;

@@ -132,7 +132,7 @@ void list_updates(const Supernodes& shape, const Indices& owners, const Add& add
 }
 
 /// The trunk has the nodes with too much work below them. Small trees share a branch.
-void cut_branches(Supernodes& shape, const Indices& parents) {
+void cut_branches(Supernodes& shape, const Indices& parents, const Indices& owners) {
   std::vector<double> below(shape.nodes.size());
   double total = 0;
   for (std::size_t i = 0; i < below.size(); ++i) {
@@ -158,6 +158,9 @@ void cut_branches(Supernodes& shape, const Indices& parents) {
   }
   for (int64_t i = 0; i < std::ssize(branches); ++i) {
     (branches[i] == kNone ? shape.trunk : shape.branches[branches[i]]).push_back(i);
+    const auto is_inner = [&](int32_t row) { return branches[owners[row]] == branches[i]; };
+    Supernode& node = shape.nodes[i];
+    node.inner_height = static_cast<int32_t>(std::ranges::count_if(shape.rows_of(node), is_inner));
   }
 }
 
@@ -172,6 +175,7 @@ Supernodes::Supernodes(const Rows& pattern, Indices order) : order(std::move(ord
   for (Supernode& node : nodes) {
     node.first_row = std::exchange(row_count, row_count + node.height);
     node.first_element = std::exchange(elements, elements + node.size());
+    greatest_height = std::max(greatest_height, node.height);
     owners.insert(owners.end(), node.width, &node - nodes.data());
   }
   Indices parents;
@@ -183,7 +187,7 @@ Supernodes::Supernodes(const Rows& pattern, Indices order) : order(std::move(ord
   entries = {nodes.size(),
              [&](const auto& add) { place_rows(*this, lower, owners, parents, add); }};
   updates = {nodes.size(), [&](const auto& add) { list_updates(*this, owners, add); }};
-  cut_branches(*this, parents);
+  cut_branches(*this, parents, owners);
 }
 
 }  // namespace adjoin::sparse

@@ -21,6 +21,8 @@ struct Supernode {
   std::int32_t width = 0;
   /// Its own columns are its first rows.
   std::int32_t height = 0;
+  /// How many of its first rows are of its own branch, or of the trunk if it is in the trunk.
+  std::int32_t inner_height = 0;
   int64_t first_row = 0;
   int64_t first_element = 0;
 
@@ -76,6 +78,7 @@ struct Supernodes {
   std::vector<Supernode> nodes;
   std::vector<std::int32_t> rows;
   int64_t elements = 0;
+  std::int32_t greatest_height = 0;
   ByNode<Update> updates;
   ByNode<Entry> entries;
   /// Lists of nodes that need none from outside their list, and the nodes that follow them all.
