@@ -22,6 +22,11 @@ if(ADJOIN_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()
 
+if(PROJECT_IS_TOP_LEVEL AND ADJOIN_BUILD_TESTS)
+  add_executable(time_call EXCLUDE_FROM_ALL bench/call.cpp)
+  target_link_libraries(time_call PRIVATE adjoin::adjoin)
+endif()
+
 if(ADJOIN_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

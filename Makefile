@@ -9,6 +9,7 @@
 #   make lint    formatting, static checks and the direction of dependencies
 #   make format  rewrite the sources as `make lint` wants them formatted
 #   make bench   compare with PyTorch, JAX and ONNX Runtime; ONLY=name picks one workload
+#   make bench-call  time one call from C++
 #   make clean   remove the build, but not .venv
 #
 # DEVICE=cuda picks the device for demo and bench. PYTHON, CXX and CC matter on the first build.
@@ -27,9 +28,9 @@ BIN := .venv/bin
 # `transformers` needs an older `tokenizers` than the examples do, and so gets a venv of its own.
 PEERS_BIN := build/peers-venv/bin
 PEERS_PYTHON := PYTHONPATH=$(BUILD)/python $(PEERS_BIN)/python
-CPP_FILES = $(shell find include src cli examples python tests -name '*.[ch]pp')
+CPP_FILES = $(shell find bench include src cli examples python tests -name '*.[ch]pp')
 
-.PHONY: build demo test test-models lint format bench clean product configure lint-tools peers-venv
+.PHONY: build demo test test-models lint format bench bench-call clean product configure lint-tools peers-venv
 .PHONY: wheel test-install
 .NOTPARALLEL:
 
@@ -78,6 +79,10 @@ bench: product peers-venv
 	@$(PEERS_PYTHON) scripts/install_python_packages.py bench
 	$(PEERS_PYTHON) -m bench $(if $(ONLY),--only $(ONLY)) --device $(DEVICE) --json $(JSON)
 	$(PEERS_PYTHON) -m bench.chart $(JSON) --output $(basename $(JSON)).svg
+
+bench-call: configure
+	cmake --build $(BUILD) --target time_call
+	$(BUILD)/time_call
 
 clean:
 	rm -rf $(BUILD) build/tidy
