@@ -15,18 +15,21 @@ using kernel::Builder;
 using kernel::Expr;
 using kernel::Variable;
 
-Walks running_totals(const Fusion& fusion, int lanes) {
+/// Running totals that advance as vectors take this many registers, and so whole cache lines.
+constexpr int kRegistersOfTotals = 4;
+
+Walks running_totals(const Fusion& fusion, int register_lanes) {
   const StridedView& x = fusion.operands[0];
   const int64_t axis = fusion.attributes.integer("axis");
   const int64_t length = x.type.shape[axis];
   Shape others = x.type.shape;
   others[axis] = 1;
-  while (others.back() % lanes != 0) lanes /= 2;
-  others.back() /= lanes;
+  const int64_t width = others.back();
+  const int widest = register_lanes == 1 ? 1 : kRegistersOfTotals * register_lanes;
+  others.back() = divide_up(width, widest);
 
-  const auto emit = [=, &fusion, &x](Builder& builder, const Index& walk) {
-    Position position = kernel::unflatten(walk, others);
-    if (lanes > 1) position.back() = (position.back() * lanes) + builder.lanes(lanes);
+  const auto advance = [=, &fusion, &x](Builder& builder, Position position, int lanes) {
+    position.back() = (position.back() * widest) + builder.lanes(lanes);
     const bool is_sum = fusion.anchor == &ops::kCumulativeSum;
     // Adding to -0 keeps the sign of a first zero.
     const double zero = is_float(x.type.dtype) ? -0.0 : 0.0;
@@ -39,7 +42,15 @@ Walks running_totals(const Fusion& fusion, int lanes) {
       emit_epilogue(builder, fusion.region, position, next);
     });
   };
-  return {element_count(others), length * lanes, emit};
+  const auto emit = [=](Builder& builder, const Index& walk) {
+    const Position position = kernel::unflatten(walk, others);
+    const Expr is_whole = builder.inside(position.back(), width / widest);
+    builder.when(is_whole, [&] { advance(builder, position, widest); });
+    if (const auto rest = static_cast<int>(width % widest); rest > 0) {
+      builder.when(logical_not(is_whole), [&] { advance(builder, position, rest); });
+    }
+  };
+  return {element_count(others), length * std::min<int64_t>(width, widest), emit};
 }
 
 /// Writes `count` neighbouring records of one row of a merge.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/schedules/regions.hpp"
@@ -23,6 +24,16 @@ constexpr int64_t kSingleChainPass = 48;
 constexpr int64_t kLongRow = 512;
 /// Registers of neighbouring rows that are walked together: two cache lines with AVX2.
 constexpr int kRegistersAcrossRows = 4;
+/// How much of a strided row is walked at a time, if its elements are independent. The processor
+/// follows that many streams of memory.
+constexpr int64_t kStretchAcrossRows = 8;
+
+std::vector<Expr> values_of(const std::vector<Variable>& variables) {
+  std::vector<Expr> values;
+  values.reserve(variables.size());
+  for (const Variable& variable : variables) values.push_back(variable.get());
+  return values;
+}
 
 /// Emits the passes over one row, or over a vector of rows.
 class RowProgram {
@@ -77,18 +88,32 @@ class RowProgram {
     });
   }
 
-  /// A vector of `lanes` rows, one element of each at a time.
-  void across(const Region& version, Position position, int lanes) {
+  /// A vector of `lanes` rows, one element of each at a time, from `begin` to `end`. Only
+  /// a row without reductions may be walked in part.
+  void across(const Region& version, Position position, int lanes, const Index& begin,
+              const Index& end) {
     run(version, position, [&](const RowPass& pass, Point& row) {
-      const std::vector<Variable> partials = accumulators(pass, lanes);
-      builder_.loop(0, length_.index(), [&](const Index& column) {
-        position[region_.row_axis()] = column;
-        step(pass, row, version, position, (column * row_lanes_) + builder_.lanes(lanes), partials);
+      const auto sweep = [&](const Index& first, const Index& last) {
+        const std::vector<Variable> partials = accumulators(pass, lanes);
+        builder_.loop(first, last, [&](const Index& column) {
+          position[region_.row_axis()] = column;
+          step(pass, row, version, position, (column * row_lanes_) + builder_.lanes(lanes),
+               partials);
+        });
+        return values_of(partials);
+      };
+      if (pass.reductions.empty() || length_.value() <= kLongestColumn) return sweep(begin, end);
+      // A sum in pieces rounds less.
+      const std::vector<Variable> totals = accumulators(pass, lanes);
+      builder_.loop(0, divide_up(length_, kLongestColumn).index(), [&](const Index& piece) {
+        const Index first = piece * kLongestColumn;
+        const std::vector<Expr> parts = sweep(first, builder_.min(first + kLongestColumn, end));
+        for (std::size_t i = 0; i < totals.size(); ++i) {
+          totals[i].set(
+              reduction_step(region_.terms[pass.reductions[i]], totals[i].get(), parts[i]));
+        }
       });
-      std::vector<Expr> totals;
-      totals.reserve(partials.size());
-      for (const Variable& partial : partials) totals.push_back(partial.get());
-      return totals;
+      return values_of(totals);
     });
   }
 
@@ -204,6 +229,12 @@ bool slides(const Region& region) {
   return is_near;
 }
 
+/// Whether the row is there only so that its elements share some work.
+bool has_independent_elements(const Region& region) {
+  return !region.accumulates() &&
+         std::ranges::count(region.terms, Term::Kind::Reduce, &Term::kind) == 0;
+}
+
 void schedule_along(Builder& builder, const Region& region, const Target& target) {
   const DynamicIndices dynamic(builder, region);
   const std::vector<Extent> rows = dynamic.extents(region.row_axis());
@@ -220,8 +251,10 @@ void schedule_along(Builder& builder, const Region& region, const Target& target
 
 void schedule_across(Builder& builder, const Region& region, const Target& target) {
   const int axis = region.row_axis() - 1;
+  const DynamicIndices dynamic(builder, region);
+  const Extent length = dynamic.extent(region.row_axis());
   if (axis < 0) {
-    RowProgram(builder, region, 1).across(region, {0}, 1);
+    RowProgram(builder, region, 1).across(region, {0}, 1, 0, length.index());
     return;
   }
   const int narrow = register_lanes(region, axis, target);
@@ -231,23 +264,29 @@ void schedule_across(Builder& builder, const Region& region, const Target& targe
   const bool is_smooth = region.is_smoother_along(axis, region.row_axis()) ||
                          (region.extents.back() >= narrow && !wraps && slides(region));
   const int lanes = is_smooth ? narrow * kRegistersAcrossRows : narrow;
-  const DynamicIndices dynamic(builder, region);
+  const bool is_cut = has_independent_elements(region) &&
+                      region.is_smoother_along(axis, region.row_axis()) &&
+                      compiler::plan_row(region).row_stores.empty();
+  const Extent stretch = is_cut ? kStretchAcrossRows : length;
+  // The stretch's number comes before the strip's, in place of the row's own position.
   std::vector<Extent> strips = dynamic.extents(region.row_axis());
-  const Extent width = strips.back();
-  strips.back() = divide_up(width, lanes);
+  const Extent width = std::exchange(strips.back(), is_cut ? divide_up(length, stretch) : 1);
+  strips.push_back(divide_up(width, lanes));
 
   RowProgram program(builder, region, lanes);
-  const Extent per_task =
-      Extent(positions_per_task(region, narrow)) / (dynamic.extent(region.row_axis()) * lanes);
+  const Extent per_task = Extent(positions_per_task(region, narrow)) / (stretch * lanes);
   parallel_loop(builder, product_of(strips), per_task, [&](const Index& item) {
     Position position = kernel::unflatten(item, strips);
-    const Index strip = position.back();
-    position.emplace_back();
+    const Index strip = std::exchange(position.back(), {});
+    const Index begin = position[axis] * kStretchAcrossRows;
+    const Index end =
+        is_cut ? builder.min(begin + kStretchAcrossRows, length.index()) : length.index();
     const auto run_at = [&](const Index& start, int count) {
       position[axis] = start;
-      emit_vector(
-          builder, region, axis, position, count,
-          [&](const Region& version, const Position& at) { program.across(version, at, count); });
+      emit_vector(builder, region, axis, position, count,
+                  [&](const Region& version, const Position& at) {
+                    program.across(version, at, count, begin, end);
+                  });
     };
     builder.when(inside(builder, strip, width / lanes), [&] { run_at(strip * lanes, lanes); });
     if ((width % lanes).is_surely(0)) return;
@@ -258,10 +297,11 @@ void schedule_across(Builder& builder, const Region& region, const Target& targe
 bool is_better_across(Builder& builder, const Region& region, const Target& target) {
   const int row = region.row_axis();
   const int64_t length = region.extents.back();
-  if (row == 0 || length > kLongestColumn) return false;
+  if (row == 0) return false;
   const DynamicIndices dynamic(builder, region);
   const int lanes = register_lanes(region, row, target);
   const int64_t rows = dynamic.extent(row - 1).least();
+  if (length > kLongestColumn) return rows >= lanes && region.is_smoother_along(row - 1, row);
   const bool is_short = !dynamic.extent(row).is_dynamic() && length < lanes && length < rows;
   return is_short || region.is_smoother_along(row - 1, row) || (rows >= lanes && slides(region));
 }
