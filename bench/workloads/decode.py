@@ -20,10 +20,13 @@ CACHED = 128
 HALF_TOLERANCE = 0.25
 """The peers round every intermediate of the thirty layers to bf16."""
 QUANTIZED_TOLERANCE = 0.25
-"""llama.cpp rounds the activations of every product to int8, and Adjoin is asked to do the same."""
+"""llama.cpp rounds the activations of every product to int8 and its cache to f16, and Adjoin is
+asked to do the same."""
 
 
-def _run_adjoin(path: Path, settings: Settings, inputs: Arrays, int8: bool = False) -> Runner:
+def _run_adjoin(
+    path: Path, settings: Settings, inputs: Arrays, like_llama_cpp: bool = False
+) -> Runner:
     import adjoin as aj
 
     decoder = aj.Decoder(
@@ -32,7 +35,8 @@ def _run_adjoin(path: Path, settings: Settings, inputs: Arrays, int8: bool = Fal
         precision=settings.precision,
         threads=settings.threads,
         context=CONTEXT,
-        int8_activations=int8,
+        int8_activations=like_llama_cpp,
+        cache_dtype=aj.float16 if like_llama_cpp else None,
     )
     sequence, token = aj.TokenSequence(decoder), inputs["token"].tolist()
     sequence.feed(inputs["prompt"])
@@ -262,4 +266,6 @@ def in_floats(settings: Settings) -> Case:
 def quantized(dtype: str, settings: Settings) -> Case:
     path = _written(partial(model.write_gguf, dtype))
     peers = {"llama.cpp": partial(_run_llama_cpp, path)}
-    return Case(_inputs(), partial(_run_adjoin, path, int8=True), peers, QUANTIZED_TOLERANCE)
+    return Case(
+        _inputs(), partial(_run_adjoin, path, like_llama_cpp=True), peers, QUANTIZED_TOLERANCE
+    )

@@ -67,6 +67,9 @@ struct DecoderOptions {
   /// Whether products with quantised weights round their activations, which is faster on the CPU:
   /// see `round_to_int8`.
   bool int8_activations = false;
+  /// What the cache's keys and values are rounded to: f32, f16 or bf16. If absent, the dtype of the
+  /// session's precision.
+  std::optional<DType> cache_dtype = std::nullopt;
 };
 
 /// A model's weights and programs. Copies are handles to the same decoder, which is thread-safe.

@@ -575,7 +575,12 @@ class Decoder:
 
 def make_sampler(temperature: float, top_k: int | None, top_p: float, seed: int, /) -> Sampler: ...
 def load_decoder(
-    path: bytes, session: Session, context: int | None, int8_activations: bool, /
+    path: bytes,
+    session: Session,
+    context: int | None,
+    int8_activations: bool,
+    cache_dtype: str | None,
+    /,
 ) -> Decoder: ...
 
 # Trees and jitted functions

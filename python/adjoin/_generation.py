@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 from adjoin import _core
 from adjoin._apply import as_tensor
 from adjoin._devices import Device
-from adjoin._dtypes import Precision
+from adjoin._dtypes import DTypeLike, Precision, as_dtype
 from adjoin._errors import ArgumentError
 from adjoin._session import Program, Session
 from adjoin._tensor import Array, ArrayLike, Value
@@ -85,7 +85,8 @@ class Decoder:
     lives. Raises UnsupportedError for a model that it cannot compute exactly. It is thread-safe.
 
     With `int8_activations`, products with quantised weights round their activations, which is
-    faster on the CPU: see `round_to_int8`.
+    faster on the CPU: see `round_to_int8`. `cache_dtype` is what the cache's keys and values are
+    rounded to: float32, float16 or bfloat16, and by default that of `precision`.
     """
 
     __slots__ = ("_decoder",)
@@ -100,11 +101,13 @@ class Decoder:
         threads: int = 0,
         context: int | None = None,
         int8_activations: bool = False,
+        cache_dtype: DTypeLike | None = None,
     ) -> None:
         session = Session(device, precision, threads)
         length = None if context is None else _integer("context", context)
+        cached = None if cache_dtype is None else as_dtype(cache_dtype).value
         self._decoder = _core.load_decoder(
-            os.fsencode(path), session._session, length, bool(int8_activations)
+            os.fsencode(path), session._session, length, bool(int8_activations), cached
         )
 
     @property

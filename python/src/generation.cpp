@@ -2,6 +2,7 @@
 #include "adjoin/generation.hpp"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "binding.hpp"
@@ -46,12 +47,14 @@ void bind_generation(nb::module_& module) {
   module.def(
       "load_decoder",
       [](const nb::bytes& path, const Session& session, std::optional<std::int64_t> context,
-         bool int8_activations) {
+         bool int8_activations, std::optional<std::string_view> cache_dtype) {
         const std::string text(path.c_str(), path.size());
+        DecoderOptions options{context, int8_activations};
+        if (cache_dtype) options.cache_dtype = parse_dtype(*cache_dtype);
         const Unlocked unlocked;
-        return Decoder(text, session, {context, int8_activations});
+        return Decoder(text, session, options);
       },
-      nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+      nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace adjoin::python

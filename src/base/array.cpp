@@ -1,7 +1,9 @@
 #include "adjoin/array.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -97,7 +99,13 @@ Array Array::full(Shape shape, Scalar value, DType dtype) {
   dispatch(part_dtype(dtype), [&]<class T>(T) {
     const auto convert = [](auto number) { return convert_scalar<T>(number); };
     const std::span parts(static_cast<T*>(array.data()), array.size_bytes() / sizeof(T));
-    std::ranges::fill(parts, std::visit(convert, value.number()));
+    const T element = std::visit(convert, value.number());
+    if (std::bit_cast<std::array<std::byte, sizeof(T)>>(element) ==
+        std::array<std::byte, sizeof(T)>{}) {
+      clear_host(parts.data(), array.size_bytes());
+    } else {
+      std::ranges::fill(parts, element);
+    }
     if (!is_complex(dtype)) return;
     for (std::size_t i = 1; i < parts.size(); i += 2)
       parts[i] = convert(value.imaginary().value_or(0));

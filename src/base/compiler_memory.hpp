@@ -7,7 +7,7 @@
 
 namespace adjoin {
 
-/// Says that LLVM has run.
+/// Says that LLVM has run, or other code that a run has no use for, such as the packing of weights.
 void note_compiler_use();
 
 /// Says that new memory of this size is about to be written. Once a few megabytes have been

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <bit>
 #include <cstdlib>
+#include <cstring>
 #include <limits>
 #include <mutex>
 #include <new>
@@ -185,6 +186,22 @@ std::shared_ptr<void> allocate_host(int64_t bytes) {
   } catch (const std::bad_alloc&) {
     fail<MemoryError>("cannot allocate {} bytes: the host is out of memory", bytes);
   }
+}
+
+void clear_host(void* data, int64_t bytes) {
+  auto* const start = static_cast<std::byte*>(data);
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t gap = gap_to_boundary(data, page);
+  const int64_t whole = bytes < kSmallestCachedBlock ? 0 : round_down(bytes - gap, page);
+  // A block that is reused has its pages, and is quicker to fill than to fault in again.
+  unsigned char is_resident = 1;
+  if (whole > 0) mincore(start + gap + whole - page, page, &is_resident);
+  if ((is_resident & 1U) != 0 || madvise(start + gap, whole, MADV_DONTNEED) != 0) {
+    std::memset(start, 0, bytes);
+    return;
+  }
+  std::memset(start, 0, gap);
+  std::memset(start + gap + whole, 0, bytes - gap - whole);
 }
 
 void unmap_file_pages(void* data, int64_t bytes) {

@@ -18,6 +18,10 @@ void require_host_room(std::int64_t bytes);
 /// most kernels that fill them.
 std::shared_ptr<void> allocate_host(std::int64_t bytes);
 
+/// Zeroes memory from `allocate_host`. Pages that are not in the process yet stay out of it until
+/// they are written, so a large buffer that fills slowly costs only what it holds.
+void clear_host(void* data, std::int64_t bytes);
+
 /// Takes the pages in a range that are unchanged pages of a file out of the process. They stay in
 /// the system's cache, and come back when they are touched. No byte's value changes.
 void unmap_file_pages(void* data, std::int64_t bytes);

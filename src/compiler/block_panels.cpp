@@ -1,7 +1,6 @@
 #include "compiler/block_panels.hpp"
 
 #include <map>
-#include <tuple>
 #include <utility>
 
 #include "adjoin/elementwise.hpp"
@@ -11,6 +10,7 @@
 #include "ir/search.hpp"
 #include "ops/blocks.hpp"
 #include "ops/operands.hpp"
+#include "ops/primitives.hpp"
 #include "ops/quantized_product.hpp"
 
 namespace adjoin::compiler {
@@ -42,8 +42,62 @@ std::vector<Value> packed(Value bytes, const BlockFormat& format, int64_t lanes)
                   bitcast(part(format.scale_byte, format.halves(), DType::U16), DType::F16)});
 }
 
+/// The inverse of `ops::joined_bytes`.
+Value split_bytes(const Value& numbers) {
+  const Value places = arange(numbers.graph(), size_bytes(numbers.dtype()), DType::U32);
+  const Value shifted =
+      bitwise_right_shift(expand_dims(astype(numbers, DType::U32), -1), places * 8);
+  Shape shape = numbers.shape();
+  shape.back() *= places.size();
+  return reshape(astype(shifted & 0xFF, DType::U8), shape);
+}
+
+/// What `gather` takes from the rows of a matrix of bytes, taken from its panels.
+Value gathered_from(const std::vector<Value>& panels, const BlockFormat& format,
+                    const ir::Call& gather) {
+  const auto rows_of = [&](const Value& part) {
+    const Value rows =
+        reshape(permute_dims(part, {0, 3, 1, 2}), {-1, part.extent(1), part.extent(2)});
+    const Value unpadded = ops::slice_along(rows, 0, {0, gather.operands[0].extent(0)});
+    return ir::apply(ops::kGather, {unpadded, gather.operands[1]}, gather.attributes);
+  };
+  const Value words = split_bytes(rows_of(panels[0]));
+  const Value halves = split_bytes(bitcast(rows_of(panels[1]), DType::U16));
+  const Value blocks =
+      format.scale_byte == 0 ? concat({halves, words}, -1) : concat({words, halves}, -1);
+  Shape shape = gather.operands[1].shape();
+  shape.push_back(gather.operands[0].extent(1));
+  return reshape(blocks, shape);
+}
+
 bool takes_blocks(const ir::OpDef* op) {
   return ops::is_quantized_product(op) || op == &ops::kQuantizedDotBack;
+}
+
+/// How a product's matrix of bytes is packed.
+struct Packing {
+  ir::NodeId node = 0;
+  std::uint32_t result = 0;
+  DType format = DType::Q8_0;
+  int64_t lanes = 0;
+
+  auto operator<=>(const Packing&) const = default;
+};
+
+/// By product.
+std::map<ir::NodeId, Packing> packings_of(
+    const Graph& graph, const std::function<int64_t(const ir::Call&)>& lanes_for) {
+  std::map<ir::NodeId, Packing> packings;
+  const std::vector<bool> is_live = ir::live_nodes(graph);
+  for (ir::NodeId id = 0; id < is_live.size(); ++id) {
+    const ir::Node& node = ir::node_at(graph, id);
+    if (!is_live[id] || !takes_blocks(node.op)) continue;
+    std::vector<Value> operands;
+    for (const ir::Ref operand : node.operands) operands.push_back(ir::value_at(graph, operand));
+    packings[id] = {node.operands[1].node, node.operands[1].result, node.attributes.dtype("format"),
+                    lanes_for({*node.op, operands, node.attributes})};
+  }
+  return packings;
 }
 
 std::uint32_t ones(int width) { return (1U << width) - 1; }
@@ -73,17 +127,30 @@ Graph pack_quantized_products(const Graph& graph,
                               const std::function<int64_t(const ir::Call&)>& lanes_for) {
   if (!has_quantized_products(graph)) return graph;
 
+  const std::map<ir::NodeId, Packing> packings = packings_of(graph, lanes_for);
   // Barriers are never merged, so a matrix of several products is looked up instead.
-  std::map<std::tuple<ir::NodeId, std::uint32_t, int64_t>, std::vector<Value>> panels;
+  std::map<Packing, std::vector<Value>> panels;
+  for (const auto& [product, packing] : packings) panels[packing] = {};
+  const auto panels_of = [&](const Value& bytes, const Packing& packing) {
+    std::vector<Value>& known = panels.at(packing);
+    if (known.empty()) known = packed(bytes, format_of(packing.format), packing.lanes);
+    return known;
+  };
+  const auto look_up = [&](ir::Ref table, const ir::Call& call) -> ir::Replacement {
+    const auto found = panels.lower_bound({table.node, table.result, DType{}});
+    if (found == panels.end() || ir::Ref{found->first.node, found->first.result} != table ||
+        call.attributes.integer("axis") != 0) {
+      return std::nullopt;
+    }
+    const Packing& packing = found->first;
+    return {{gathered_from(panels_of(call.operands[0], packing), format_of(packing.format), call)}};
+  };
   return ir::rewrite(
       graph, [&](const Graph&, ir::NodeId id, const ir::Call& call) -> ir::Replacement {
+        if (&call.op == &ops::kGather) return look_up(ir::node_at(graph, id).operands[0], call);
         if (!takes_blocks(&call.op)) return std::nullopt;
-        const Value& bytes = call.operands[1];
         const DType format = call.attributes.dtype("format");
-        const int64_t lanes = lanes_for(call);
-        std::vector<Value>& known =
-            panels[{ir::ref_of(bytes).node, ir::ref_of(bytes).result, lanes}];
-        if (known.empty()) known = packed(bytes, format_of(format), lanes);
+        const std::vector<Value> known = panels_of(call.operands[1], packings.at(id));
         std::vector<Value> operands = {call.operands[0], known[0], known[1]};
         operands.insert(operands.end(), call.operands.begin() + 2, call.operands.end());
         return {

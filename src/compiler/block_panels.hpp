@@ -30,7 +30,8 @@ inline bool reads_panels(const ir::OpDef* op) { return op == &kPanelDot || op ==
 bool has_quantized_products(const Graph& graph);
 
 /// Replaces each `quantized_dot` and `int8_dot` by a `kPanelDot` with `lanes_for` it, and each
-/// `quantized_dot_back` by a `kPanelDotBack`.
+/// `quantized_dot_back` by a `kPanelDotBack`. Rows that are looked up in such a matrix, as tied
+/// embeddings are, come from its panels too, so that it is held once.
 Graph pack_quantized_products(const Graph& graph,
                               const std::function<int64_t(const ir::Call&)>& lanes_for);
 

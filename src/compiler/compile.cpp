@@ -289,13 +289,16 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   Stages stages = stages_of(options.check_finite ? with_finite_checks(graph) : graph, backend,
                             options, dynamic, weights);
   round_shared_sources(stages, graph.params().size());
+  const std::vector<std::size_t> firsts = share_graphs(stages.preparations);
   std::vector<StepList> lists = {steps_of(stages.run.graph, backend, options, dynamic)};
   std::vector<exec::Donation> donations = donate(lists.front(), graph.inputs(), is_donated);
   if (options.optimize) backend.merge_steps(lists.front(), donations);
-  std::vector<std::shared_ptr<const KnownPlan>> plans;
-  for (const Stage& stage : stages.preparations) {
-    plans.push_back(options.optimize ? find_plan(stage.graph, *backend.runtime()) : nullptr);
-    if (!plans.back()) lists.push_back(steps_of(stage.graph, backend, options));
+  std::vector<std::shared_ptr<const KnownPlan>> plans(firsts.size());
+  for (std::size_t i = 0; i < firsts.size(); ++i) {
+    if (firsts[i] != i) continue;
+    const Graph& preparation = stages.preparations[i].graph;
+    if (options.optimize) plans[i] = find_plan(preparation, *backend.runtime());
+    if (!plans[i]) lists.push_back(steps_of(preparation, backend, options));
   }
   const std::vector<Executables> executables = executables_of(lists, backend);
 
@@ -312,7 +315,7 @@ Compilation compile(const Graph& graph, Backend& backend, const CompileOptions& 
   compilation.plan.is_dynamic = !dynamic.empty();
   std::size_t next_list = 1;
   for (const Stage& stage : stages.preparations) {
-    std::shared_ptr<const KnownPlan>& known = plans[compilation.preparations.size()];
+    std::shared_ptr<const KnownPlan>& known = plans[firsts[compilation.preparations.size()]];
     if (!known) {
       const StepList& list = lists[next_list];
       known = std::make_shared<const KnownPlan>(KnownPlan{

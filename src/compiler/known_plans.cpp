@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <unordered_map>
 
 #include "base/fork.hpp"
 #include "base/swept_map.hpp"
@@ -52,6 +53,22 @@ bool are_alike(const Graph& a, const Graph& b) {
 }
 
 }  // namespace
+
+std::vector<std::size_t> share_graphs(std::span<Stage> stages) {
+  std::unordered_multimap<std::size_t, std::size_t> distinct;
+  std::vector<std::size_t> firsts;
+  for (Stage& stage : stages) {
+    Graph& graph = stage.graph;
+    const std::size_t hash = hash_of(graph, nullptr);
+    const auto [begin, end] = distinct.equal_range(hash);
+    const auto found = std::find_if(begin, end, [&](const auto& entry) {
+      return are_alike(stages[entry.second].graph, graph);
+    });
+    firsts.push_back((found == end ? distinct.emplace(hash, firsts.size()) : found)->second);
+    graph = stages[firsts.back()].graph;
+  }
+  return firsts;
+}
 
 std::shared_ptr<const KnownPlan> find_plan(const Graph& graph, const exec::Runtime& runtime) {
   const std::size_t hash = hash_of(graph, &runtime);

@@ -3,9 +3,12 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "adjoin/graph.hpp"
+#include "compiler/passes/hoist.hpp"
 #include "exec/runtime.hpp"
 
 namespace adjoin::compiler {
@@ -18,6 +21,10 @@ struct KnownPlan {
   /// See `Preparation::recipe`.
   std::string recipe;
 };
+
+/// Gives each stage the graph of the first with the same nodes and labels, as a model's layers
+/// have. Returns the positions of those first ones.
+std::vector<std::size_t> share_graphs(std::span<Stage> stages);
 
 // Both are thread-safe.
 

@@ -50,6 +50,12 @@ int64_t context_for(const DecoderConfig& config, const DecoderOptions& options) 
                         config.longest_context, context);
 }
 
+DType cache_dtype_for(const Session& session, const DecoderOptions& options) {
+  const DType dtype = options.cache_dtype.value_or(parse_dtype(to_string(session.precision())));
+  if (dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16) return dtype;
+  refuse<DTypeError>("decoder", "expected a cache of f32, f16 or bf16, got {}", to_string(dtype));
+}
+
 }  // namespace
 
 class Decoder::State {
@@ -57,7 +63,8 @@ class Decoder::State {
   State(const std::string& path, Session session, const DecoderOptions& options)
       : checkpoint(read_checkpoint(path)),
         context(context_for(checkpoint.config, options)),
-        cache(generation::cache_type(checkpoint.config, context, session.precision())),
+        cache(
+            generation::cache_type(checkpoint.config, context, cache_dtype_for(session, options))),
         session_(std::move(session)),
         int8_activations_(options.int8_activations) {}
 
@@ -67,14 +74,12 @@ class Decoder::State {
     if (slot.is_ready) return *slot.program;
     const std::scoped_lock lock(slot);
     if (slot.is_ready) return *slot.program;
-    const Graph graph =
-        generation::decoder_graph(checkpoint, cache, kPieceLengths[piece], int8_activations_);
-    CompileOptions options;
-    for (const Value& input : graph.inputs()) options.donate.emplace_back(input.name());
-    options.donate.erase(options.donate.begin());
-    Program program = session_.compile(graph, options);
-    program.set_params(checkpoint.weights);
-    slot.program = std::move(program);
+    Program compiled = compile(kPieceLengths[piece]);
+    // Single tokens nearly always follow. Their program is compiled before any weight is packed,
+    // so that the compiler's memory does not come on top of the weights'.
+    if (piece != 0) program(0);
+    compiled.set_params(checkpoint.weights);
+    slot.program = std::move(compiled);
     slot.is_ready = true;
     return *slot.program;
   }
@@ -99,6 +104,14 @@ class Decoder::State {
     std::atomic<bool> is_ready = false;
     std::optional<Program> program;
   };
+
+  Program compile(int64_t length) const {
+    const Graph graph = generation::decoder_graph(checkpoint, cache, length, int8_activations_);
+    CompileOptions options;
+    for (const Value& input : graph.inputs()) options.donate.emplace_back(input.name());
+    options.donate.erase(options.donate.begin());
+    return session_.compile(graph, options);
+  }
 
   Session session_;
   bool int8_activations_;

@@ -134,9 +134,8 @@ class Network {
 
 }  // namespace
 
-TensorType cache_type(const DecoderConfig& config, int64_t context, Precision precision) {
-  return {{2, config.key_value_heads, context, config.head_width},
-          parse_dtype(to_string(precision))};
+TensorType cache_type(const DecoderConfig& config, int64_t context, DType dtype) {
+  return {{2, config.key_value_heads, context, config.head_width}, dtype};
 }
 
 Graph decoder_graph(const Checkpoint& checkpoint, const TensorType& cache, int64_t length,

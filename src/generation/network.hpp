@@ -9,7 +9,7 @@
 namespace adjoin::generation {
 
 /// One layer's keys, then its values: [2, key-value heads, context, head width].
-TensorType cache_type(const DecoderConfig& config, int64_t context, Precision precision);
+TensorType cache_type(const DecoderConfig& config, int64_t context, DType dtype);
 
 /// The graph that reads up to `length` tokens at any position. Its inputs are a request and each
 /// layer's cache, and its outputs the logits after the last token and each layer's new cache. It

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/array_access.hpp"
+#include "base/compiler_memory.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "compiler/routing/steps.hpp"
@@ -164,6 +165,7 @@ void Parameters::set(std::string_view operation, std::span<const Change> changes
       }
     }
   }
+  if (std::ranges::count(is_stale, true) > 0) note_compiler_use();
   for (const Change& change : changes) {
     if (!is_kept_[change.position]) next.held[change.position].reset();
   }

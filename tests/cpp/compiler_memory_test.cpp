@@ -2,9 +2,14 @@
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
+#include <vector>
+
+#include "adjoin/array.hpp"
 
 namespace adjoin {
 namespace {
@@ -22,6 +27,29 @@ TEST(CompilerMemory, ReleasingKeepsWhatWasWrittenOverTheFile) {
   release_library_pages();
   EXPECT_EQ(+bytes[0], 7);
   EXPECT_EQ(+bytes[1], 2);
+}
+
+TEST(HostMemory, ZerosTakeNoPagesUntilTheyAreWritten) {
+  // More than any block that is kept for reuse.
+  constexpr std::int64_t kBytes = (std::int64_t{300} << 20) + 3;
+  const Array zeros = Array::full({kBytes}, 0, DType::U8);
+  const std::int64_t page = sysconf(_SC_PAGESIZE);
+  auto* const start = static_cast<std::byte*>(zeros.data());
+  std::byte* const first = start - (reinterpret_cast<std::uintptr_t>(start) % page);
+  std::vector<unsigned char> is_resident(kBytes / page);
+  ASSERT_EQ(mincore(first, kBytes / page * page, is_resident.data()), 0);
+  EXPECT_LT(std::ranges::count(is_resident, 1) * page, kBytes / 50);
+}
+
+TEST(HostMemory, ZerosAreZerosInUsedMemory) {
+  for (const std::int64_t count : {5, 9001, 100'003, 1'000'001}) {
+    // The first may leave a block whose last pages are untouched, as those of a new one are.
+    for (const std::int64_t used : {count / 2, count}) {
+      std::fill_n(static_cast<float*>(Array::empty({count}).data()), used, 1.0F);
+      const Array zeros = Array::full({count}, 0);
+      EXPECT_EQ(std::ranges::count(zeros.span<float>(), 0.0F), count);
+    }
+  }
 }
 
 }  // namespace

@@ -62,6 +62,18 @@ def test_every_device_and_precision(precision, tolerance, device, tmp_path, rng)
         assert explanation.count("[2, 2, 200, 16]") == 2, "only the update writes each cache"
 
 
+@pytest.mark.software_cases(1)
+def test_a_cache_of_halves_at_full_precision(device, tmp_path, rng):
+    config = CONFIGS["qwen3"] | {"head_dim": 16}
+    weights = random_weights(config, rng)
+    folder = write_folder(tmp_path, config, weights)
+    decoder = aj.Decoder(folder, device=device, cache_dtype=aj.float16)
+    check_pieces(decoder, config, weights, rng, [21, 1, 1], 2e-3)
+    assert decoder.program().explain().count("f16[2, 2, 200, 16]") == 2
+    with pytest.raises(aj.DTypeError, match="f32, f16 or bf16"):
+        aj.Decoder(folder, cache_dtype=aj.int8)
+
+
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 def test_a_checkpoint_of_halves(precision, tmp_path, rng):
     config = CONFIGS["smollm2"]

@@ -361,3 +361,21 @@ def test_dynamic_rows_share_kernels(rng, tmp_path, monkeypatch):
             assert_product(back, exact, matrix)
             counts.add(len(list(tmp_path.glob("*.o"))))
         assert len(counts) == 1
+
+
+@every_format
+@pytest.mark.software_cases(2)
+def test_a_table_that_is_also_multiplied_is_held_once(dtype, device, rng):
+    weight, matrix = random_weight(rng, dtype, 301, 2)
+    x = activations(rng, 3, matrix.shape[1])
+    graph = aj.Graph("tied")
+    table = aj.dequantize(graph.param("table", weight.shape, dtype))
+    rows = aj.take(table, graph.input("tokens", (2, 3), aj.int32), axis=0)
+    graph.set_outputs([rows, graph.input("x", x.shape, aj.float32) @ table.T])
+    program = aj.Session(device).compile(graph)
+    program.set_param("table", weight)
+    tokens = np.int32([[0, 300, 17], [-1, 288, 17]])
+    found, products = program.run({"tokens": tokens, "x": x})
+    assert_same_bits(found, matrix[tokens])
+    assert_product(products, x, matrix.T)
+    assert program.statistics().parameter_bytes < 1.2 * 301 * 2 * dtype.size_bytes

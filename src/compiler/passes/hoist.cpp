@@ -77,7 +77,8 @@ class StageBuilder {
   void hold(NodeId id, HeldIndex first) {
     firsts_[id] = ir::node_count(stage_.graph);
     for (const TensorType& type : ir::node_at(source_, id).results) {
-      stage_.graph.param("held" + std::to_string(first), type.shape, type.dtype);
+      // The name leaves out which array it is, so that like work on other weights is a like graph.
+      stage_.graph.param("held" + std::to_string(stage_.sources.size()), type.shape, type.dtype);
       stage_.sources.push_back(first++);
     }
   }
@@ -120,7 +121,8 @@ class StageBuilder {
   std::unordered_map<NodeId, NodeId> firsts_;
 };
 
-/// The nodes of `hoisted`, in sets that share no work on weights.
+/// The nodes of `hoisted`, in sets that share no work on weights. The largest come last, and so are
+/// prepared first, while there is most room for a weight beside its new form.
 std::vector<std::vector<NodeId>> independent_sets(const Graph& graph,
                                                   const std::vector<Dependence>& dependence,
                                                   const std::vector<bool>& live,
@@ -145,6 +147,9 @@ std::vector<std::vector<NodeId>> independent_sets(const Graph& graph,
   std::vector<std::vector<NodeId>> sets;
   sets.reserve(by_leader.size());
   for (auto& [id, set] : by_leader) sets.push_back(std::move(set));
+  std::ranges::sort(sets, {}, [&](const std::vector<NodeId>& set) {
+    return std::pair(size_bytes(ir::node_at(graph, set.front()).results.front()), set.front());
+  });
   return sets;
 }
 
