@@ -16,6 +16,10 @@ std::string mebibytes(std::int64_t bytes) {
   return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / (1 << 20));
 }
 
+std::string kibibytes(std::int64_t bytes) {
+  return fmt::format("{:.1f} KiB", static_cast<double>(bytes) / (1 << 10));
+}
+
 std::string format_number(const Scalar::Number& number, DType dtype) {
   // A narrower float printed as a double would show digits that it does not have.
   if (is_inexact(dtype) && dtype != DType::F64 && dtype != DType::C128) {
@@ -85,8 +89,8 @@ std::string render(const CompileReport& report) {
   for (const auto& [name, type] : report.outputs) {
     text += row("output", (name.empty() ? "" : name + ": ") + to_string(type));
   }
-  return text + row("workspace", mebibytes(result.workspace_bytes)) +
-         row("object", result.object + ", " + mebibytes(result.object_bytes)) +
+  return text + row("workspace", kibibytes(result.workspace_bytes)) +
+         row("object", result.object + ", " + kibibytes(result.object_bytes)) +
          row("weights", result.weights + ", " + mebibytes(result.weights_bytes)) +
          row("header", result.header) +
          row("runtime", result.runtime_source + ", " + result.runtime_header);

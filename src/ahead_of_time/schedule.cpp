@@ -50,6 +50,9 @@ void refuse_host_calls(const exec::Plan& plan) {
   for (const std::string& description : descriptions) {
     list.append(list.empty() ? "" : "; ").append(description);
   }
+  if (descriptions.contains("callback")) {
+    list += ". An iterative solver has a callback, for its warning, unless its info is asked for";
+  }
   fail<UnsupportedError>(
       "compile: these steps need the Adjoin library, and cannot be compiled ahead of time: {}",
       list);

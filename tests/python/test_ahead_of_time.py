@@ -366,3 +366,12 @@ def test_the_command_makes_up_no_shape(host, tmp_path, monkeypatch):
     compile_file("reshape.onnx", "-o", ".", "--input", "shape=shape.npy")
     x = np.arange(6, dtype=np.float32)
     assert_array_equal(host.run(tmp_path, [x, shape], [x.reshape(2, 3)])[0], x.reshape(2, 3))
+
+
+def test_the_command_takes_a_saved_program(host, tmp_path, rng):
+    weight, x = rng.standard_normal((2, 37, 37), np.float32)
+    graph = aj.trace(lambda x: aj.fori_loop(0, 3, lambda _, y: aj.tanh(y @ weight / 9), x), x)
+    aj.Session().compile(graph).save(tmp_path / "loop.adjoin")
+    compile_file(tmp_path / "loop.adjoin", "-o", tmp_path)
+    expected = np.tanh(np.tanh(np.tanh(x @ weight / 9) @ weight / 9) @ weight / 9)
+    assert_allclose(host.run(tmp_path, [x], [x])[0], expected, 1e-5, 1e-6)

@@ -5,13 +5,14 @@ import re
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
 from array_table import ARRAY_ROWS
 from c_programs import output_of, tool
 from mamba_table import MAMBA_ROWS
 from network_table import NETWORK_ROWS
+from op_table import ALL, FLOATS
 from op_table import ROWS as BASIC_ROWS
 from signal_table import SIGNAL_ROWS
 from sparse_table import SPARSE_ROWS
@@ -76,6 +77,35 @@ def test_quantised_products(dtype, cpu, on_arm, rng):
     operands = [each for x in xs for each in (x, rounded(x))]
     for actual, x in zip(on_arm(layers, *xs, cpu=cpu), operands, strict=True):
         assert_product(actual, x, matrix.T)
+
+
+def test_every_conversion_matches_the_host(on_arm):
+    """Out of range, the two architectures' own instructions give different integers."""
+    dtypes = [dtype for dtype in ALL if HAS_EVERY_DTYPE or dtype not in (aj.int16, aj.uint16)]
+    edges = [
+        0.0,
+        2.5,
+        1e-40,
+        6e-5,
+        1 + 2**-11 + 2**-30,
+        128,
+        256,
+        65520,
+        2**24 + 1,
+        3e9,
+        1e19,
+        1e39,
+    ]
+    values = np.array([*edges, *np.negative(edges), np.inf, -np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        xs = [values.astype(dtype) for dtype in dtypes]
+
+    def convert(*xs):
+        return [aj.astype(x, dtype) for x in xs for dtype in dtypes]
+
+    for found, wanted in zip(on_arm(convert, *xs), aj.jit(convert)(*xs), strict=True):
+        wide = np.float64 if wanted.dtype in FLOATS else found.dtype
+        assert_array_equal(found.astype(wide), np.asarray(wanted).astype(wide))
 
 
 def products(rng):
