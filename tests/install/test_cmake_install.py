@@ -7,7 +7,7 @@ import pytest
 
 from tests.install.support import BUILD, ROOT, compilers, run, run_for_libraries, version
 
-PROJECT = Path(__file__).with_name("project")
+HERE = Path(__file__).parent
 SONAME = "libadjoin.so." + version().rpartition(".")[0]
 
 pytestmark = pytest.mark.xdist_group("cmake")
@@ -21,9 +21,8 @@ def prefix(tmp_path_factory):
     return (folder / "first").rename(folder / "moved")
 
 
-def check_program(prefix, model, *words):
+def run_with_installed_library(prefix, *words):
     libraries = run_for_libraries(*words)
-    model.check()
     assert any(path.name == SONAME and path.is_relative_to(prefix) for path in libraries), libraries
 
 
@@ -32,24 +31,40 @@ def pkg_config(prefix, *options):
     return shlex.split(run("pkg-config", *options, "adjoin", PKG_CONFIG_PATH=file.parent).stdout)
 
 
-def test_the_command(prefix, model):
+def test_the_command_runs_a_model(prefix, model):
     words = ("run", "model.onnx", "--input=x.npy", "--output=y.npy")
-    check_program(prefix, model, prefix / "bin/adjoin", *words)
+    run_with_installed_library(prefix, prefix / "bin/adjoin", *words)
+    model.check()
 
 
-def test_find_package(prefix, model):
+def test_the_command_compiles_a_model(prefix, model):
+    model.check_compiling(prefix / "bin/adjoin")
+
+
+@pytest.mark.parametrize(("project", "result"), [("cpp_project", "y.npy"), ("c_project", "y.bin")])
+def test_find_package(prefix, model, project, result):
     options = ("-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("cmake", "-S", PROJECT, "-B", "build", *options, **compilers())
+    run("cmake", "-S", HERE / project, "-B", "build", *options, **compilers())
     run("cmake", "--build", "build")
-    check_program(prefix, model, "build/run_model")
+    run_with_installed_library(prefix, "build/run_model")
+    model.check(result)
 
 
-def test_pkg_config(prefix, model):
+@pytest.mark.parametrize(
+    ("compiler", "standard", "source", "result"),
+    [
+        ("CXX", "-std=c++20", "cpp_project/run_model.cpp", "y.npy"),
+        ("CC", "-std=c99", "c_project/run_model.c", "y.bin"),
+    ],
+    ids=["cpp", "c"],
+)
+def test_pkg_config(prefix, model, compiler, standard, source, result):
     assert pkg_config(prefix, "--modversion") == [version()]
     (libraries,) = pkg_config(prefix, "--variable=libdir")
     flags = [*pkg_config(prefix, "--cflags", "--libs"), f"-Wl,-rpath,{libraries}"]
-    run(compilers()["CXX"], "-std=c++20", PROJECT / "run_model.cpp", *flags, "-o", "run_model")
-    check_program(prefix, model, "./run_model")
+    run(compilers()[compiler], standard, HERE / source, *flags, "-o", "run_model")
+    run_with_installed_library(prefix, "./run_model")
+    model.check(result)
 
 
 def test_nothing_points_back_to_the_checkout(prefix):

@@ -66,7 +66,8 @@ class Installation:
 
 def build_wheel(folder, log):
     folders = (f"BUILD={BUILD.relative_to(ROOT)}", f"DIST={folder}")
-    run("make", "wheel", *folders, cwd=ROOT, CCACHE_STATSLOG=log)
+    # Configuring again would rewrite files in the venv that other tests are using.
+    run("make", "--old-file=configure", "wheel", *folders, cwd=ROOT, CCACHE_STATSLOG=log)
     (wheel,) = folder.glob("*.whl")
     return wheel
 
@@ -114,6 +115,10 @@ def test_the_command_runs_a_model(installation, model):
     model.check()
     assert installation.loaded_its_own_libraries(libraries), libraries
     assert version() in run(command, "--version").stdout
+
+
+def test_the_command_compiles_a_model(installation, model):
+    model.check_compiling(installation.venv / "bin/adjoin")
 
 
 def test_the_package_is_small(installation):
