@@ -139,7 +139,7 @@ rfft(1) scale:real
 rms_norm(1) eps:real
 round(1)
 round_to_int8(1..2)
-scan(1..) body:graph inputs:integers outputs:integers length:integer reversed:integer conditional:integer
+scan(1..) body:graph inputs:integers outputs:integers length:integer reversed:integer conditional:integer regroup:integer?
 scatter_add(3) axis:integer
 scatter_set(3) axis:integer
 select(3)
@@ -165,7 +165,7 @@ tan(1)
 tanh(1)
 transpose(1) permutation:integers
 unsupported(1) message:text
-while_loop(1..) body:graph inputs:integers outputs:integers length:integer reversed:integer conditional:integer
+while_loop(1..) body:graph inputs:integers outputs:integers length:integer reversed:integer conditional:integer regroup:integer?
 windows(1) axis:integer length:integer stride:integer dilation:integer
 )";
 

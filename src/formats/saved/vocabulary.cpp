@@ -47,7 +47,7 @@ struct Row {
 
 constexpr std::string_view kLoop =
     "body:graph inputs:integers outputs:integers length:integer reversed:integer "
-    "conditional:integer";
+    "conditional:integer regroup:integer?";
 constexpr std::string_view kAttention =
     "scale:real before:integer after:integer has_bias:integer has_mask:integer has_offset:integer";
 constexpr std::string_view kAttentionTangent =

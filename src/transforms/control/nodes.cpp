@@ -142,14 +142,14 @@ Values add_loop_node(const Graph& target, Loop loop, Values operands) {
   }
   const ir::OpDef& op =
       (loop.is_conditional ? kWhileLoop : kScan)[has_any_effect(loop.body) ? 1 : 0];
-  return ir::apply_in(target, op, operands,
-                      {{"body", loop.body},
-                       {"inputs", cast_all<int64_t>(loop.inputs)},
-                       {"outputs", cast_all<int64_t>(loop.outputs)},
-                       {"length", loop.length},
-                       {"reversed", int64_t{loop.is_reversed ? 1 : 0}},
-                       {"conditional", int64_t{loop.is_conditional ? 1 : 0}},
-                       {"regroup", int64_t{loop.may_regroup ? 1 : 0}}});
+  ir::Attributes attributes = {{"body", loop.body},
+                               {"inputs", cast_all<int64_t>(loop.inputs)},
+                               {"outputs", cast_all<int64_t>(loop.outputs)},
+                               {"length", loop.length},
+                               {"reversed", int64_t{loop.is_reversed ? 1 : 0}},
+                               {"conditional", int64_t{loop.is_conditional ? 1 : 0}}};
+  if (loop.may_regroup) attributes = attributes.with("regroup", int64_t{1});
+  return ir::apply_in(target, op, operands, attributes);
 }
 
 Values results_of_no_steps(const Graph& target, const Loop& loop, const Values& operands) {
@@ -170,7 +170,8 @@ Loop Loop::of(const ir::Attributes& attributes) {
           attributes.integer("length"),
           attributes.integer("reversed") != 0,
           attributes.integer("conditional") != 0,
-          attributes.integer("regroup") != 0};
+          std::ranges::count(attributes.entries(), "regroup", &ir::Attributes::Entry::first) > 0 &&
+              attributes.integer("regroup") != 0};
 }
 
 std::vector<Loop::Carry> Loop::carries() const {
