@@ -6,6 +6,8 @@
 #   make wheel   a wheel and a source distribution, in DIST
 #   make test-install  install in each supported way, and run a model from there
 #   make test-models  slower checks against the `transformers` package
+#   make sanitize  the C++ tests under each sanitizer, with guard pages
+#   make fuzz    fuzz each parser for SECONDS; ONLY=name picks one
 #   make lint    formatting, static checks and the direction of dependencies
 #   make format  rewrite the sources as `make lint` wants them formatted
 #   make bench   compare with PyTorch, JAX and ONNX Runtime; ONLY=name picks one workload
@@ -20,18 +22,17 @@ ONLY ?=
 JSON ?= build/bench.json
 WORKERS ?= 2
 DIST ?= dist
+SECONDS ?= 600
 
 BUILD := build/release
-# More than there are workers, so that one slow test leaves none of them idle.
-SHARDS := 8
 BIN := .venv/bin
 # `transformers` needs an older `tokenizers` than the examples do, and so gets a venv of its own.
 PEERS_BIN := build/peers-venv/bin
 PEERS_PYTHON := PYTHONPATH=$(BUILD)/python $(PEERS_BIN)/python
 CPP_FILES = $(shell find bench include src cli examples python tests -name '*.[ch]pp')
 
-.PHONY: build demo test test-models lint format bench bench-call clean product configure lint-tools peers-venv
-.PHONY: wheel test-install
+.PHONY: build demo test wheel test-install test-models sanitize fuzz lint format bench bench-call
+.PHONY: clean product configure lint-tools peers-venv
 .NOTPARALLEL:
 
 build: configure
@@ -46,8 +47,7 @@ test: build
 	@$(BIN)/python scripts/install_python_packages.py demo test
 	@scripts/install_vulkan_tools.sh
 	@scripts/install_webgpu.sh --if-possible
-	seq 0 $$(($(SHARDS) - 1)) | xargs -P $(WORKERS) -I % env GTEST_TOTAL_SHARDS=$(SHARDS) \
-	    GTEST_SHARD_INDEX=% $(BUILD)/tests/cpp/adjoin_tests --gtest_brief=1
+	scripts/run_cpp_tests.sh $(BUILD) $(WORKERS)
 	$(BIN)/python -m pytest -n $(WORKERS)
 
 wheel: configure
@@ -62,6 +62,18 @@ test-install: product
 test-models: product peers-venv
 	@$(PEERS_PYTHON) scripts/install_python_packages.py test-models
 	$(PEERS_PYTHON) -m pytest tests/models
+
+sanitize: configure
+	scripts/build_sanitized.sh address adjoin_tests
+	ADJOIN_GUARD_PAGES=after scripts/run_cpp_tests.sh build/address $(WORKERS)
+	scripts/build_sanitized.sh thread adjoin_tests
+	scripts/run_cpp_tests.sh build/thread $(WORKERS)
+
+fuzz: configure
+	@$(BIN)/python scripts/install_python_packages.py demo test
+	scripts/build_sanitized.sh address adjoin_fuzz
+	PYTHONPATH=tests/python $(BIN)/python tests/fuzz/run.py build/address/tests/fuzz/adjoin_fuzz \
+	    --seconds $(SECONDS) $(if $(ONLY),--only $(ONLY))
 
 lint: lint-tools
 	$(BIN)/python scripts/check_layers.py
@@ -85,7 +97,7 @@ bench-call: configure
 	$(BUILD)/time_call
 
 clean:
-	rm -rf $(BUILD) build/tidy
+	rm -rf $(BUILD) build/address build/thread build/tidy
 
 # All that a user runs, without the tests.
 product: configure

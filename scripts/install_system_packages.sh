@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # On Debian 12, installs the missing packages of a group. Elsewhere, says what to install.
 #
-#   scripts/install_system_packages.sh build|test|lint
+#   scripts/install_system_packages.sh build|test|sanitize|lint
 set -euo pipefail
 
 # Each row: Debian's package, the command that shows it is there (or -), and what it is.
@@ -33,6 +33,8 @@ pkgconf             pkg-config      pkg-config
 libstdc++-12-dev-arm64-cross -      the C and C++ libraries for AArch64, in /usr/aarch64-linux-gnu
 qemu-user           qemu-aarch64    QEMU, for user-mode emulation
 openmpi-bin         mpirun          Open MPI or MPICH, with mpirun"
+sanitize="
+libclang-rt-19-dev  clang++-19      Clang 19, with its sanitizers and libFuzzer"
 lint="
 clang-22            clang++-22      Clang 22, as clang++-22
 clang-format-19     clang-format-19 clang-format 19, as clang-format-19
@@ -41,9 +43,10 @@ clang-tidy-22       clang-tidy-22   clang-tidy 22, as clang-tidy-22"
 case ${1:-} in
   build) rows=${build#$'\n'} ;;
   test) rows=${test#$'\n'} ;;
+  sanitize) rows=${sanitize#$'\n'} ;;
   lint) rows=${lint#$'\n'} ;;
   *)
-    echo "usage: $0 build|test|lint" >&2
+    echo "usage: $0 build|test|sanitize|lint" >&2
     exit 2
     ;;
 esac

@@ -34,7 +34,7 @@ target_link_libraries(adjoin_objects PRIVATE nlohmann_json::nlohmann_json ZLIB::
 adjoin_precompile(adjoin_objects <fmt/core.h>)
 set_source_files_properties(sparse/factors.cpp PROPERTIES COMPILE_OPTIONS
                                                           "-isystem;${EIGEN3_INCLUDE_DIR}")
-adjoin_trace_coverage(formats/*.cpp generation/*.cpp ops/einsum*.cpp base/device.cpp base/text.cpp)
+adjoin_trace_coverage(formats/*.cpp generation/*.cpp ops/contraction.cpp base/device.cpp base/text.cpp)
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS
                                                         ADJOIN_VERSION="${PROJECT_VERSION}")
 
