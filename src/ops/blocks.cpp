@@ -116,7 +116,9 @@ class IntegerReader {
  public:
   IntegerReader(const PackedIntegers& packed, int count) : packed_(packed) {
     for (int i = 0; i < count; ++i) {
-      positions_.push_back({packed.low.position(i), packed.high.position(i)});
+      // A field of no bits is read too, so it must lie in the block.
+      const int high = packed.high.width == 0 ? 0 : packed.high.position(i);
+      positions_.push_back({packed.low.position(i), high});
     }
   }
 

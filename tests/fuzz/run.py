@@ -25,6 +25,7 @@ def fuzz(fuzzer, parser, seconds):
             "artifact_prefix": f"{folder}/",
             "max_total_time": seconds,
             "print_final_stats": 1,
+            "print_funcs": 0,
             "rss_limit_mb": MOST_MEBIBYTES,
             "timeout": MOST_SECONDS_PER_INPUT,
             "verbosity": 0,
