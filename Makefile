@@ -69,7 +69,7 @@ sanitize: configure
 	scripts/build_sanitized.sh thread adjoin_tests
 	scripts/run_cpp_tests.sh build/thread $(WORKERS)
 
-fuzz: configure
+fuzz: product
 	@$(BIN)/python scripts/install_python_packages.py demo test
 	scripts/build_sanitized.sh address adjoin_fuzz
 	PYTHONPATH=tests/python $(BIN)/python tests/fuzz/run.py build/address/tests/fuzz/adjoin_fuzz \

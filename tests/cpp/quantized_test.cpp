@@ -6,6 +6,7 @@
 #include "backends/cpu/cpu.hpp"
 #include "base/block_formats.hpp"
 #include "base/dtype_info.hpp"
+#include "base/guard_pages.hpp"
 #include "compiler/compile.hpp"
 #include "kernel/builder.hpp"
 #include "ops/evaluator.hpp"
@@ -38,6 +39,16 @@ TEST(Quantized, TheHostDecodesAKnownBlock) {
   std::vector<double> expected(16, -2.5);
   expected.resize(32, -2);
   EXPECT_TRUE(has_values(dequantize(Array::borrow({{32}, DType::Q4_1}, block.data())), expected));
+}
+
+TEST(Quantized, TheHostReadsNothingPastTheLastBlock) {
+  Random random(1);
+  for (const DTypeInfo& info : quantized_dtypes()) {
+    const Array blocks = random_blocks(random, {256}, info.dtype);
+    const std::shared_ptr<void> guarded = allocate_guarded(blocks.size_bytes(), GuardSide::After);
+    std::memcpy(guarded.get(), blocks.data(), blocks.size_bytes());
+    EXPECT_TRUE(all_close(dequantize(Array::adopt(blocks.type(), guarded)), dequantize(blocks)));
+  }
 }
 
 TEST(Quantized, TheHostAndTheGraphDecodeAlike) {

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "support/parsers.hpp"
+#include "parsers.hpp"
 
 namespace {
 
@@ -12,7 +12,7 @@ const adjoin::test::Parser& chosen_parser() {
   for (const adjoin::test::Parser& parser : adjoin::test::parsers()) {
     if (name != nullptr && parser.name == name) return parser;
   }
-  std::fputs("ADJOIN_FUZZ_PARSER must name a parser in tests/cpp/support/parsers.cpp\n", stderr);
+  std::fputs("ADJOIN_FUZZ_PARSER must name a parser in tests/fuzz/parsers.cpp\n", stderr);
   std::_Exit(EXIT_FAILURE);
 }
 
@@ -21,6 +21,6 @@ const adjoin::test::Parser& chosen_parser() {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer chooses the name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const adjoin::test::Parser& parser = chosen_parser();
-  parser.accepts({reinterpret_cast<const char*>(data), size});
+  parser.try_reading({reinterpret_cast<const char*>(data), size});
   return 0;
 }

@@ -1,8 +1,10 @@
 """Sound files for each fuzzer to start from, written by the formats' own packages."""
 
+import contextlib
 import io
 import json
 import warnings
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -12,6 +14,7 @@ import scipy.sparse
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
+import adjoin as aj
 import decoder_models
 
 RNG = np.random.default_rng(0)
@@ -58,7 +61,9 @@ def matrix_market_files(scratch):
 def model_folders(scratch):
     for config, weights in decoders():
         texts = config, {"eos_token_id": [1, 2]}, {"weight_map": dict.fromkeys(weights, "shard")}
-        yield b"\0".join([*(json.dumps(t).encode() for t in texts), safetensors.numpy.save(weights)])
+        yield b"\0".join(
+            [*(json.dumps(t).encode() for t in texts), safetensors.numpy.save(weights)]
+        )
 
 
 def numpy_files(scratch):
@@ -89,6 +94,14 @@ def safetensors_files(scratch):
     yield safetensors.numpy.save({"empty": np.zeros((0, 3))}, metadata={"format": "pt"})
 
 
+def saved_programs(scratch):
+    yield (Path(__file__).parents[1] / "python" / "saved" / "version1.adjoin").read_bytes()
+    for file in onnx_files(scratch):
+        with contextlib.suppress(aj.Error):
+            aj.load_onnx(file).save(scratch / "seed.adjoin")
+            yield (scratch / "seed.adjoin").read_bytes()
+
+
 def texts(scratch):
     for parts in (
         "device cuda:1",
@@ -101,7 +114,7 @@ def texts(scratch):
         yield parts.replace(" ", "\0").encode()
 
 
-# By the names in tests/cpp/support/parsers.cpp.
+# By the names in parsers.cpp.
 SEEDS = {
     "gguf": gguf_files,
     "matrix_market": matrix_market_files,
@@ -109,5 +122,6 @@ SEEDS = {
     "numpy": numpy_files,
     "onnx": onnx_files,
     "safetensors": safetensors_files,
+    "saved_program": saved_programs,
     "text": texts,
 }

@@ -1,4 +1,4 @@
-#include "support/parsers.hpp"
+#include "parsers.hpp"
 
 #include <adjoin/adjoin.hpp>
 #include <algorithm>
@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "formats/saved/file.hpp"
 #include "generation/checkpoint.hpp"
 #include "ir/search.hpp"
 #include "ops/evaluator.hpp"
@@ -120,6 +121,14 @@ void read_onnx(std::string_view bytes) {
   use(model.graph(shapes));
 }
 
+void read_saved_program(std::string_view bytes) {
+  formats::Source source(span_of(bytes));
+  const SavedProgram program =
+      formats::saved::read_file(source, {}, formats::saved::Checksum::Ignore);
+  use(program.params);
+  use(program.graph);
+}
+
 /// The kind of text, then the text. Subscripts are followed by the shapes of their operands,
 /// with a digit for each axis.
 void read_text(std::string_view bytes) {
@@ -148,19 +157,19 @@ constexpr std::array kParsers = {
     Parser{"numpy", read_numpy},
     Parser{"onnx", read_onnx},
     Parser{"safetensors", read_weights},
+    Parser{"saved_program", read_saved_program},
     Parser{"text", read_text},
 };
 
 }  // namespace
 
-bool Parser::accepts(std::string_view bytes) const {
+void Parser::try_reading(std::string_view bytes) const {
   try {
     read(bytes);
-    return true;
   } catch (const InternalError&) {
     throw;
   } catch (const Error&) {
-    return false;
+    return;
   }
 }
 

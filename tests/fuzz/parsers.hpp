@@ -1,4 +1,4 @@
-// Every reader of outside bytes, behind one signature, for the fuzzers and for their findings.
+// Every reader of outside bytes, behind one signature, for the fuzzer.
 #pragma once
 
 #include <span>
@@ -11,9 +11,8 @@ struct Parser {
   /// Reads the bytes, and uses the result as a caller would.
   void (*read)(std::string_view bytes);
 
-  /// Whether the bytes were read, and not refused. A refusal is an Error other than InternalError,
-  /// and any other exception passes through.
-  bool accepts(std::string_view bytes) const;
+  /// Catches a refusal, which is an Error other than InternalError. Anything else is a fault.
+  void try_reading(std::string_view bytes) const;
 };
 
 std::span<const Parser> parsers();
