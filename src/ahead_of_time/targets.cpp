@@ -22,10 +22,10 @@ struct Level {
 
 /// An architecture's first is its default.
 constexpr std::array<Level, 5> kLevels = {{
-    {"avx2", CpuLevel::Avx2, Architecture::X86_64, "x86-64-v3", "+avx,+avx2,+fma,+f16c"},
-    {"avx512", CpuLevel::Avx512, Architecture::X86_64, "x86-64-v4",
+    {"avx2", CpuLevel::Avx2, Architecture::X86, "x86-64-v3", "+avx,+avx2,+fma,+f16c"},
+    {"avx512", CpuLevel::Avx512, Architecture::X86, "x86-64-v4",
      "+avx,+avx2,+fma,+f16c,+avx512f,+avx512vl,+avx512bw,+avx512dq"},
-    {"avx512-vnni", CpuLevel::Avx512Vnni, Architecture::X86_64, "x86-64-v4",
+    {"avx512-vnni", CpuLevel::Avx512Vnni, Architecture::X86, "x86-64-v4",
      "+avx,+avx2,+fma,+f16c,+avx512f,+avx512vl,+avx512bw,+avx512dq,+avx512vnni"},
     {"neon", CpuLevel::Neon, Architecture::AArch64, "generic", "+neon"},
     {"neon-dotprod", CpuLevel::NeonDotprod, Architecture::AArch64, "generic", "+neon,+dotprod"},
@@ -38,7 +38,7 @@ Architecture architecture_of(std::string_view triple) {
   const std::string_view name = triple.substr(0, triple.find('-'));
   if (triple.ends_with("-linux") || triple.ends_with("-linux-gnu") ||
       triple.ends_with("-linux-musl")) {
-    if (name == "x86_64" || name == "amd64") return Architecture::X86_64;
+    if (name == "x86_64" || name == "amd64") return Architecture::X86;
     if (name == "aarch64" || name == "arm64") return Architecture::AArch64;
   }
   fail<UnsupportedError>(

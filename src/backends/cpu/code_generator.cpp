@@ -76,8 +76,8 @@ class CodeGenerator {
 }  // namespace
 
 const char* triple_of(Architecture architecture) {
-  return architecture == Architecture::X86_64 ? "x86_64-unknown-linux-gnu"
-                                              : "aarch64-unknown-linux-gnu";
+  return architecture == Architecture::X86 ? "x86_64-unknown-linux-gnu"
+                                           : "aarch64-unknown-linux-gnu";
 }
 
 std::string generate_object(Architecture architecture, const ModulePrinter& print) {

@@ -10,7 +10,7 @@ namespace adjoin::cpu {
 void initialize_llvm(Architecture architecture) {
   static std::once_flag x86;
   static std::once_flag arm;
-  if (architecture == Architecture::X86_64) {
+  if (architecture == Architecture::X86) {
     std::call_once(x86, [] {
       LLVMInitializeX86TargetInfo();
       LLVMInitializeX86Target();

@@ -10,12 +10,12 @@
 
 namespace adjoin::cpu {
 
-enum class Architecture : std::uint8_t { X86_64, AArch64 };
+enum class Architecture : std::uint8_t { X86, AArch64 };
 
 #ifdef __aarch64__
 inline constexpr Architecture kHostArchitecture = Architecture::AArch64;
 #else
-inline constexpr Architecture kHostArchitecture = Architecture::X86_64;
+inline constexpr Architecture kHostArchitecture = Architecture::X86;
 #endif
 
 struct Target {
