@@ -5,6 +5,7 @@
 
 #include "adjoin/debug.hpp"
 #include "base/fail.hpp"
+#include "base/mismatch.hpp"
 #include "compiler/external.hpp"
 #include "ops/batching.hpp"
 
@@ -14,14 +15,14 @@ namespace {
 using Types = std::vector<TensorType>;
 using Arrays = std::span<const Array>;
 
-ir::Attributes attributes_of(std::function<void(Arrays)> function, const Types& results) {
+ir::Attributes attributes_of(const ir::HostFunction& function, const Types& results) {
   std::vector<std::int64_t> numbers;
   for (const TensorType& type : results) {
     numbers.insert(numbers.end(), {static_cast<std::int64_t>(type.dtype), std::ssize(type.shape)});
     numbers.insert(numbers.end(), type.shape.begin(), type.shape.end());
   }
-  const ir::HostFunction shared = std::make_shared<decltype(function)>(std::move(function));
-  return {{"function", shared}, {"results", std::move(numbers)}};
+
+  return {{"function", function}, {"results", std::move(numbers)}};
 }
 
 Types infer(const ir::OpDef& /*op*/, std::span<const TensorType> /*operands*/,
@@ -34,26 +35,12 @@ Types infer(const ir::OpDef& /*op*/, std::span<const TensorType> /*operands*/,
   return results;
 }
 
-Array element_of(const Array& batch, std::int64_t index) {
-  TensorType type{Shape(batch.shape().begin() + 1, batch.shape().end()), batch.dtype()};
-  void* const first = static_cast<std::byte*>(batch.data()) + (index * size_bytes(type));
-  return Array::borrow(std::move(type), first, Device::cpu(), std::make_shared<Array>(batch));
-}
-
 ir::Batched batch(const ir::Call& call, const std::vector<bool>& is_batched, std::int64_t size) {
-  const auto for_each = [function = call.attributes.function("function"), is_batched,
-                         size](Arrays batches) {
-    std::vector<Array> arrays(batches.begin(), batches.end());
-    for (std::int64_t index = 0; index < size; ++index) {
-      for (std::size_t i = 0; i < arrays.size(); ++i) {
-        if (i >= is_batched.size() || is_batched[i]) arrays[i] = element_of(batches[i], index);
-      }
-      (*function)(arrays);
-    }
-  };
+  const ir::HostFunction each =
+      ops::for_each_member(call.attributes.function("function"), is_batched, size);
   Types results = infer(call.op, {}, call.attributes);
   for (TensorType& type : results) type.shape = ops::prepend(size, type.shape);
-  return ops::all_batched(ir::apply_all(call.op, call.operands, attributes_of(for_each, results)));
+  return ops::all_batched(ir::apply_all(call.op, call.operands, attributes_of(each, results)));
 }
 
 bool runs_anywhere(const ir::OpDef& /*op*/, DeviceKind /*device*/) { return true; }
@@ -75,11 +62,9 @@ void deliver(Arrays returned, Arrays results) {
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Array& array = returned[i];
     if (array.type() != results[i].type()) {
-      const std::string message =
-          fmt::format("pure_callback: expected {} as result {} of the function, got {}",
-                      to_string(results[i].type()), i, to_string(array.type()));
-      if (array.shape() == results[i].shape()) throw DTypeError(message);
-      throw ShapeError(message);
+      fail_mismatch(array.type(), results[i].type(),
+                    fmt::format("pure_callback: expected {} as result {} of the function, got {}",
+                                to_string(results[i].type()), i, to_string(array.type())));
     }
     if (array.device() != Device::cpu()) {
       fail<DeviceError>("pure_callback: expected result {} on the host, got it on {}", i,
@@ -100,7 +85,9 @@ std::vector<Value> pure_callback(std::function<std::vector<Array>(Arrays)> funct
   const auto fill = [function = std::move(function), count = operands.size()](Arrays arrays) {
     deliver(function(arrays.first(count)), arrays.subspan(count));
   };
-  return ir::apply_all(kPureCallback, operands, attributes_of(fill, results));
+  return ir::apply_all(
+      kPureCallback, operands,
+      attributes_of(std::make_shared<ir::HostFunction::element_type>(fill), results));
 }
 
 }  // namespace adjoin

@@ -4,6 +4,7 @@
 
 #include "adjoin/graph.hpp"
 #include "base/fail.hpp"
+#include "base/mismatch.hpp"
 #include "ir/open_subgraph.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/state.hpp"
@@ -29,12 +30,10 @@ std::vector<Value> values_at(const Graph& graph, const std::vector<ir::NodeId>& 
 
 void require_argument(const Graph& caller, const Value& leaf, const Value& argument) {
   if (argument.type() == leaf.type()) return;
-  const std::string message =
-      fmt::format("call: {} of graph {} must be {}, got {}{}", ir::quote(leaf.name()),
-                  ir::quote(leaf.graph().name()), to_string(leaf.type()),
-                  to_string(argument.type()), ir::source_note(caller));
-  if (argument.shape() != leaf.shape()) throw ShapeError(message);
-  throw DTypeError(message);
+  fail_mismatch(argument.type(), leaf.type(),
+                fmt::format("call: {} of graph {} must be {}, got {}{}", ir::quote(leaf.name()),
+                            ir::quote(leaf.graph().name()), to_string(leaf.type()),
+                            to_string(argument.type()), ir::source_note(caller)));
 }
 
 }  // namespace

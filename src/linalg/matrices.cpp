@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/open_subgraph.hpp"
+#include "ops/operands.hpp"
 
 namespace adjoin::linalg {
 namespace {

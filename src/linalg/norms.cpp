@@ -3,6 +3,7 @@
 
 #include "base/dtype_info.hpp"
 #include "linalg/matrices.hpp"
+#include "ops/halves.hpp"
 
 namespace adjoin::linalg {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 /// `compute(x)` in floats. Halves are widened for it, since their squares overflow early.
 Value in_floats(const Value& x, const std::function<Value(const Value&)>& compute) {
   const DType dtype = ops::real_dtype(x.dtype());
-  return astype(compute(astype(x, is_half(dtype) ? DType::F32 : dtype)), part_dtype(dtype));
+  return astype(compute(astype(x, ops::working_dtype(dtype))), part_dtype(dtype));
 }
 
 /// The greatest of some magnitudes if `order` is positive, and otherwise the least.

@@ -8,6 +8,7 @@
 #include "nn/definitions.hpp"
 #include "nn/selective_scan.hpp"
 #include "ops/families.hpp"
+#include "ops/halves.hpp"
 #include "ops/operands.hpp"
 
 namespace adjoin::nn {
@@ -62,9 +63,7 @@ DType result_dtype(std::string_view name, const Value& x) {
   return ops::real_dtype(x.dtype());
 }
 
-Value widened(const Value& x, DType dtype) {
-  return astype(x, is_half(dtype) ? DType::F32 : dtype);
-}
+Value widened(const Value& x, DType dtype) { return astype(x, ops::working_dtype(dtype)); }
 
 Value fitted(std::string_view name, std::string_view argument, const Value& x, const Shape& shape) {
   const auto fits = [](std::int64_t from, std::int64_t to) { return from == to || from == 1; };

@@ -295,13 +295,6 @@ Value apply_binary(const ir::OpDef& op, const Operand& a, const Operand& b, DTyp
   return ir::apply(op, align(op.name, a, b, dtype));
 }
 
-/// For an operation that, on two bools, is the logical one given.
-Value apply_or_logical(const ir::OpDef& op, Value (*logical)(const Operand&, const Operand&),
-                       const Operand& a, const Operand& b) {
-  const DType dtype = common_dtype(a, b);
-  return dtype == DType::Bool ? logical(a, b) : apply_binary(op, a, b, dtype);
-}
-
 /// The dtype for an operation that counts two bools as integers.
 DType numeric_dtype(const Operand& a, const Operand& b) {
   const DType dtype = common_dtype(a, b);

@@ -7,6 +7,15 @@
 #include "ir/graph.hpp"
 
 namespace adjoin::ops {
+namespace {
+
+Array member_of(const Array& batch, std::int64_t index) {
+  TensorType type{Shape(batch.shape().begin() + 1, batch.shape().end()), batch.dtype()};
+  void* const first = static_cast<std::byte*>(batch.data()) + (index * size_bytes(type));
+  return Array::borrow(std::move(type), first, Device::cpu(), std::make_shared<Array>(batch));
+}
+
+}  // namespace
 
 std::vector<std::int64_t> prepend(std::int64_t first, std::vector<std::int64_t> rest) {
   rest.insert(rest.begin(), first);
@@ -49,6 +58,21 @@ std::vector<Value> batched_operands(const ir::Call& call, const std::vector<bool
 ir::Batched all_batched(std::vector<Value> values) {
   std::vector<bool> is_batched(values.size(), true);
   return {std::move(values), std::move(is_batched)};
+}
+
+ir::HostFunction for_each_member(ir::HostFunction function, std::vector<bool> is_batched,
+                                 std::int64_t size) {
+  return std::make_shared<ir::HostFunction::element_type>([function = std::move(function),
+                                                           is_batched = std::move(is_batched),
+                                                           size](std::span<const Array> batches) {
+    std::vector<Array> arrays(batches.begin(), batches.end());
+    for (std::int64_t index = 0; index < size; ++index) {
+      for (std::size_t i = 0; i < arrays.size(); ++i) {
+        if (i >= is_batched.size() || is_batched[i]) arrays[i] = member_of(batches[i], index);
+      }
+      (*function)(arrays);
+    }
+  });
 }
 
 ir::Batched batch_leading_axes(const ir::Call& call, const std::vector<bool>& is_batched,

@@ -31,6 +31,11 @@ std::vector<Value> batched_operands(const ir::Call& call, const std::vector<bool
 /// `values`, all marked as batched.
 ir::Batched all_batched(std::vector<Value> values);
 
+/// `function` for a batch: it is called for each member in turn. Arrays past the flags, which are
+/// results to fill, are batched.
+ir::HostFunction for_each_member(ir::HostFunction function, std::vector<bool> is_batched,
+                                 std::int64_t size);
+
 /// The rule of an operation that treats any leading axes as a batch: the same operation, with the
 /// same attributes, on `batched_operands`.
 ir::Batched batch_leading_axes(const ir::Call& call, const std::vector<bool>& is_batched,

@@ -4,6 +4,7 @@
 
 #include "adjoin/elementwise.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/evaluator.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
 
@@ -46,24 +47,11 @@ std::vector<TensorType> infer_bitcast(const ir::OpDef& op, std::span<const Tenso
   return {{type.shape, dtype}};
 }
 
-void evaluate_bitcast(const ir::OpDef& /*op*/, std::span<const Array> operands,
-                      const ir::Attributes& /*attributes*/, std::span<Array> results) {
-  std::copy_n(static_cast<const std::byte*>(operands[0].data()), operands[0].size_bytes(),
-              static_cast<std::byte*>(results[0].data()));
-}
-
 constexpr ir::OpDef kBitcast{.name = "bitcast",
                              .family = ir::Family::Elementwise,
                              .infer = infer_bitcast,
-                             .evaluate = evaluate_bitcast,
+                             .evaluate = copy_bytes,
                              .jvp = zero_jvp};
-
-/// For an operation that, on two bools, is the logical one given.
-Value apply_bitwise(const ir::OpDef& op, Value (*logical)(const Operand&, const Operand&),
-                    const Operand& a, const Operand& b) {
-  const DType dtype = common_dtype(a, b);
-  return dtype == DType::Bool ? logical(a, b) : ir::apply(op, align(op.name, a, b, dtype));
-}
 
 Value apply_shift(const ir::OpDef& op, const Operand& x, const Operand& count) {
   return ir::apply(op, align(op.name, x, count, common_dtype(x, count)));
@@ -87,15 +75,15 @@ Value bitwise_invert(const Value& x) {
 }
 
 Value bitwise_and(const Operand& a, const Operand& b) {
-  return ops::apply_bitwise(ops::kAnd, logical_and, a, b);
+  return ops::apply_or_logical(ops::kAnd, logical_and, a, b);
 }
 
 Value bitwise_or(const Operand& a, const Operand& b) {
-  return ops::apply_bitwise(ops::kOr, logical_or, a, b);
+  return ops::apply_or_logical(ops::kOr, logical_or, a, b);
 }
 
 Value bitwise_xor(const Operand& a, const Operand& b) {
-  return ops::apply_bitwise(ops::kXor, not_equal, a, b);
+  return ops::apply_or_logical(ops::kXor, not_equal, a, b);
 }
 
 Value bitwise_left_shift(const Operand& x, const Operand& count) {

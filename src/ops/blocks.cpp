@@ -10,6 +10,7 @@
 #include "base/fail.hpp"
 #include "ir/graph.hpp"
 #include "ops/batching.hpp"
+#include "ops/evaluator.hpp"
 #include "ops/operands.hpp"
 
 namespace adjoin::ops {
@@ -26,12 +27,6 @@ std::vector<TensorType> infer_as_bytes(const ir::OpDef& /*op*/, Types operands,
                                        const ir::Attributes& /*attributes*/) {
   require_quantized(operands[0]);
   return {type_as_bytes(operands[0])};
-}
-
-void copy_bytes(const ir::OpDef& /*op*/, std::span<const Array> operands,
-                const ir::Attributes& /*attributes*/, std::span<Array> results) {
-  std::copy_n(static_cast<const std::byte*>(operands[0].data()), operands[0].size_bytes(),
-              static_cast<std::byte*>(results[0].data()));
 }
 
 std::vector<TensorType> infer_dequantize(const ir::OpDef& /*op*/, Types operands,

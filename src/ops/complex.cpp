@@ -8,6 +8,7 @@
 #include "base/dtype_info.hpp"
 #include "ops/blocks.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/evaluator.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
@@ -84,12 +85,6 @@ std::vector<TensorType> infer_from_pairs(const ir::OpDef& op, Types operands,
   const Shape& shape = operands[0].shape;
   ensure(!shape.empty() && shape.back() == 2, "pairs lie along the last axis");
   return {{{shape.begin(), shape.end() - 1}, complex_dtype(op, operands[0])}};
-}
-
-void copy_bytes(const ir::OpDef& /*op*/, std::span<const Array> operands,
-                const ir::Attributes& /*attributes*/, std::span<Array> results) {
-  std::copy_n(static_cast<const std::byte*>(operands[0].data()), operands[0].size_bytes(),
-              static_cast<std::byte*>(results[0].data()));
 }
 
 /// Whether `z` is `from_parts` of something.

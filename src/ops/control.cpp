@@ -4,6 +4,7 @@
 
 #include "ops/batching.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/evaluator.hpp"
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
@@ -17,14 +18,6 @@ using Types = std::span<const TensorType>;
 std::vector<TensorType> infer_unchanged(const ir::OpDef& /*op*/, Types operands,
                                         const ir::Attributes& /*attributes*/) {
   return {operands.begin(), operands.end()};
-}
-
-void evaluate_barrier(const ir::OpDef& /*op*/, std::span<const Array> operands,
-                      const ir::Attributes& /*attributes*/, std::span<Array> results) {
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    std::copy_n(static_cast<const std::byte*>(operands[i].data()), operands[i].size_bytes(),
-                static_cast<std::byte*>(results[i].data()));
-  }
 }
 
 /// One barrier on those of `values` that are not symbolic zeros.
@@ -79,27 +72,11 @@ void evaluate_callback(const ir::OpDef& /*op*/, std::span<const Array> operands,
   (*attributes.function("function"))(operands);
 }
 
-/// A copy of the element at `position` along the first axis of a host array.
-Array element_at(const Array& batch, int64_t position) {
-  const TensorType type{{batch.shape().begin() + 1, batch.shape().end()}, batch.dtype()};
-  const std::span bytes(static_cast<const std::byte*>(batch.data()), batch.size_bytes());
-  return Array::copy(type, bytes.subspan(position * size_bytes(type), size_bytes(type)));
-}
-
-/// The function is called for each member of the batch in turn.
 ir::Batched callback_batch(const ir::Call& call, const std::vector<bool>& is_batched,
                            int64_t size) {
-  const auto for_each = [function = call.attributes.function("function"), is_batched,
-                         size](std::span<const Array> arrays) {
-    std::vector<Array> single(arrays.begin(), arrays.end());
-    for (int64_t position = 0; position < size; ++position) {
-      for (std::size_t i = 0; i < arrays.size(); ++i) {
-        if (is_batched[i]) single[i] = element_at(arrays[i], position);
-      }
-      (*function)(single);
-    }
-  };
-  debug::callback(for_each, {call.operands.begin(), call.operands.end()});
+  const ir::HostFunction each =
+      for_each_member(call.attributes.function("function"), is_batched, size);
+  ir::apply_all(call.op, call.operands, {{"function", each}});
   return {};
 }
 
@@ -119,7 +96,7 @@ constexpr ir::OpDef kStopGradient{.name = "stop_gradient",
 constexpr ir::OpDef kBarrier{.name = "barrier",
                              .family = ir::Family::Opaque,
                              .infer = infer_unchanged,
-                             .evaluate = evaluate_barrier,
+                             .evaluate = copy_bytes,
                              .jvp = barrier_jvp,
                              .transpose = barrier_transpose,
                              .is_interned = false,

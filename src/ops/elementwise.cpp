@@ -32,6 +32,12 @@ TensorType elementwise_type(const ir::OpDef& op, std::span<const TensorType> ope
   return type;
 }
 
+Value apply_or_logical(const ir::OpDef& op, Value (*logical)(const Operand&, const Operand&),
+                       const Operand& a, const Operand& b) {
+  const DType dtype = common_dtype(a, b);
+  return dtype == DType::Bool ? logical(a, b) : ir::apply(op, align(op.name, a, b, dtype));
+}
+
 std::vector<Value> zero_jvp(const ir::Call& /*call*/, std::span<const Value> results,
                             std::span<const Value> /*tangents*/) {
   return std::vector<Value>(results.size());

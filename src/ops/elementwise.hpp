@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "adjoin/ops.hpp"
 #include "ir/op.hpp"
 #include "ops/wide.hpp"
 
@@ -24,6 +25,10 @@ struct ElementwiseRules {
 /// The one type that all `arity` operands must have.
 TensorType elementwise_type(const ir::OpDef& op, std::span<const TensorType> operands,
                             std::size_t arity, Accepts accepts);
+
+/// Applies `op` in the operands' common dtype. On two bools it is the `logical` one instead.
+Value apply_or_logical(const ir::OpDef& op, Value (*logical)(const Operand&, const Operand&),
+                       const Operand& a, const Operand& b);
 
 /// The jvp rule of a function that is constant between its jumps.
 std::vector<Value> zero_jvp(const ir::Call& call, std::span<const Value> results,

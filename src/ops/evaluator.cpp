@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/mismatch.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/complex.hpp"
 
@@ -15,10 +16,9 @@ void require_argument(const Value& leaf, const Array& argument) {
                       to_string(argument.device()));
   }
   if (argument.type() == leaf.type()) return;
-  const std::string message = fmt::format("evaluate: \"{}\" must be {}, got {}", leaf.name(),
-                                          to_string(leaf.type()), to_string(argument.type()));
-  if (argument.shape() != leaf.shape()) throw ShapeError(message);
-  throw DTypeError(message);
+  fail_mismatch(argument.type(), leaf.type(),
+                fmt::format("evaluate: \"{}\" must be {}, got {}", leaf.name(),
+                            to_string(leaf.type()), to_string(argument.type())));
 }
 
 /// The node as a graph of simpler ones, if it computes on complex numbers or has a decomposition.
@@ -40,6 +40,14 @@ std::optional<Graph> simpler_graph(const ir::Node& node, std::span<const Array> 
 }
 
 }  // namespace
+
+void copy_bytes(const ir::OpDef& /*op*/, std::span<const Array> operands,
+                const ir::Attributes& /*attributes*/, std::span<Array> results) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    std::copy_n(static_cast<const std::byte*>(operands[i].data()), operands[i].size_bytes(),
+                static_cast<std::byte*>(results[i].data()));
+  }
+}
 
 std::vector<Array> evaluate(const ir::Node& node, std::span<const Array> operands) {
   if (const std::optional<Graph> body = simpler_graph(node, operands))

@@ -1,6 +1,7 @@
 // Rounding to a grid of integers, with the straight-through estimator as its derivative.
 #include "adjoin/quantize.hpp"
 #include "base/dtype_info.hpp"
+#include "ops/halves.hpp"
 #include "ops/operands.hpp"
 
 namespace adjoin {
@@ -41,7 +42,7 @@ Value fake_quantize(const Value& x, const Operand& scale, const Operand& zero_po
   }
   std::optional<std::int64_t> axis = options.axis;
   if (axis) axis = ops::resolve_axis("fake_quantize", x, *axis, x.rank());
-  const Value wide = is_half(x.dtype()) ? astype(x, DType::F32) : x;
+  const Value wide = ops::widen_half(x);
   const Value step = along_channels(wide, scale, "scale", axis);
   const Value zero = stop_gradient(along_channels(wide, zero_point, "zero point", axis));
 

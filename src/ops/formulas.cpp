@@ -11,6 +11,7 @@
 #include "ops/complex.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
+#include "ops/halves.hpp"
 #include "ops/operands.hpp"
 #include "ops/tangents.hpp"
 
@@ -201,7 +202,7 @@ constexpr ir::OpDef kHypot = smooth<hypot_value>("hypot", [](Point at) {
 Value apply_formula(const ir::OpDef& op, std::vector<Value> operands) {
   const DType dtype = real_dtype(operands[0].dtype());
   const bool is_weak = operands[0].is_weak();
-  for (Value& operand : operands) operand = astype(operand, is_half(dtype) ? DType::F32 : dtype);
+  for (Value& operand : operands) operand = astype(operand, working_dtype(dtype));
   return astype(ir::apply(op, operands), dtype).with_weakness(is_weak);
 }
 

@@ -21,12 +21,6 @@ void require_indices(const ir::OpDef& op, const TensorType& indices) {
   fail<DTypeError>("{}: expected i64 indices, got {}", op.name, to_string(indices));
 }
 
-/// `shape` with `axis` replaced by all of `inserted`.
-Shape spliced(Shape shape, int64_t axis, const Shape& inserted) {
-  shape.insert(shape.erase(shape.begin() + axis), inserted.begin(), inserted.end());
-  return shape;
-}
-
 // check_index
 
 std::vector<TensorType> infer_check_index(const ir::OpDef& op, Types operands,
@@ -58,7 +52,7 @@ TensorType gathered_type(const ir::OpDef& op, const TensorType& x, const TensorT
   if (x.shape[axis] == 0) {
     fail<ShapeError>("{}: axis {} must not be empty, got {}", op.name, axis, to_string(x));
   }
-  return {spliced(x.shape, axis, indices.shape), x.dtype};
+  return {replace_axes(x.shape, axis, 1, indices.shape), x.dtype};
 }
 
 /// For each element that a gather gives, in order, its offset in the tensor of this `shape`.

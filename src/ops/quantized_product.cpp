@@ -10,6 +10,7 @@
 #include "ir/graph.hpp"
 #include "ops/batching.hpp"
 #include "ops/blocks.hpp"
+#include "ops/halves.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 
@@ -83,8 +84,6 @@ std::vector<Value> decompose_int8_dot(const ir::Call& call) {
                     call.attributes)};
 }
 
-Value in_f32(const Value& x) { return is_half(x.dtype()) ? astype(x, DType::F32) : x; }
-
 }  // namespace
 
 constexpr ir::OpDef kRoundToInt8{.name = "round_to_int8",
@@ -116,7 +115,7 @@ constexpr ir::OpDef kInt8Dot{.name = "int8_dot",
 
 namespace adjoin {
 
-Value round_to_int8(const Value& x) { return ir::apply(ops::kRoundToInt8, {ops::in_f32(x)}); }
+Value round_to_int8(const Value& x) { return ir::apply(ops::kRoundToInt8, {ops::widen_half(x)}); }
 
 Value round_to_int8(const Value& x, double step) {
   const auto single = static_cast<float>(step);
@@ -124,7 +123,7 @@ Value round_to_int8(const Value& x, double step) {
     ops::reject<ArgumentError>(x, "round_to_int8: expected a positive step that fits f32, got {}",
                                step);
   }
-  return ir::apply(ops::kRoundToInt8, {ops::in_f32(x), full(x.graph(), {}, step)});
+  return ir::apply(ops::kRoundToInt8, {ops::widen_half(x), full(x.graph(), {}, step)});
 }
 
 }  // namespace adjoin

@@ -9,6 +9,7 @@
 #include "ops/complex.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
+#include "ops/halves.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
 #include "ops/sequences.hpp"
@@ -95,15 +96,12 @@ std::vector<Value> sum_transpose(const ir::Call& call, Types types, Values cotan
   return {broadcast_to(reshape(cotangents[0], kept), types[0].shape)};
 }
 
-/// Halves overflow, or stop counting, long before a tensor's size does.
-DType counting_dtype(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
-
 /// The mean of the tangents of the elements that equal the result. It is NaN if the result is.
 std::vector<Value> extremum_jvp(const ir::Call& call, Values results, Values tangents) {
   const Value& x = call.operands[0];
   const Axes& axes = call.attributes.integers("axes");
   const Value extremum = reshape(results[0], kept_shape(x.shape(), axes));
-  const Value hits = astype(equal(x, extremum), counting_dtype(x.dtype()));
+  const Value hits = astype(equal(x, extremum), working_dtype(x.dtype()));
   const Value weights = hits * reciprocal(sum(hits, {.axes = axes, .keepdims = true}));
   const Value shares = scale(astype(tangents[0], weights.dtype()), weights);
   return {astype(sum(shares, {.axes = axes}), x.dtype())};
@@ -181,7 +179,7 @@ Value mean(const Value& x, const ReduceOptions& options) {
   std::int64_t count = 1;
   for (const std::int64_t axis : ops::reduced_axes("mean", x, options)) count *= x.extent(axis);
   const DType dtype = ops::real_dtype(x.dtype());
-  const Value total = ops::reduce("mean", ops::kReduceSum, x, ops::counting_dtype(dtype), options);
+  const Value total = ops::reduce("mean", ops::kReduceSum, x, ops::working_dtype(dtype), options);
   return astype(total / count, dtype);
 }
 

@@ -7,6 +7,7 @@
 #include "ops/batching.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/families.hpp"
+#include "ops/halves.hpp"
 #include "ops/operands.hpp"
 #include "ops/tangents.hpp"
 
@@ -97,7 +98,7 @@ Value cumulate(std::string_view operation, Value (*running)(const Value&, int64_
                const Value& x, int64_t axis, bool includes_initial) {
   axis = resolve_axis(operation, x, axis, x.rank());
   const DType dtype = total_dtype(x.dtype());
-  const Value totals = astype(running(astype(x, is_half(dtype) ? DType::F32 : dtype), axis), dtype);
+  const Value totals = astype(running(astype(x, working_dtype(dtype)), axis), dtype);
   return includes_initial ? pad_along(totals, axis, 1, 0, initial) : totals;
 }
 

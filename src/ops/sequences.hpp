@@ -18,8 +18,7 @@ extern const ir::OpDef kCumulativeProduct;
 /// twice as long, and equal records stay in order.
 extern const ir::OpDef kMergeRuns;
 
-// In these, `axis` counts from the start.
-Value slice_along(const Value& x, std::int64_t axis, const Slice& range);
+/// `axis` counts from the start.
 Value pad_along(const Value& x, std::int64_t axis, std::int64_t before, std::int64_t after,
                 Scalar fill);
 

@@ -6,6 +6,7 @@
 #include "adjoin/elementwise.hpp"
 #include "base/dtype_info.hpp"
 #include "ops/complex.hpp"
+#include "ops/halves.hpp"
 #include "ops/operands.hpp"
 #include "ops/sequences.hpp"
 
@@ -73,7 +74,7 @@ Value truth(std::string_view operation, Reduction extremum, bool if_empty, const
 Value wide_variance(std::string_view operation, const Value& x, const ReduceOptions& options,
                     double correction) {
   const Rows rows(operation, x, options);
-  const Value wide = astype(x, is_half(x.dtype()) ? DType::F32 : ops::real_dtype(x.dtype()));
+  const Value wide = astype(x, ops::working_dtype(ops::real_dtype(x.dtype())));
   const Value deviations = wide - mean(wide, {.axes = rows.axes, .keepdims = true});
   return sum(real(deviations * conj(deviations)), options) /
          std::max(static_cast<double>(rows.length) - correction, 0.0);
@@ -86,7 +87,7 @@ Value prod(const Value& x, const ReduceOptions& options) {
   const DType dtype = ops::total_dtype(x.dtype());
   if (rows.length == 0) return full(x.graph(), rows.result_shape, 1, dtype);
   // A tree of plain products has every derivative, with no division by an element.
-  Value partial = astype(rows.values, is_half(dtype) ? DType::F32 : dtype);
+  Value partial = astype(rows.values, ops::working_dtype(dtype));
   const int64_t axis = partial.rank() - 1;
   while (partial.extent(axis) > 1) {
     const int64_t half = (partial.extent(axis) + 1) / 2;

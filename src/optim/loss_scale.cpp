@@ -7,6 +7,7 @@
 #include "adjoin/ops.hpp"
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
+#include "ops/halves.hpp"
 
 namespace adjoin::optim {
 namespace {
@@ -27,8 +28,6 @@ void require_state(std::string_view name, const Values& state) {
     fail<ArgumentError>("{}: expected the state that a loss-scaled optimiser's init gives", name);
   }
 }
-
-Value widened(const Value& x) { return is_half(x.dtype()) ? astype(x, DType::F32) : x; }
 
 }  // namespace
 
@@ -74,7 +73,7 @@ Update LossScaled::update(const Values& gradients, const Values& state,
     if (!is_float(gradient.dtype())) {
       fail<DTypeError>("optim: expected floats, got {}", to_string(gradient.type()));
     }
-    unscaled.push_back(widened(gradient) * reciprocal(scale));
+    unscaled.push_back(ops::widen_half(gradient) * reciprocal(scale));
     is_finite = logical_and(is_finite, all(isfinite(unscaled.back())));
   }
 
@@ -97,7 +96,7 @@ Update LossScaled::update(const Values& gradients, const Values& state,
 
 Value scale_loss(const Value& loss, const Values& state) {
   require_state("scale_loss", state);
-  return widened(loss) * state[Scale];
+  return ops::widen_half(loss) * state[Scale];
 }
 
 }  // namespace adjoin::optim

@@ -9,6 +9,7 @@
 #include "adjoin/ops.hpp"
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
+#include "ops/halves.hpp"
 #include "ops/operands.hpp"
 
 namespace adjoin::optim {
@@ -61,7 +62,7 @@ void require_floats(const TensorType& type) {
 
 DType working_dtype(const TensorType& type) {
   require_floats(type);
-  return is_half(type.dtype) ? DType::F32 : type.dtype;
+  return ops::working_dtype(type.dtype);
 }
 
 Value widened(const Value& x) { return astype(x, working_dtype(x.type())); }

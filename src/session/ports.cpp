@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/mismatch.hpp"
 
 namespace adjoin::session {
 namespace {
@@ -91,10 +92,9 @@ void Ports::fail_missing(std::string_view operation, std::span<const std::size_t
 
 void fail_type(std::string_view operation, std::string_view subject, const TensorType& expected,
                const TensorType& actual) {
-  const std::string message = fmt::format("{}: expected {} for {}, got {}", operation,
-                                          to_string(expected), subject, to_string(actual));
-  if (expected.shape != actual.shape) throw ShapeError(message);
-  throw DTypeError(message);
+  fail_mismatch(expected, actual,
+                fmt::format("{}: expected {} for {}, got {}", operation, to_string(expected),
+                            subject, to_string(actual)));
 }
 
 }  // namespace adjoin::session

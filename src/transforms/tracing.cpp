@@ -2,6 +2,7 @@
 
 #include "adjoin/ops.hpp"
 #include "base/fail.hpp"
+#include "base/mismatch.hpp"
 #include "ir/open_subgraph.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
@@ -46,10 +47,9 @@ std::vector<Value> conformed(std::string_view transform, std::string_view what,
       values[i] = astype(values[i], type.dtype).with_weakness(false);
     }
     if (values[i].type() == type) continue;
-    const std::string message = fmt::format("{}: expected {} {} to be {}, got {}", transform, what,
-                                            i, to_string(type), to_string(values[i].type()));
-    if (values[i].shape() != type.shape) throw ShapeError(message);
-    throw DTypeError(message);
+    fail_mismatch(values[i].type(), type,
+                  fmt::format("{}: expected {} {} to be {}, got {}", transform, what, i,
+                              to_string(type), to_string(values[i].type())));
   }
   return values;
 }

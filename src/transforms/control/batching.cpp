@@ -3,7 +3,6 @@
 
 #include "ops/batching.hpp"
 
-#include <numeric>
 #include <utility>
 
 #include "adjoin/ops.hpp"
@@ -15,13 +14,6 @@ namespace adjoin::transforms {
 namespace {
 
 using Values = std::vector<Value>;
-
-Value with_first_axes_swapped(const Value& x) {
-  Axes order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order[0], order[1]);
-  return permute_dims(x, order);
-}
 
 /// `a` for the members that are active, and `b` for the others.
 Value by_member(const Value& is_active, const Value& a, const Value& b) {
@@ -121,7 +113,7 @@ ir::Batched loop_batch(const ir::Call& call, const Flags& is_batched, int64_t si
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (inputs[i] && !is_batched[i]) operands[i] = ops::repeat_for_batch(operands[i], size);
     if (inputs[i] && loop.inputs[i] == Role::Slice) {
-      operands[i] = with_first_axes_swapped(operands[i]);
+      operands[i] = ops::with_axis_moved(operands[i], 0, 1);
     }
   }
   const Graph target = call.operands.front().graph();
@@ -130,7 +122,7 @@ ir::Batched loop_batch(const ir::Call& call, const Flags& is_batched, int64_t si
                               : apply_loop(target, whole, operands);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (batched.outputs[i] && loop.outputs[i] == Role::Slice) {
-      results[i] = with_first_axes_swapped(results[i]);
+      results[i] = ops::with_axis_moved(results[i], 0, 1);
     }
   }
   return {std::move(results), batched.outputs};
