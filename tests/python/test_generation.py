@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -46,6 +47,25 @@ def test_each_family_from_each_format(family, write, tmp_path, rng):
     assert decoder.config.architecture == config["model_type"]
     assert decoder.config.end_tokens == (7,)
     check_pieces(decoder, config, weights, rng, [1, 37, 1, 1])
+
+
+def test_ctrl_c_during_a_long_prompt_loses_nothing(tmp_path, rng):
+    config = CONFIGS["qwen3"] | {"max_position_embeddings": 2**17}
+    weights = random_weights(config, rng)
+    sequence = aj.TokenSequence(aj.Decoder(write_folder(tmp_path, config, weights), context=2**17))
+    sequence.feed([1, 2, 3])
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    # This clock counts work done, so the prompt, which takes many seconds of it, is under way.
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.5)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sequence.feed([5] * (2**17 - 3))
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert sequence.tokens == [1, 2, 3]
+    expected = reference_logits(config, weights, np.array([1, 2, 3, 4]))[-1]
+    assert_allclose(sequence.feed([4]), expected, atol=2e-5)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("f32", 2e-5), ("f16", 1e-2), ("bf16", 8e-2)])
