@@ -127,6 +127,8 @@ void replace_file(const std::string& path, const std::vector<std::string_view>& 
   if (exists) ::fchmod(file.number(), old.st_mode & ACCESSPERMS);  // Some file systems have none.
   bool written = true;
   for (const std::string_view part : parts) written = written && write_all(file, part);
+  // Otherwise a power cut could leave neither the old contents nor the new.
+  if (written && exists) written = ::fdatasync(file.number()) == 0 || errno == EINVAL;
   if (written && std::rename(temporary.c_str(), target.c_str()) == 0) return;
 
   const int reason = errno;

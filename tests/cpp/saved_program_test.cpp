@@ -212,6 +212,7 @@ class SavedPrograms : public testing::Test {
     const InputFile file(path_);
     Bytes bytes(file.size());
     file.read(0, file.size(), bytes.data());
+    std::remove(path_.c_str());  // To replace a file is to wait for the disk.
     return bytes;
   }
 

@@ -131,6 +131,7 @@ MALFORMED = {
     "positions within": single(
         "slice", [f32(2)], integers(starts=[1], steps=[1], shape=[2]), [f32(2)]
     ),
+    "no complex dtype": single("convert", [i32(2)], {"dtype": ("dtype", "c64")}, [("c64", [2])]),
     "a quantised format": single("dequantize", [("u8", [4])], {"format": ("dtype", "f32")}, []),
     "nest more than 32 deep": nested(33, 1),
     "further nodes": nested(30, 2),

@@ -87,6 +87,12 @@ Value clamped(const Value& indices, int64_t greatest) {
   return minimum(maximum(indices, 0), greatest);
 }
 
+void check_not_complex(Candidate& node) {
+  node.require(!is_complex(node.attributes.dtype("dtype")) &&
+                   (node.operands.empty() || !is_complex(node.operands[0].dtype())),
+               "no complex dtype");
+}
+
 void check_merge(Candidate& node) {
   node.integer("run", 1, kLargestCount);
   const Value& records = node.operands[0];

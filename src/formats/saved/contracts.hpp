@@ -35,6 +35,7 @@ struct Candidate {
 using Contract = void (*)(Candidate& node);
 
 // contracts.cpp
+void check_not_complex(Candidate& node);
 void check_merge(Candidate& node);
 void check_attention(Candidate& node);
 void check_attention_derivative(Candidate& node);
