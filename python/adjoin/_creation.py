@@ -104,7 +104,7 @@ def device_put(x: Any, device: Device | str | None = None) -> Any:
 
 
 def block_until_ready(x: Any) -> Any:
-    """The tree `x`, once its arrays are complete. Today a call returns only when they are."""
+    """The tree `x`, once its arrays are complete. A call returns only when they are."""
     return x
 
 
