@@ -18,6 +18,7 @@ SHAPES = {
     "one deep chunk": (131, 1003, 171),
     "several runs": (97, 2111, 133),
     "slabs": (19, 4999, 21),
+    "slabs and one more": (5, 4097, 9),
     "wide": (41, 70, 531),
 }
 LAYOUTS = ["plain", "left turned", "right turned", "both turned"]
@@ -69,6 +70,16 @@ def test_batches_of_slices(shape, layout, rng):
         return product(a[::-1][inner], b[:, :1][inner])
 
     assert_allclose(aj.jit(of_slices)(a, b), of_slices(a.astype(float), b), atol=2e-5)
+
+
+@pytest.mark.parametrize("left", [(37, 1), (1, 301)])
+@pytest.mark.parametrize("right", [(301, 1), (1, 43)])
+def test_operands_that_repeat_a_row_or_a_column(left, right, rng):
+    def product(xp, a, b):
+        return xp.broadcast_to(a, (37, 301)) @ xp.broadcast_to(b, (301, 43))
+
+    a, b = (rng.standard_normal(shape) for shape in (left, right))
+    assert_allclose(aj.jit(lambda a, b: product(aj, a, b))(a, b), product(np, a, b), atol=1e-10)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -183,7 +183,7 @@ Value by_slabs(const Value& left, const Value& right, int64_t slabs) {
   Axes order(left.rank() + 1);
   std::iota(order.begin(), order.end(), 0);
   std::swap(order.end()[-3], order.end()[-2]);
-  const Value total =
+  Value total =
       sum(dot(permute_dims(stacked(left, -1), order), stacked(right, -2)), {.axes = Axes{-3}});
   if (whole == depth) return total;
   return total + dot(part(left, -1, whole, depth), part(right, -2, whole, depth));
