@@ -18,8 +18,8 @@ using kernel::Variable;
 /// A pass of at most this many instructions is bound by the latency of its accumulators, and so
 /// works on four registers at a time. Others work on two.
 constexpr int64_t kLightPass = 12;
-/// So is one with a single elementary function, by that function's own chain. Only a long row
-/// repays the time to compile twice the code.
+/// So is one with a single elementary function of f64, by that function's long chain. Those of f32
+/// lose more by spilling. Only a long row repays the time to compile twice the code.
 constexpr int64_t kSingleChainPass = 48;
 constexpr int64_t kLongRow = 512;
 /// Registers of neighbouring rows that are walked together: two cache lines with AVX2.
@@ -182,7 +182,8 @@ class RowProgram {
 
   int registers_for(const RowPass& pass) const {
     const bool is_long = !length_.is_dynamic() && length_.value() >= kLongRow;
-    return cost_of(pass) <= (is_long ? kSingleChainPass : kLightPass) ? 4 : 2;
+    const bool has_doubles = std::ranges::count(region_.terms, DType::F64, &Term::dtype) > 0;
+    return cost_of(pass) <= (is_long && has_doubles ? kSingleChainPass : kLightPass) ? 4 : 2;
   }
 
   int64_t cost_of(const RowPass& pass) const {
@@ -302,7 +303,10 @@ bool is_better_across(Builder& builder, const Region& region, const Target& targ
   const int lanes = register_lanes(region, row, target);
   const int64_t rows = dynamic.extent(row - 1).least();
   if (length > kLongestColumn) return rows >= lanes && region.is_smoother_along(row - 1, row);
-  const bool is_short = !dynamic.extent(row).is_dynamic() && length < lanes && length < rows;
+  // Along a row, each reduction ends by combining lanes, which the next one waits for.
+  const int64_t reductions = std::ranges::count(region.terms, Term::Kind::Reduce, &Term::kind);
+  const int64_t least = reductions > 1 ? 2 * lanes : lanes;
+  const bool is_short = !dynamic.extent(row).is_dynamic() && length < least && length < rows;
   return is_short || region.is_smoother_along(row - 1, row) || (rows >= lanes && slides(region));
 }
 
