@@ -223,6 +223,18 @@ class Pass {
 
 }  // namespace
 
+std::vector<Expr> butterfly(std::span<const Expr> numbers, std::span<const Expr> twiddles,
+                            int64_t sign) {
+  const Interleaved arithmetic(numbers.front().builder(), numbers.front().type(), sign);
+  std::vector<Expr> results(numbers.size());
+  arithmetic.transform(
+      std::ssize(numbers), [&](int64_t r) { return numbers[r]; },
+      [&](int64_t k, Expr value) {
+        results[k] = k == 0 || twiddles.empty() ? value : arithmetic.times(value, twiddles[k - 1]);
+      });
+  return results;
+}
+
 Walks butterflies(const Fusion& fusion, int lanes) {
   const Pass pass(fusion);
   // The rows of a butterfly are often a power of two apart, and so evict each other from the cache.

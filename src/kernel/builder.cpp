@@ -30,7 +30,8 @@ bool has_effect(Opcode opcode) {
   using enum Opcode;
   return opcode == Store || opcode == Prefetch || opcode == Write || opcode == Loop ||
          opcode == If || opcode == End || opcode == Fault || opcode == Barrier ||
-         opcode == SubgroupBarrier || opcode == StoreTile || opcode == Poll;
+         opcode == SubgroupBarrier || opcode == StoreTile || opcode == Poll ||
+         opcode == MultiplyBlocks;
 }
 
 std::uint64_t bits_of(DType dtype, const Argument& number) {

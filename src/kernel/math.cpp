@@ -2,6 +2,7 @@
 // `min` and `max` then let NaN through.
 #include "kernel/math.hpp"
 
+#include <algorithm>
 #include <numbers>
 
 #include "kernel/math_constants.hpp"
@@ -238,11 +239,21 @@ Expr tanh(Expr x) {
   return flip_sign(dividend / (dividend + 2), bits_of(x));
 }
 
+Expr running_max(Expr x, Expr peak) {
+  const int lanes = std::max(x.lanes(), peak.lanes());
+  return x.builder().emit(
+      {Opcode::Max, {x.dtype(), lanes}, {splat(x, lanes).id(), splat(peak, lanes).id(), -1}, 1});
+}
+
 Expr erf(Expr x) {
   if (x.dtype() == DType::F32) {
     // Past the range of the fit, the quotient grows in proportion to x and is clamped.
     const Expr z = min(3.8 * 3.8, x * x);
-    return min(1, max(-1, x * polynomial(z, kErfDividend) / polynomial(z, kErfDivisor)));
+    const Expr dividend = x * polynomial(z, kErfDividend);
+    // The divisor is moderate, as the immediate promises.
+    const Expr quotient = x.builder().emit(
+        {Opcode::Divide, x.type(), {dividend.id(), polynomial(z, kErfDivisor).id(), -1}, 1});
+    return min(1, max(-1, quotient));
   }
   const Expr size = min(6, abs(x));
   const Expr near = fma(size, polynomial(size * size, kErfNear), size);

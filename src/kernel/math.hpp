@@ -44,4 +44,8 @@ Expr atan2(Expr y, Expr x);
 Expr tanh(Expr x);
 Expr erf(Expr x);
 
+/// `max` of floats, for a `peak` that is not NaN and a result whose zero may have either sign. Its
+/// `immediate` of 1 says so, and lets a device use its own maximum.
+Expr running_max(Expr x, Expr peak);
+
 }  // namespace adjoin::kernel

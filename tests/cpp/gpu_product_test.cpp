@@ -10,6 +10,7 @@
 #include "base/cuda_libraries.hpp"
 #include "base/dtype_info.hpp"
 #include "compiler/compile.hpp"
+#include "kernel/tiles.hpp"
 #include "ops/evaluator.hpp"
 #include "support/devices.hpp"
 #include "support/simulated_gpu.hpp"
@@ -23,6 +24,12 @@ constexpr gpu::Target kLargeTiles = {.shared_bytes = 48 << 10,
                                      .has_exp2 = true,
                                      .f16_tile = {16, 16, 16},
                                      .bf16_tile = {16, 16, 16}};
+constexpr gpu::Target kOpenTiles = {.shared_bytes = 48 << 10,
+                                    .has_exp2 = true,
+                                    .f16_tile = {16, 16, 16},
+                                    .bf16_tile = {16, 16, 16},
+                                    .has_open_tiles = true,
+                                    .block_product_bytes = 228 << 10};
 constexpr gpu::Target kSmallTiles = {.subgroup_threads = 8,
                                      .shared_bytes = 32 << 10,
                                      .processors = 12,
@@ -283,11 +290,13 @@ testing::AssertionResult is_near(const Array& actual, const Array& expected, dou
   return all_close(array_of(actual.shape(), to_doubles(actual), F64), expected, {0, tolerance});
 }
 
-bool uses_tiles(const SimulatedGpu& gpu) {
-  return std::any_of(gpu.kernels().begin(), gpu.kernels().end(), [](const kernel::Kernel& kernel) {
-    return to_string(kernel).find("multiply_tiles") != std::string::npos;
+bool uses(const SimulatedGpu& gpu, std::string_view opcode) {
+  return std::ranges::any_of(gpu.kernels(), [&](const kernel::Kernel& kernel) {
+    return to_string(kernel).find(opcode) != std::string::npos;
   });
 }
+
+bool uses_tiles(const SimulatedGpu& gpu) { return uses(gpu, "multiply_tiles"); }
 
 class GpuProduct : public testing::TestWithParam<Case> {
  protected:
@@ -318,6 +327,74 @@ TEST_P(GpuProduct, MatchesF64OnCuda) {
 
 INSTANTIATE_TEST_SUITE_P(Cases, GpuProduct, testing::ValuesIn(all_cases()),
                          testing::PrintToStringParamName());
+
+/// Runs a case in one kernel that has `opcode`, and gives that kernel.
+kernel::Kernel run_with_open_tiles(const Case& each, std::string_view opcode) {
+  SCOPED_TRACE(each.name);
+  const Example example = example_of(each.build, F32);
+  SimulatedGpu gpu(kOpenTiles);
+  EXPECT_TRUE(
+      is_near(gpu.run(example.graph, example.inputs)[0], in_f64(each.build), each.tolerance));
+  EXPECT_EQ(gpu.kernels().size(), 1);
+  EXPECT_TRUE(uses(gpu, opcode));
+  return gpu.kernels().front();
+}
+
+TEST(GpuOpenTiles, BlockProductsAndAttentionMatchF64AndCompile) {
+  using enum Layout;
+  const auto options = [](Example& e) {
+    return nn::AttentionOptions{.bias = e.widened({1, 135}, F32), .causal = true};
+  };
+  const std::vector<kernel::Kernel> kernels = {
+      run_with_open_tiles(
+          product_case({"resident", {2, 136, 72, 56}, Columns, Rows, true}, F16, F16),
+          "multiply_blocks"),
+      run_with_open_tiles(product_case({"odd", {1, 61, 59, 296}, Rows, Columns}, BF16, BF16),
+                          "multiply_blocks"),
+      run_with_open_tiles({"rows",
+                           [](Example& e) {
+                             const Value a = e.matrices({70, 64}, F16, Rows);
+                             const Value x = matmul(a, e.matrices({64, 264}, F16, Rows));
+                             return nn::layer_norm(x + e.widened({70, 264}, F32),
+                                                   e.widened({264}, F32), e.widened({264}, F32));
+                           },
+                           3e-5},
+                          "multiply_blocks"),
+      run_with_open_tiles(attention_case("pairs", F16, {1, 1, 135, 135, 8, 6}, Rows, options),
+                          "tile_quarter"),
+      run_with_open_tiles(attention_case("one_tile", BF16, {2, 1, 35, 21, 19, 18}, Columns,
+                                         [](Example&) { return nn::AttentionOptions{}; }),
+                          "tile_quarter")};
+  EXPECT_GT(kernels[0].block_product->resident_workgroups, 0);
+  EXPECT_EQ(kernels[1].block_product->resident_workgroups, 0);
+
+  std::optional<cuda::SourceCompiler> nvrtc;
+  try {
+    nvrtc.emplace(90, kNewestCudaMajor, DiskCache(""));
+  } catch (const DeviceError& error) {
+    GTEST_SKIP() << error.what();
+  }
+  std::vector<std::string> sources;
+  for (const kernel::Kernel& kernel : kernels) sources.push_back(cuda::print(kernel));
+  for (const std::string& cubin : nvrtc->compile(sources)) EXPECT_EQ(cubin.substr(1, 3), "ELF");
+}
+
+TEST(GpuOpenTiles, AProductTakesANormOnlyWhereItsBlocksFillTheDevice) {
+  gpu::Target target = kOpenTiles;
+  target.processors = 100;
+  for (const auto& [rows, columns, steps] :
+       {std::tuple(6400, 320, 1), {19000, 320, 1}, {7000, 320, 2}, {6400, 520, 2}}) {
+    Graph graph;
+    const auto half = [&](const char* name, const Shape& shape) {
+      return astype(graph.input(name, shape, F16), F32);
+    };
+    const Value product = matmul(half("a", {rows, 256}), half("b", {256, columns}));
+    graph.set_outputs({nn::rms_norm(product, graph.input("scale", {columns}))});
+    SimulatedGpu gpu(target);
+    EXPECT_EQ(compiler::compile(graph, gpu, {}).plan.steps.size(), steps) << rows;
+    EXPECT_TRUE(uses(gpu, "multiply_blocks"));
+  }
+}
 
 TEST(GpuProductRoutes, TilesRoundOperandsOfAnotherType) {
   const Product product{"", {1, 21, 40, 72}, Layout::Rows, Layout::Columns};

@@ -4,6 +4,7 @@
 #include <array>
 #include <complex>
 #include <cstdio>
+#include <cstring>
 #include <numbers>
 
 #include "support/devices.hpp"
@@ -125,6 +126,27 @@ TEST(SimulatedSignal, TransformsAreTheDefiningSum) {
             .run(there_and_back(length), {Array({length}, draw(length))});
     EXPECT_LT(distance(results[0], defining_sum(draw(length))), 1e-12) << length;
     EXPECT_LT(distance(results[1], draw(length)), 1e-14) << length;
+  }
+}
+
+TEST(SimulatedSignal, PassesShareAKernelAsFarAsSharedMemoryAllows) {
+  Random random(5);
+  for (const auto& [shape, axis, kernels] :
+       {std::tuple(Shape{3, 1024}, 1, 1), {{7, 90}, 1, 1}, {{2, 60, 5}, 1, 1}, {{6000}, 0, 2}}) {
+    Graph graph;
+    graph.set_outputs({fft::fft(graph.input("z", shape, DType::C64), {.axis = axis})});
+    Array z = Array::empty(shape, DType::C64);
+    std::memcpy(z.data(), random.array({2 * z.size()}).data(), z.size_bytes());
+    const auto parts = [](const Array& numbers) {
+      Array reals = Array::empty({2 * numbers.size()}, DType::F32);
+      std::memcpy(reals.data(), numbers.data(), numbers.size_bytes());
+      return reals;
+    };
+    SimulatedGpu gpu({.shared_bytes = 16 << 10});
+    Session cpu(Device::cpu());
+    EXPECT_TRUE(
+        all_close(parts(gpu.run(graph, {z})[0]), parts(run_in(cpu, graph, {z})[0]), {0, 1e-4}));
+    EXPECT_EQ(gpu.kernels().size(), kernels) << to_string(shape);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "backends/cuda/block_product.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/printer.hpp"
 #include "backends/cuda/product.hpp"
@@ -15,6 +16,9 @@
 namespace adjoin::cuda {
 namespace {
 
+/// CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+constexpr int kMostDynamicSharedBytes = 8;
+
 gpu::Target target_of(const Properties& properties) {
   const gpu::TileShape tile =
       properties.architecture >= 80 ? gpu::TileShape{16, 16, 16} : gpu::TileShape{};
@@ -26,14 +30,19 @@ gpu::Target target_of(const Properties& properties) {
           .has_exp2 = true,
           .overlaps_kernels = properties.architecture >= 90 && driver().records_overlap,
           .f16_tile = tile,
-          .bf16_tile = tile};
+          .bf16_tile = tile,
+          .has_open_tiles = tile.exists(),
+          .block_product_bytes =
+              properties.architecture == kBlockProductArchitecture ? properties.shared_bytes : 0};
 }
 
 struct Grid {
   unsigned blocks = 1;
   unsigned threads = 1;
+  unsigned shared_bytes = 0;
   /// Whether the kernel itself waits for the one ahead of it.
   bool waits = false;
+  std::shared_ptr<const kernel::BlockProduct> product;
 };
 
 Grid grid_of(const kernel::Kernel& kernel, bool waits) {
@@ -42,35 +51,55 @@ Grid grid_of(const kernel::Kernel& kernel, bool waits) {
     fail<UnsupportedError>("cuda: a kernel needs {} blocks of threads, and the limit is {}",
                            kernel.tasks, kMostBlocks);
   }
-  return {static_cast<unsigned>(kernel.tasks), static_cast<unsigned>(kernel.threads), waits};
+  const auto [blocks, threads, shared_bytes] = footprint_of(kernel);
+  return {static_cast<unsigned>(blocks), static_cast<unsigned>(threads),
+          static_cast<unsigned>(shared_bytes), waits, kernel.block_product};
 }
 
 class LoadedKernel final : public Launchable {
  public:
-  LoadedKernel(ContextHandle context, const std::string& cubin, Grid grid) : grid_(grid) {
+  LoadedKernel(ContextHandle context, const std::string& cubin, Grid grid)
+      : grid_(std::move(grid)) {
     const CurrentContext current(context);
     ModuleHandle module = nullptr;
     check(driver().load_module(&module, cubin.data()), "load a kernel");
     module_ = {module, {context, driver().unload_module}};
     check(driver().module_function(&function_, module, kKernelName), "load a kernel");
+    if (!grid_.product) return;
+    check(driver().set_function_attribute(function_, kMostDynamicSharedBytes,
+                                          static_cast<int>(grid_.shared_bytes)),
+          "load a kernel");
   }
 
   std::string describe() const override {
-    return fmt::format("kernel, {} x {} threads", grid_.blocks, grid_.threads);
+    return fmt::format("{}, {} x {} threads", grid_.product ? "block product" : "kernel",
+                       grid_.blocks, grid_.threads);
   }
 
   void launch(const Launch& launch) const override {
+    if (!grid_.product) return start(launch, launch.arguments);
+    std::array maps = {map_of(grid_.product->left, launch.buffers),
+                       map_of(grid_.product->right, launch.buffers)};
+    // Kept from run to run, so that a run allocates nothing.
+    thread_local std::vector<void*> arguments;
+    arguments.assign(launch.arguments, launch.arguments + launch.buffers.size());
+    for (TensorMap& map : maps) arguments.push_back(&map);
+    start(launch, arguments.data());
+  }
+
+ private:
+  void start(const Launch& launch, void** arguments) const {
     const OverlapAttribute overlap;
     const LaunchConfiguration configuration{
         .grid = {grid_.blocks, 1, 1},
         .block = {grid_.threads, 1, 1},
+        .shared_bytes = grid_.shared_bytes,
         .stream = launch.stream,
         .attributes = &overlap,
         .attribute_count = grid_.waits && launch.follows_step ? 1U : 0U};
-    check(driver().launch(&configuration, function_, launch.arguments, nullptr), "launch a kernel");
+    check(driver().launch(&configuration, function_, arguments, nullptr), "launch a kernel");
   }
 
- private:
   Grid grid_;
   Owned<ModuleHandle> module_;
   FunctionHandle function_ = nullptr;

@@ -12,6 +12,7 @@ namespace {
 constexpr int kProcessorCount = 16;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
+constexpr int kSharedBytesOfProcessor = 81;
 
 constexpr int kFirstToRecordOverlap = 12030;
 constexpr int kFirstWithConditionalNodes = 12040;
@@ -53,6 +54,8 @@ Driver open_driver() {
   library.bind(api.load_module, "cuModuleLoadData");
   library.bind(api.unload_module, "cuModuleUnload");
   library.bind(api.module_function, "cuModuleGetFunction");
+  library.bind(api.set_function_attribute, "cuFuncSetAttribute");
+  library.bind(api.encode_tensor_map, "cuTensorMapEncodeTiled");
   library.bind(api.launch, "cuLaunchKernelEx");
   library.bind(api.begin_capture, "cuStreamBeginCapture_v2");
   library.bind(api.end_capture, "cuStreamEndCapture");
@@ -127,6 +130,7 @@ Properties properties_of(int index) {
           .architecture = (attribute_of(device, kCapabilityMajor) * 10) +
                           attribute_of(device, kCapabilityMinor),
           .processors = attribute_of(device, kProcessorCount),
+          .shared_bytes = attribute_of(device, kSharedBytesOfProcessor),
           .memory_bytes = static_cast<std::int64_t>(memory_bytes)};
 }
 

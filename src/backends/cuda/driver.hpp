@@ -65,6 +65,11 @@ struct LaunchConfiguration {
   unsigned attribute_count = 0;
 };
 
+/// CUtensorMap
+struct alignas(128) TensorMap {
+  std::array<std::uint64_t, 16> words = {};
+};
+
 struct Driver {
   /// 12 for a driver of CUDA 12.x.
   int major_version = 0;
@@ -101,6 +106,11 @@ struct Driver {
   Status (*load_module)(ModuleHandle*, const void* image);
   Status (*unload_module)(ModuleHandle);
   Status (*module_function)(FunctionHandle*, ModuleHandle, const char* name);
+  Status (*set_function_attribute)(FunctionHandle, int attribute, int value);
+  Status (*encode_tensor_map)(TensorMap*, int type, std::uint32_t rank, void* first,
+                              const std::int64_t* extents, const std::int64_t* strides,
+                              const std::uint32_t* box, const std::uint32_t* steps, int interleave,
+                              int swizzle, int promotion, int fill);
   Status (*launch)(const LaunchConfiguration*, FunctionHandle, void** arguments, void** extra);
 
   Status (*begin_capture)(StreamHandle, int mode);
@@ -139,6 +149,8 @@ struct Properties {
   /// 90 for compute capability 9.0.
   int architecture = 0;
   int processors = 0;
+  /// Of each processor.
+  int shared_bytes = 0;
   std::int64_t memory_bytes = 0;
 };
 

@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "backends/cuda/block_product.hpp"
 #include "base/cuda_libraries.hpp"
 #include "base/fail.hpp"
 
@@ -72,7 +73,8 @@ constexpr std::size_t kMostThreads = 16;
 
 SourceCompiler::SourceCompiler(int architecture, int newest_major, DiskCache cache)
     : api_(std::make_shared<Api>(open_cuda_library("nvrtc", newest_major))),
-      options_{fmt::format("--gpu-architecture=sm_{}", architecture),
+      options_{fmt::format("--gpu-architecture=sm_{}{}", architecture,
+                           architecture == kBlockProductArchitecture ? "a" : ""),
                "--fmad=false",
                "--ftz=false",
                "--prec-div=true",

@@ -34,6 +34,8 @@ std::optional<EarlyWork> early_work(const kernel::Kernel& kernel, std::span<cons
       bytes += buffer.elements * size_bytes(buffer.dtype);
   }
   if (bytes > kMostBytes) return std::nullopt;
+  // A block product has its own preparations to do early, and no registers to spare.
+  if (kernel.block_product) return EarlyWork(kernel.instructions.size());
 
   // An offset must not wait for a load.
   std::vector<bool> is_ready;

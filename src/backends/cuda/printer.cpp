@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/cuda/block_product.hpp"
 #include "backends/cuda/tile_source.hpp"
 #include "base/fail.hpp"
 
@@ -45,6 +46,16 @@ static __device__ __forceinline__ f32 power_of_two(f32 x) {
   return y;
 }
 
+// Correctly rounded for a moderate divisor, without the usual branch for the others. An infinite
+// dividend leaves an excess of NaN, which the minimum drops.
+static __device__ __forceinline__ f32 moderate_quotient(f32 a, f32 b) {
+  f32 r;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(b));
+  r = fmaf(r, fmaf(-b, r, 1.0f), r);
+  const f32 q = a * r;
+  return fmaf(-r, fminf(fmaf(b, q, -a), 3e38f), q);
+}
+
 static __device__ __forceinline__ void report(u64* fault, i64 index, i64 extent) {
   if (*(volatile u64*)fault != 0 || atomicExch(fault, 1ull) != 0) return;
   fault[1] = index;
@@ -53,6 +64,8 @@ static __device__ __forceinline__ void report(u64* fault, i64 index, i64 extent)
 
 )";
 
+constexpr std::string_view kTensorMaps =
+    ", const __grid_constant__ tensor_map left, const __grid_constant__ tensor_map right";
 constexpr int kWidestAccessBytes = 16;
 constexpr std::string_view kComponents = "xyzw";
 
@@ -135,11 +148,21 @@ class Printer {
   std::string print(const std::optional<EarlyWork>& early) {
     text_ = kPrelude;
     if (has_tiles()) text_ += kTilePrelude;
+    if (kernel_.block_product) text_ += block_product_source(kernel_);
     print_head();
     if (early) print_until_wait(*early);
+    if (kernel_.block_product) print_corner_of_task();
+    if (is_resident()) {
+      line("const i32 warp = multiplying_warp();");
+      line("if (warp >= 0) return multiply_blocks(left, right, warp, corner_of);");
+      line("for (i32 task = blockIdx.x; task < TASKS; task += WORKGROUPS) {{");
+    } else if (kernel_.block_product) {
+      line("const i32 task = blockIdx.x;");
+    }
     for (int id = 0; id < std::ssize(kernel_.instructions); ++id) {
       if (!early || !(*early)[id]) print(id);
     }
+    if (is_resident()) line("if (task + WORKGROUPS < TASKS) PASS(SUMS_FREE, THREADS); }}");
     text_ += "}\n";
     return std::move(text_);
   }
@@ -157,21 +180,50 @@ class Printer {
                        [](const Instruction& each) { return each.type.is_tile(); });
   }
 
+  bool is_resident() const {
+    return kernel_.block_product && kernel_.block_product->resident_workgroups > 0;
+  }
+
+  /// The position of the kernel's MultiplyBlocks.
+  int multiplication() const {
+    return static_cast<int>(
+        std::ranges::find(kernel_.instructions, Opcode::MultiplyBlocks, &Instruction::opcode) -
+        kernel_.instructions.begin());
+  }
+
+  /// The factors of later tasks are fetched ahead. Nothing before a multiplication has an effect,
+  /// so it can all be printed twice.
+  void print_corner_of_task() {
+    const int end = multiplication();
+    line("const auto corner_of = [&](i32 task) {{");
+    for (int id = 0; id < end; ++id) print(id);
+    const Instruction& instruction = kernel_.instructions[end];
+    line("return corner{{(i32){}, (i32){}, (i32){}}}; }};", operand(instruction, 0),
+         operand(instruction, 1), operand(instruction, 2));
+    std::ranges::fill(lanes_, std::vector<std::string>());
+  }
+
   void print_head() {
     // Unless told that one workgroup to a processor will do, the assembler saves registers by
     // delaying the loads that a product's arithmetic was meant to hide.
     text_ += fmt::format("extern \"C\" __global__ void __launch_bounds__({}{}) {}(\n",
-                         kernel_.threads, has_tiles() ? ", 1" : "", kKernelName);
+                         footprint_of(kernel_).threads,
+                         has_tiles() || kernel_.block_product ? ", 1" : "", kKernelName);
     for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const Buffer& buffer = kernel_.buffers[i];
       if (!buffer.is_argument()) continue;
       line("  {}{}* __restrict__ b{},", buffer.space == Buffer::Space::Input ? "const " : "",
            stored(buffer.dtype), i);
     }
-    line("  u64* __restrict__ fault) {{");
+    line("  u64* __restrict__ fault{}) {{", kernel_.block_product ? kTensorMaps : "");
+    if (kernel_.block_product) line("prepare_blocks(left, right);");
     for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const Buffer& buffer = kernel_.buffers[i];
       if (buffer.is_argument()) continue;
+      if (kernel_.block_product && kernel_.instructions[multiplication()].buffer == i) {
+        line("f32* const b{} = block_sums();", i);
+        continue;
+      }
       line("{}__align__({}) {} b{}[{}];",
            buffer.space == Buffer::Space::Shared ? "__shared__ " : "", kWidestAccessBytes,
            stored(buffer.dtype), i, buffer.elements);
@@ -189,7 +241,8 @@ class Printer {
     }
     line(R"(asm volatile("griddepcontrol.wait;" :: {}"l"(fault) : "memory");)", pointers);
     // Tiles take so many registers that the next kernel would crowd onto the idle processors.
-    if (!has_tiles()) line(R"(asm volatile("griddepcontrol.launch_dependents;");)");
+    if (!has_tiles() && !kernel_.block_product)
+      line(R"(asm volatile("griddepcontrol.launch_dependents;");)");
   }
 
   const kernel::Type& type_of(int id) const { return kernel_.instructions[id].type; }
@@ -220,6 +273,10 @@ class Printer {
       case Opcode::StoreTile:
         line("store_tile(&{}, {}, {});", element(instruction, 0), instruction.immediate,
              operand(instruction, 1));
+        break;
+      case Opcode::MultiplyBlocks:
+        if (!is_resident()) line("multiply_blocks(left, right, multiplying_warp(), corner_of);");
+        line("WAIT_AT(SUMS_FULL, THREADS);");
         break;
       case Opcode::Constant: define(id, constant(instruction)); break;
       case Opcode::Splat: lanes_[id] = {operand(instruction, 0)}; break;
@@ -273,7 +330,7 @@ class Printer {
     };
     const std::string_view suffix = dtype == DType::F32 ? "f" : "";
     switch (instruction.opcode) {
-      case Opcode::Task: return "blockIdx.x";
+      case Opcode::Task: return kernel_.block_product ? "task" : "blockIdx.x";
       case Opcode::Thread: return "threadIdx.x";
       case Opcode::Lanes: return std::to_string(lane);
       case Opcode::Exchange:
@@ -290,11 +347,15 @@ class Printer {
       case Opcode::Subtract: return wrapping(dtype, at(0), "-", at(1));
       case Opcode::Multiply: return wrapping(dtype, at(0), "*", at(1));
       case Opcode::ShiftLeft: return wrapping(dtype, at(0), "<<", at(1));
-      case Opcode::Divide: return infix("/");
+      case Opcode::Divide:
+        if (dtype != DType::F32 || instruction.immediate == 0) return infix("/");
+        return fmt::format("moderate_quotient({}, {})", at(0), at(1));
       case Opcode::Remainder:
         return is_float(dtype) ? fmt::format("fmod{}({}, {})", suffix, at(0), at(1)) : infix("%");
       case Opcode::Min: return fmt::format("{0} < {1} ? {0} : {1}", at(0), at(1));
-      case Opcode::Max: return fmt::format("{0} > {1} ? {0} : {1}", at(0), at(1));
+      case Opcode::Max:
+        if (instruction.immediate != 0) return fmt::format("fmax{}({}, {})", suffix, at(0), at(1));
+        return fmt::format("{0} > {1} ? {0} : {1}", at(0), at(1));
       case Opcode::And: return infix("&");
       case Opcode::Or: return byte_insertion(instruction, lane).value_or(infix("|"));
       case Opcode::Xor: return infix("^");
@@ -319,6 +380,11 @@ class Printer {
                            by_columns == is_right ? "along" : "across", element(instruction, 0),
                            instruction.immediate, by_columns);
       }
+      case Opcode::TileQuarter:
+        return fmt::format("{}.x[{}]", at(0), (2 * instruction.immediate) + lane);
+      case Opcode::WithTileQuarter:
+        return fmt::format("with_quarter({}, {}, {}, {})", at(0), instruction.immediate,
+                           operand(instruction, 1, 0), operand(instruction, 1, 1));
       case Opcode::MultiplyTiles:
         return fmt::format("multiply_{}({}, {}, {})",
                            to_string(type_of(instruction.operands[0]).element), at(0), at(1),

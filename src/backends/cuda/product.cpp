@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "adjoin/ops.hpp"
+#include "backends/gpu/product_large.hpp"
 #include "backends/gpu/product_thin.hpp"
 #include "backends/gpu/staging.hpp"
 #include "base/cuda_libraries.hpp"
@@ -23,6 +24,8 @@ namespace {
 using compiler::Fusion;
 using compiler::StridedView;
 using compiler::Term;
+using gpu::as_matrices;
+using kernel::Matrices;
 
 // From cublasLt.h, cublas_api.h and library_types.h.
 constexpr Status kAllocationFailed = 3;
@@ -50,11 +53,8 @@ constexpr int64_t kLargestExtent = std::numeric_limits<std::int32_t>::max();
 constexpr int64_t kLargestBatch = 65535;
 constexpr int64_t kWorkspaceAlignment = 256;
 
-/// Up to this many multiplications for each processor, a half product is bound by latency, where a
-/// generated kernel does as well as the library and also fuses the epilogue.
-constexpr int64_t kMostLatentWork = int64_t{1} << 20;
-/// Above this depth only the library, which splits it among workgroups, fills the GPU.
-constexpr int64_t kDeepestUnsplit = 4096;
+/// Above this depth the library is quicker than a block product, unless it needs a second kernel.
+constexpr int64_t kDeepestWithoutEpilogue = 512;
 
 /// cublasLtMatmulHeuristicResult_t
 struct Choice {
@@ -133,41 +133,6 @@ void* handle_for(ContextHandle context) {
   void*& handle = handles[context];
   if (handle == nullptr) check_library(api().create_handle(&handle));
   return handle;
-}
-
-/// A view as the library sees it: a batch of matrices that are made of contiguous lines.
-struct Matrices {
-  /// Whether the lines are the view's columns, not its rows.
-  bool is_transposed = false;
-  int64_t line_length = 0;
-  int64_t lines = 0;
-  int64_t pitch = 0;
-  int64_t batch = 1;
-  int64_t batch_stride = 0;
-};
-
-std::optional<Matrices> as_matrices(const StridedView& view) {
-  const Shape& shape = view.type.shape;
-  const std::size_t rows = shape.size() - 2;
-  const std::size_t columns = shape.size() - 1;
-  const auto lines_along = [&](std::size_t along, std::size_t across) -> std::optional<Matrices> {
-    const int64_t pitch = shape[across] == 1 ? shape[along] : view.strides[across];
-    if (shape[along] > 1 && view.strides[along] != 1) return std::nullopt;
-    if (pitch < shape[along] || pitch > kLargestExtent) return std::nullopt;
-    return Matrices{along == rows, shape[along], shape[across], pitch};
-  };
-  std::optional<Matrices> matrices = lines_along(columns, rows);
-  if (!matrices) matrices = lines_along(rows, columns);
-  if (!matrices) return std::nullopt;
-
-  for (std::size_t axis = rows; axis-- > 0;) {
-    if (shape[axis] == 1) continue;
-    const int64_t stride = view.strides[axis];
-    if (matrices->batch == 1) matrices->batch_stride = stride;
-    if (stride < 0 || stride != matrices->batch * matrices->batch_stride) return std::nullopt;
-    matrices->batch *= shape[axis];
-  }
-  return matrices;
 }
 
 int library_type(DType dtype) {
@@ -390,8 +355,10 @@ bool prefers_library(const Fusion& fusion, const gpu::Target& target) {
   if (!target.tile(left.type.dtype).exists()) return left.type.dtype == DType::F16;
 
   const int64_t depth = left.type.shape.back();
-  return depth > kDeepestUnsplit ||
-         element_count(fusion.region.extents) > kMostLatentWork * target.processors / depth;
+  if (gpu::as_block_product(fusion, target)) {
+    return depth > kDeepestWithoutEpilogue && writes_result_itself(fusion);
+  }
+  return depth > gpu::kDeepestUnsplit || gpu::is_large_product(fusion, target);
 }
 
 std::optional<Fusion> separate_epilogue(const Fusion& fusion) {

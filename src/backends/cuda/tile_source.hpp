@@ -42,6 +42,17 @@ LOAD_TILE(load_across_depth, ".trans")
 MULTIPLY_TILES(f16)
 MULTIPLY_TILES(bf16)
 
+static __device__ __forceinline__ sum_tile with_quarter(sum_tile tile, i32 quarter, f32 a, f32 b) {
+  tile.x[2 * quarter] = a;
+  tile.x[2 * quarter + 1] = b;
+  return tile;
+}
+
+static __device__ __forceinline__ factor_tile with_quarter(factor_tile tile, i32 quarter, u16 a, u16 b) {
+  asm("mov.b32 %0, {%1, %2};" : "=r"(tile.x[quarter]) : "h"(a), "h"(b));
+  return tile;
+}
+
 static __device__ __forceinline__ void store_tile(f32* corner, i32 pitch, sum_tile tile) {
   f32* first = corner + threadIdx.x % 32 / 4 * pitch + threadIdx.x % 4 * 2;
 #pragma unroll

@@ -19,6 +19,11 @@ void emit_attention(kernel::Builder& builder, const compiler::Fusion& fusion, co
 bool emit_attention_in_tiles(kernel::Builder& builder, const compiler::Fusion& fusion,
                              const Target& target);
 
+/// The same for a target with open tiles, where scores and weights never leave their registers.
+/// Likewise emits nothing if the heads are too wide, or too few to fill the device.
+bool emit_attention_in_registers(kernel::Builder& builder, const compiler::Fusion& fusion,
+                                 const Target& target);
+
 /// The gradient takes a kernel for each part, since workgroups cannot add to each other's sums.
 /// All but the first have the first's result as a further operand, and give a result for each head
 /// of q.

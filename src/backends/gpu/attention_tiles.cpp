@@ -169,9 +169,7 @@ class Emitter {
     }
   }
 
-  /// Turns the products in `sums_` into weights. Each is the sum of two half numbers, and so keeps
-  /// most of its f32 digits. The first falls a little short, so that both are positive and an
-  /// infinite value gives infinity.
+  /// Turns the products in `sums_` into the two terms of their weights.
   std::vector<TileRow> weigh(const Running& running, const Index& first_key) {
     const int lanes = target_.lanes(DType::F32);
     const Share query = walk_.query(row_);
@@ -183,13 +181,12 @@ class Emitter {
                                    sums_.load(row_, columns.back())));
     }
     const std::vector<Expr> weights = walk_.weigh(running, scores);
-    const DType half = weights_.layout().dtype;
-    const double shortfall = half == DType::F16 ? 0x1p-10 : 0x1p-7;
     std::vector<Expr> leading;
     std::vector<Expr> rest;
     for (const Expr& weight : weights) {
-      leading.push_back(converted(weight * (1 - shortfall), half));
-      rest.push_back(weight - converted(leading.back(), DType::F32));
+      const std::array<Expr, 2> terms = split_weight(weight, weights_.layout().dtype);
+      leading.push_back(terms[0]);
+      rest.push_back(terms[1]);
     }
     const auto as_tiles = [&](const std::vector<Expr>& term) {
       for (std::size_t i = 0; i < term.size(); ++i) weights_.store(row_, columns[i], term[i]);

@@ -26,6 +26,12 @@ kernel::Position place_of_task(kernel::Builder& builder, const compiler::Fusion&
 
 }  // namespace
 
+std::array<Expr, 2> split_weight(Expr weight, DType half) {
+  const double shortfall = half == DType::F16 ? 0x1p-10 : 0x1p-7;
+  const Expr leading = converted(weight * (1 - shortfall), half);
+  return {leading, converted(weight - converted(leading, DType::F32), half)};
+}
+
 AttentionWalk::AttentionWalk(kernel::Builder& builder, const compiler::Fusion& fusion,
                              const WalkShape& shape)
     : AttentionWalk(builder, fusion, shape, place_of_task(builder, fusion, shape)) {}
@@ -98,8 +104,12 @@ Expr AttentionWalk::attends(const Share& query, const Share& key) const {
 }
 
 Expr AttentionWalk::score(const Share& query, const Share& key, Expr product) const {
-  Expr value = product * fusion_.attributes.real("scale");
-  if (fusion_.attributes.integer("has_bias") != 0) value = value + load_pair(3, query, key);
+  const double scale = fusion_.attributes.real("scale");
+  Expr value = product * scale;
+  if (fusion_.attributes.integer("has_bias") != 0) {
+    const Expr bias = load_pair(3, query, key);
+    value = shape_.uses_exp2 ? fma(product, scale, bias) : value + bias;
+  }
   return select(attends(query, key), value, kMinusInfinity);
 }
 
@@ -124,8 +134,9 @@ std::vector<Expr> AttentionWalk::weigh(const Running& running,
   const Expr old_peak = running.peak.get();
   Expr peak = old_peak;
   // A NaN stays out of the peak, and reaches the result through its own weight.
-  for (const Expr score : scores) peak = kernel::max(score, peak);
-  peak = combine_in_subgroup(reduce_lanes(peak, greater_of), shape_.members, greater_of);
+  for (const Expr score : scores) peak = kernel::running_max(score, peak);
+  peak = combine_in_subgroup(reduce_lanes(peak, kernel::running_max), shape_.members,
+                             kernel::running_max);
   running.peak.set(peak);
 
   const Expr shift = select(equal(peak, kMinusInfinity), 0.0, peak);

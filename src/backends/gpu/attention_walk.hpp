@@ -2,6 +2,7 @@
 // keys pass by, and a running softmax turns their products into weights.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <vector>
 
@@ -31,6 +32,10 @@ struct WalkShape {
   /// Whether the weights take the device's own exponential, whose last few bits may be off.
   bool uses_exp2 = false;
 };
+
+/// An f32 weight as the sum of two `half` numbers, which keeps most of its digits. The first falls
+/// a little short, so that both are positive and an infinite value gives infinity.
+std::array<kernel::Expr, 2> split_weight(kernel::Expr weight, DType half);
 
 class AttentionWalk {
  public:

@@ -5,10 +5,11 @@
 #include <numeric>
 #include <utility>
 
+#include "backends/gpu/product_large.hpp"
 #include "backends/gpu/product_thin.hpp"
 #include "backends/gpu/regions.hpp"
 #include "backends/gpu/threads.hpp"
-#include "compiler/routing/products.hpp"
+#include "compiler/routing/steps.hpp"
 
 namespace adjoin::gpu {
 namespace {
@@ -76,6 +77,51 @@ bool loads(const Region& region, int buffer) {
   });
 }
 
+bool updates_in_place(const Region& region) {
+  return std::ranges::any_of(
+      region.stores, [&](const compiler::Store& store) { return loads(region, store.buffer); });
+}
+
+/// The terms of `first`, which has one store, and then all of `second`, which takes the stored term
+/// in place of loading it. Nothing if it loads that buffer at another index. Both regions have the
+/// same positions and buffers.
+std::optional<Region> chained(const Region& first, const Region& second) {
+  const compiler::Store& link = first.stores.front();
+  Region both{second.extents, second.has_row, first.terms, {}};
+  std::vector<int> numbers;
+  const auto moved = [&](const kernel::Index& index) {
+    return index.substitute([&](int id, kernel::Range range) {
+      const int term = id - compiler::kFirstTermVariable;
+      return kernel::Index::variable(term < 0 ? id : id - term + numbers[term], range);
+    });
+  };
+  for (Term term : second.terms) {
+    if (term.kind == Term::Kind::Load && term.number == link.buffer) {
+      if (term.index != link.index || !term.operands.empty()) return std::nullopt;
+      numbers.push_back(link.term);
+      continue;
+    }
+    for (int& operand : term.operands) operand = numbers[operand];
+    term.index = moved(term.index);
+    numbers.push_back(static_cast<int>(both.terms.size()));
+    both.terms.push_back(std::move(term));
+  }
+  for (const compiler::Store& store : second.stores) {
+    both.stores.push_back({store.buffer, moved(store.index), numbers[store.term]});
+  }
+  return both;
+}
+
+/// A region with a row, over two axes: the row's number and the place in it.
+Region as_matrix(const Region& region) {
+  const Shape outer(region.extents.begin(), region.extents.end() - 1);
+  const Shape extents = {element_count(outer), region.extents.back()};
+  const kernel::Position place = kernel::variables_over(extents);
+  kernel::Position position = kernel::unflatten(place[0], outer);
+  position.push_back(place[1]);
+  return compiler::reindexed(region, extents, position);
+}
+
 /// Whether the step is one region and nothing else, whose positions do not collide.
 bool is_plain(const Step& step) {
   const auto* const fusion = std::get_if<Fusion>(&step.work);
@@ -102,6 +148,7 @@ class Merger {
   }
 
   void run() {
+    join_neighbours(&Merger::join_as_epilogue);
     join_neighbours(&Merger::join_as_prologue);
     join_neighbours(&Merger::join_as_companions);
   }
@@ -114,6 +161,11 @@ class Merger {
         list_.steps.push_back(std::move(step));
       }
     }
+  }
+
+  /// Whether the storage only passes from one step to one other.
+  bool is_private(int storage) const {
+    return list_.storages[storage].kind == Storage::Kind::Temporary && uses_[storage] == 2;
   }
 
   /// Whether no memory but that of `exception` is written by one step and used by the other.
@@ -134,12 +186,39 @@ class Merger {
   /// Whether every task of `product` can afford to compute its operand by `first`, and safely may.
   bool is_worth_repeating(const Fusion& first, const ThinProduct& product) const {
     const Region& region = first.region;
-    const auto is_updated = [&](const compiler::Store& store) {
-      return loads(region, store.buffer);
-    };
-    return fits_workgroup(region, target_) && std::ranges::none_of(region.stores, is_updated) &&
+    return fits_workgroup(region, target_) && !updates_in_place(region) &&
            region.cost() * element_count(region.extents) <=
                kCostOfStep / divide_up(product.tasks, target_.processors);
+  }
+
+  bool join_as_epilogue(Step& first, const Step& second) const {
+    const auto* const product = std::get_if<Fusion>(&first.work);
+    if (product == nullptr || !as_block_product(*product, target_) || product->region.has_row ||
+        product->region.stores.size() != 1 || updates_in_place(product->region) ||
+        !is_plain(second) || !reduces(fusion_of(second).region) ||
+        updates_in_place(fusion_of(second).region)) {
+      return false;
+    }
+    const Region epilogue = compiler::region_over_storages(first);
+    const Region rows = as_matrix(compiler::region_over_storages(second));
+    const compiler::Store& link = epilogue.stores.front();
+    if (rows.extents != epilogue.extents || !loads(rows, link.buffer) ||
+        !are_independent(first, second, link.buffer)) {
+      return false;
+    }
+    std::optional<Region> region = chained(epilogue, rows);
+    if (!region) return false;
+    if (!is_private(link.buffer)) region->stores.push_back(link);
+
+    Fusion both = *product;
+    both.region = std::move(*region);
+    for (compiler::StridedView& view : both.operands) view.buffer = first.storages[view.buffer];
+    if (!as_block_product(both, target_)) return false;
+    std::string description = first.description + "; then " + second.description;
+    // `first` is the list's last step, whose place the joined one takes.
+    list_.steps.pop_back();
+    list_.append(std::move(both), std::move(description));
+    return true;
   }
 
   bool join_as_prologue(Step& first, const Step& second) const {
@@ -150,12 +229,11 @@ class Merger {
     const int buffer = product->operands[thin->small_operand].buffer;
     const int storage = second.storages[buffer];
     const int source = buffer_of(first, storage);
-    const bool is_private = list_.storages[storage].kind == Storage::Kind::Temporary &&
-                            uses_[storage] == 2 && source < std::ssize(first.storages);
+    if (!is_private(storage) || source == std::ssize(first.storages)) return false;
     // Some devices give an element of shared memory a whole word.
     const kernel::Buffer& operand = product->buffers[buffer];
     const int64_t bytes = operand.elements * std::max<int64_t>(size_bytes(operand.dtype), 4);
-    if (!is_private || 3 * bytes > target_.shared_bytes || loads(product->region, buffer) ||
+    if (3 * bytes > target_.shared_bytes || loads(product->region, buffer) ||
         !is_worth_repeating(fusion_of(first), *thin) || !are_independent(first, second, storage)) {
       return false;
     }
@@ -211,11 +289,7 @@ void list_settled_buffers(compiler::StepList& list) {
 void merge_steps(compiler::StepList& list, std::span<const exec::Donation> donations,
                  const Target& target) {
   // Routes drop stores and whole steps later, and go by each step's one region.
-  const bool has_routes = std::ranges::any_of(list.steps, [](const Step& step) {
-    const auto* const fusion = std::get_if<Fusion>(&step.work);
-    return fusion != nullptr && fusion->anchor == &compiler::kRoutedDot;
-  });
-  if (!has_routes) Merger(list, donations, target).run();
+  if (std::ranges::none_of(list.steps, compiler::is_routed)) Merger(list, donations, target).run();
   if (target.overlaps_kernels) list_settled_buffers(list);
 }
 

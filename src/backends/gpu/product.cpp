@@ -1,6 +1,7 @@
 #include "backends/gpu/product.hpp"
 
 #include "backends/gpu/product_blocks.hpp"
+#include "backends/gpu/regions.hpp"
 #include "backends/gpu/threads.hpp"
 #include "compiler/block_panels.hpp"
 #include "compiler/region_emitter.hpp"
@@ -83,38 +84,21 @@ Extents choose_block(const compiler::Fusion& product, Extents least, Extents mos
 
 ProductBlocks::ProductBlocks(kernel::Builder& builder, const compiler::Fusion& fusion,
                              const FactorLayouts& layouts, int64_t threads, const Target& target)
-    : builder_(builder),
-      fusion_(fusion),
+    : ResultBlock(builder, fusion, layouts.left.rows, layouts.right.columns, threads, target),
       target_(target),
-      extents_(extents_of(fusion)),
       left_(builder, layouts.left),
-      right_(builder, layouts.right),
-      result_lanes_(lanes_dividing(extents_.columns,
-                                   std::min(most_lanes(fusion.region, target),
-                                            target.lanes(arithmetic_dtype(layouts.left.dtype))))),
-      thread_(builder.threads(static_cast<int>(threads))) {
-  const int64_t row_blocks = divide_up(extents_.rows, layouts.left.rows);
-  const int band = lanes_dividing(row_blocks, kBandBlocks);
-  Shape grid = batch_of(fusion);
-  const std::size_t rank = grid.size();
-  grid.insert(grid.end(),
-              {row_blocks / band, divide_up(extents_.columns, layouts.right.columns), band});
-  batch_ = kernel::unflatten(builder.tasks(element_count(grid)), grid);
-  first_row_ = ((batch_[rank] * band) + batch_[rank + 2]) * layouts.left.rows;
-  first_column_ = batch_[rank + 1] * layouts.right.columns;
-  batch_.resize(rank);
-}
+      right_(builder, layouts.right) {}
 
 void ProductBlocks::for_each_pair(const std::function<void()>& multiply) const {
   const int64_t depth = left_.layout().columns;
   const auto stage = [&](const Index& pair, const std::function<void()>& meanwhile) {
-    const Transfer left(builder_, {&fusion_.operands[0], batch_, Summed::Columns}, first_row_,
-                        pair * depth, left_, thread_, target_);
+    const Transfer left(builder_, {&fusion_.operands[0], batch(), Summed::Columns}, first_row(),
+                        pair * depth, left_, thread(), target_);
     const Transfer right =
         fusion_.anchor == &compiler::kPanelDot
-            ? Transfer(builder_, fusion_, pair * depth, first_column_, right_, thread_, target_)
-            : Transfer(builder_, {&fusion_.operands[1], batch_, Summed::Rows}, pair * depth,
-                       first_column_, right_, thread_, target_);
+            ? Transfer(builder_, fusion_, pair * depth, first_column(), right_, thread(), target_)
+            : Transfer(builder_, {&fusion_.operands[1], batch(), Summed::Rows}, pair * depth,
+                       first_column(), right_, thread(), target_);
     meanwhile();
     left.finish();
     right.finish();
@@ -134,22 +118,56 @@ void ProductBlocks::for_each_pair(const std::function<void()>& multiply) const {
   multiply();
 }
 
-void ProductBlocks::store(const Index& row, const Index& column, Expr sums) const {
+ResultBlock::ResultBlock(kernel::Builder& builder, const compiler::Fusion& fusion, int64_t rows,
+                         int64_t columns, int64_t threads, const Target& target)
+    : builder_(builder),
+      fusion_(fusion),
+      extents_(extents_of(fusion)),
+      result_lanes_(
+          lanes_dividing(extents_.columns,
+                         std::min(most_lanes(fusion.region, target),
+                                  target.lanes(arithmetic_dtype(fusion.operands[0].type.dtype))))),
+      thread_(builder.threads(static_cast<int>(threads))) {
+  const int64_t row_blocks = divide_up(extents_.rows, rows);
+  const int band = lanes_dividing(row_blocks, kBandBlocks);
+  Shape grid = batch_of(fusion);
+  const std::size_t rank = grid.size();
+  grid.insert(grid.end(), {row_blocks / band, divide_up(extents_.columns, columns), band});
+  batch_ = kernel::unflatten(builder.tasks(element_count(grid)), grid);
+  first_row_ = ((batch_[rank] * band) + batch_[rank + 2]) * rows;
+  first_column_ = batch_[rank + 1] * columns;
+  batch_.resize(rank);
+}
+
+Share ResultBlock::vector_at(const Index& column) const {
+  return {builder_, (first_column_ + column) / result_lanes_, extents_.columns / result_lanes_};
+}
+
+compiler::Point ResultBlock::point_at(const Index& row, const Share& vector) const {
+  kernel::Position position = batch_;
+  position.push_back(row);
+  position.push_back((vector.item * result_lanes_) + builder_.lanes(result_lanes_));
+  return {fusion_.region, builder_, std::move(position)};
+}
+
+void ResultBlock::start_column_loads(const Index& column) const {
+  compiler::Point point = point_at(0, vector_at(column));
+  const int row_axis = static_cast<int>(batch_.size());
+  for (const int term : plain_loads(builder_, fusion_.region, row_axis, false)) point.value(term);
+}
+
+void ResultBlock::store(const Index& row, const Index& column, Expr sums) const {
   const Share result_row(builder_, first_row_ + row, extents_.rows);
-  const Share vector(builder_, (first_column_ + column) / result_lanes_,
-                     extents_.columns / result_lanes_);
+  const Share vector = vector_at(column);
   builder_.when(result_row.is_real & vector.is_real, [&] {
-    kernel::Position position = batch_;
-    position.push_back(result_row.item);
-    position.push_back((vector.item * result_lanes_) + builder_.lanes(result_lanes_));
-    compiler::Point point(fusion_.region, builder_, std::move(position));
+    compiler::Point point = point_at(result_row.item, vector);
     point.define_anchor(sums);
     point.store_all();
   });
 }
 
-void ProductBlocks::store_total(const SharedBlock& partial, const Index& first, int64_t count,
-                                const Index& member, const Index& row, const Index& column) const {
+void ResultBlock::store_total(const SharedBlock& partial, const Index& first, int64_t count,
+                              const Index& member, const Index& row, const Index& column) const {
   const int64_t members = member.range().high + 1;
   const int64_t row_vectors = partial.layout().columns / result_lanes_;
   const int64_t vectors = partial.layout().rows * row_vectors;

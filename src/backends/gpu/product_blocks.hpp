@@ -1,10 +1,12 @@
-// What the two routes of a product share: a workgroup owns a block of the result, and the blocks of
+// What the routes of a product share: a workgroup owns a block of the result, and the blocks of
 // the operands that it needs pass through shared memory.
 #pragma once
 
 #include <functional>
 
 #include "backends/gpu/staging.hpp"
+#include "backends/gpu/threads.hpp"
+#include "compiler/region_emitter.hpp"
 
 namespace adjoin::gpu {
 
@@ -30,12 +32,52 @@ struct FactorLayouts {
   int64_t bytes() const { return left.bytes() + right.bytes(); }
 };
 
-class ProductBlocks {
+/// The block of a product's result that one workgroup owns.
+class ResultBlock {
+ public:
+  ResultBlock(kernel::Builder& builder, const compiler::Fusion& fusion, int64_t rows,
+              int64_t columns, int64_t threads, const Target& target);
+
+  const kernel::Index& thread() const { return thread_; }
+  const kernel::Position& batch() const { return batch_; }
+  const kernel::Index& first_row() const { return first_row_; }
+  const kernel::Index& first_column() const { return first_column_; }
+
+  /// The lanes that `store` takes.
+  int result_lanes() const { return result_lanes_; }
+  /// Runs the epilogue on a vector of sums, unless it is outside the result. `row` and `column`
+  /// are within the block, and `column` is a multiple of the lanes.
+  void store(const kernel::Index& row, const kernel::Index& column, kernel::Expr sums) const;
+  /// Emits, ahead of `store`, the epilogue's loads that are the same for all rows of `column`.
+  void start_column_loads(const kernel::Index& column) const;
+  /// Stores the total of `count` copies of `partial` from `first` on, whose corner is at `row` and
+  /// `column` of the block. The threads that `member` ranges over share the work.
+  void store_total(const SharedBlock& partial, const kernel::Index& first, int64_t count,
+                   const kernel::Index& member, const kernel::Index& row,
+                   const kernel::Index& column) const;
+
+ protected:
+  kernel::Builder& builder_;
+  const compiler::Fusion& fusion_;
+  Extents extents_;
+
+ private:
+  Share vector_at(const kernel::Index& column) const;
+  compiler::Point point_at(const kernel::Index& row, const Share& vector) const;
+
+  int result_lanes_;
+  kernel::Index thread_;
+  kernel::Position batch_;
+  kernel::Index first_row_;
+  kernel::Index first_column_;
+};
+
+/// With the blocks of the operands, which its threads copy.
+class ProductBlocks : public ResultBlock {
  public:
   ProductBlocks(kernel::Builder& builder, const compiler::Fusion& fusion,
                 const FactorLayouts& layouts, int64_t threads, const Target& target);
 
-  const kernel::Index& thread() const { return thread_; }
   const SharedBlock& left() const { return left_; }
   const SharedBlock& right() const { return right_; }
 
@@ -43,29 +85,10 @@ class ProductBlocks {
   /// loading.
   void for_each_pair(const std::function<void()>& multiply) const;
 
-  /// The lanes that `store` takes.
-  int result_lanes() const { return result_lanes_; }
-  /// Runs the epilogue on a vector of sums, unless it is outside the result. `row` and `column`
-  /// are within the block, and `column` is a multiple of the lanes.
-  void store(const kernel::Index& row, const kernel::Index& column, kernel::Expr sums) const;
-  /// Stores the total of `count` copies of `partial` from `first` on, whose corner is at `row` and
-  /// `column` of the block. The threads that `member` ranges over share the work.
-  void store_total(const SharedBlock& partial, const kernel::Index& first, int64_t count,
-                   const kernel::Index& member, const kernel::Index& row,
-                   const kernel::Index& column) const;
-
  private:
-  kernel::Builder& builder_;
-  const compiler::Fusion& fusion_;
   const Target& target_;
-  Extents extents_;
   SharedBlock left_;
   SharedBlock right_;
-  int result_lanes_;
-  kernel::Index thread_;
-  kernel::Position batch_;
-  kernel::Index first_row_;
-  kernel::Index first_column_;
 };
 
 void emit_wide_product(kernel::Builder& builder, const compiler::Fusion& fusion,

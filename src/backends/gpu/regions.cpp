@@ -28,6 +28,20 @@ void start_loads(const Region& region, compiler::Point& point) {
   }
 }
 
+std::vector<int> plain_loads(const kernel::Builder& builder, const Region& region, int axis,
+                             bool vary) {
+  std::vector<int> loads;
+  for (int number = 0; number < std::ssize(region.terms); ++number) {
+    const Term& term = region.terms[number];
+    if (term.kind == Term::Kind::Load && term.operands.empty() &&
+        term.index.depends_on(axis) == vary &&
+        builder.buffer(static_cast<int>(term.number)).space == kernel::Buffer::Space::Input) {
+      loads.push_back(number);
+    }
+  }
+  return loads;
+}
+
 bool fits_workgroup(const Region& region, const Target& target) {
   const int64_t positions = element_count(region.extents);
   const int64_t most = target.compiles_slowly ? target.lanes(DType::F32) : kMostPositionsOfThread;

@@ -18,6 +18,10 @@ bool reduces(const compiler::Region& region);
 /// Emits the loads that need no other term, so that the work which follows hides their latency.
 void start_loads(const compiler::Region& region, compiler::Point& point);
 
+/// The terms that load from an input, need no other term, and do or do not vary along `axis`.
+std::vector<int> plain_loads(const kernel::Builder& builder, const compiler::Region& region,
+                             int axis, bool vary);
+
 /// For a region that neither reduces nor accumulates: a thread for each vector of elements.
 void emit_elements(kernel::Builder& builder, const compiler::Region& region, const Target& target);
 
@@ -39,6 +43,13 @@ bool fits_workgroup(const compiler::Region& region, const Target& target);
 /// `thread` ranges over a workgroup of at least kUsualThreads, which then waits for the results.
 void emit_prologue(kernel::Builder& builder, const compiler::Fusion& fusion,
                    const kernel::Index& task, const kernel::Index& thread, const Target& target);
+
+/// The `count` rows from `first` on of a region with two axes, after the work that `prepare` emits.
+/// Loads of arguments start before that work, as far as `spare_bytes` of each thread can hold them.
+void emit_rows_after(kernel::Builder& builder, const compiler::Region& region,
+                     const kernel::Index& first, int64_t count, const kernel::Index& thread,
+                     const std::function<void()>& prepare, int64_t spare_bytes,
+                     const Target& target);
 
 /// Whether this workgroup does a store.
 using StoreGuard = std::function<kernel::Expr(const compiler::Store&)>;

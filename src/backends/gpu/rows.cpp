@@ -62,20 +62,40 @@ class RowEmitter {
 
   /// The workgroup's teams take a row each, from `first_row` on.
   void emit(const Index& first_row) {
-    const Shape outer(region_.extents.begin(), region_.extents.end() - 1);
-    const Share share(builder_, first_row + (thread_ / team_.threads), element_count(outer));
-    is_real_row_ = share.is_real;
-    Position position = position_in(outer, smoothest_axis(region_, region_.row_axis()), share.item);
-    position.emplace_back(0);
-    Point row(region_, builder_, std::move(position));
-
+    Point row = enter_row(first_row);
     const compiler::RowPlan plan = compiler::plan_row(region_);
     for (const RowPass& pass : plan.passes) sweep(row, pass);
     if (plan.row_stores.empty()) return;
     store_where(is_real_row_ & builder_.inside(member_, 1), row, plan.row_stores);
   }
 
+  /// Emits these `loads` for the same rows, ahead of `emit`.
+  void start_loads(const Index& first_row, std::span<const int> loads) {
+    const Point row = enter_row(first_row);
+    for (int64_t step = 0; step < divide_up(vectors_, team_.threads); ++step) {
+      Point point = point_of(row, vector_at(step));
+      for (const int term : loads) point.value(term);
+    }
+  }
+
  private:
+  Point enter_row(const Index& first_row) {
+    const Shape outer(region_.extents.begin(), region_.extents.end() - 1);
+    const Share share(builder_, first_row + (thread_ / team_.threads), element_count(outer));
+    is_real_row_ = share.is_real;
+    Position position = position_in(outer, smoothest_axis(region_, region_.row_axis()), share.item);
+    position.emplace_back(0);
+    return {region_, builder_, std::move(position)};
+  }
+
+  Share vector_at(const Index& step) const {
+    return {builder_, (step * team_.threads) + member_, vectors_};
+  }
+
+  Point point_of(const Point& row, const Share& vector) const {
+    return row.along_row((vector.item * team_.lanes) + builder_.lanes(team_.lanes));
+  }
+
   /// A thread's values of the terms that later passes reuse, at one of its vectors.
   using Kept = std::map<int, Expr>;
 
@@ -104,8 +124,8 @@ class RowEmitter {
   /// Does a pass's work on this thread's vector number `step`.
   void visit(const Point& row, const RowPass& pass, const Index& step,
              const std::vector<kernel::Variable>& partials, Kept* kept) {
-    const Share vector(builder_, (step * team_.threads) + member_, vectors_);
-    Point point = row.along_row((vector.item * team_.lanes) + builder_.lanes(team_.lanes));
+    const Share vector = vector_at(step);
+    Point point = point_of(row, vector);
     if (kept != nullptr) {
       for (const int term : pass.reused) point.define(term, kept->at(term));
       for (const int term : pass.kept) (*kept)[term] = point.value(term);
@@ -177,6 +197,38 @@ void emit_rows(Builder& builder, const Region& region, const Target& target) {
   const int teams = threads / team.threads;
   const Index task = builder.tasks(divide_up(rows_of(region), teams));
   RowEmitter(builder, region, team, builder.threads(threads), nullptr, target).emit(task * teams);
+}
+
+void emit_rows_after(Builder& builder, const Region& region, const Index& first, int64_t count,
+                     const Index& thread, const std::function<void()>& prepare, int64_t spare_bytes,
+                     const Target& target) {
+  const int64_t threads = thread.range().high + 1;
+  const int64_t length = region.extents.back();
+  const int lanes = lanes_along(region, region.row_axis(), target);
+  const Team team{power_of_two_covering(divide_up(length / lanes, kVectorsPerThread),
+                                        static_cast<int>(threads / count), target.subgroup_threads),
+                  lanes};
+  const int64_t teams = threads / team.threads;
+  RowEmitter rows(builder, region, team, thread, nullptr, target);
+  const int64_t steps = divide_up(length / lanes, team.threads);
+  if (steps > kMostUnrolled || region.cost() * steps > kMostRepeatedCost) {
+    prepare();
+    builder.loop(0, count / teams, [&](const Index& round) { rows.emit(first + (round * teams)); });
+    return;
+  }
+
+  // What every row loads goes first, since it is loaded once.
+  for (const bool differs : {false, true}) {
+    const std::vector<int> loads = plain_loads(builder, region, 0, differs);
+    int64_t bytes = 0;
+    for (const int term : loads) bytes += steps * lanes * size_bytes(region.terms[term].dtype);
+    for (int64_t row = 0; row < (differs ? count : 1) && bytes <= spare_bytes; row += teams) {
+      rows.start_loads(first + row, loads);
+      spare_bytes -= bytes;
+    }
+  }
+  prepare();
+  for (int64_t row = 0; row < count; row += teams) rows.emit(first + row);
 }
 
 void emit_rows_in_workgroup(Builder& builder, const Region& region, const Index& thread,

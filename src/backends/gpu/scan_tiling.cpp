@@ -7,6 +7,9 @@ namespace adjoin::gpu {
 namespace {
 
 constexpr int kUsualElements = 4;
+constexpr int64_t kLargestHalvedState = 16;
+/// For each processor.
+constexpr int64_t kBusyThreads = 512;
 constexpr int kMostElements = 32;
 constexpr int kUsualChannels = 32;
 /// The most states that a thread holds for the walk back, each with its decay.
@@ -18,11 +21,23 @@ int power_of_two_above(int64_t number, int limit) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(number, limit))));
 }
 
+/// The walk back waits on long chains of exchanges. Where few threads would hide those, each takes
+/// half as much of a small state.
+int wanted_elements(const nn::ScanExtents& extents, bool is_differentiated, const Target& target) {
+  const int64_t threads =
+      extents.batch * extents.channels * divide_up(extents.state, kUsualElements);
+  const bool is_halved = is_differentiated && extents.state <= kLargestHalvedState &&
+                         threads < kBusyThreads * target.processors;
+  return is_halved ? kUsualElements / 2 : kUsualElements;
+}
+
 }  // namespace
 
-ScanTiling::ScanTiling(const nn::ScanExtents& extents, DType dtype, const Target& target)
+ScanTiling::ScanTiling(const nn::ScanExtents& extents, DType dtype, bool is_differentiated,
+                       const Target& target)
     : subgroup(target.subgroup_threads),
-      sharers(power_of_two_above(divide_up(extents.state, kUsualElements), subgroup)),
+      sharers(power_of_two_above(
+          divide_up(extents.state, wanted_elements(extents, is_differentiated, target)), subgroup)),
       elements(
           static_cast<int>(std::min<int64_t>(divide_up(extents.state, sharers), kMostElements))),
       threads(std::clamp(sharers * power_of_two_above(extents.group_channels(), kUsualChannels),

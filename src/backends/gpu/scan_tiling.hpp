@@ -12,7 +12,9 @@ struct ScanTiling {
   /// The lanes of one access to shared memory.
   static constexpr int kVectorLanes = 4;
 
-  ScanTiling(const nn::ScanExtents& extents, DType dtype, const Target& target);
+  /// A scan that `is_differentiated` has one tiling in both directions, as its checkpoints need.
+  ScanTiling(const nn::ScanExtents& extents, DType dtype, bool is_differentiated,
+             const Target& target);
 
   int channels() const { return threads / sharers; }
   int subgroups() const { return threads / subgroup; }

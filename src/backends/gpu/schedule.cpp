@@ -3,6 +3,8 @@
 #include "adjoin/ops.hpp"
 #include "backends/gpu/attention.hpp"
 #include "backends/gpu/attention_thin.hpp"
+#include "backends/gpu/fourier.hpp"
+#include "backends/gpu/product_large.hpp"
 #include "backends/gpu/product_thin.hpp"
 #include "backends/gpu/quantized.hpp"
 #include "backends/gpu/regions.hpp"
@@ -140,8 +142,8 @@ Graph lay_out(const Graph& graph, const Target& target) {
   return ir::rewrite(
       scanned, [&](const Graph&, ir::NodeId, const ir::Call& call) -> ir::Replacement {
         if (&call.op == &nn::kAttentionGradient) return {{gradient_in_parts(call)}};
-        const Value joined =
-            &call.op == &nn::kAttention ? attention_in_pieces(call, target) : Value();
+        const Value joined = &call.op == &nn::kAttention ? attention_in_pieces(call, target)
+                                                         : with_earlier_passes(call, target);
         return joined ? ir::Replacement({joined}) : std::nullopt;
       });
 }
@@ -152,8 +154,11 @@ compiler::ReductionLimits reduction_limits() {
 
 kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
   kernel::Builder builder(fusion.buffers, index_type(fusion));
+  if (as_block_product(fusion, target)) return finish_block_product(builder, fusion, target);
   if (compiler::is_walked(fusion.anchor)) {
     emit_walks(builder, fusion);
+  } else if (fusion.anchor == &kJoinedPasses) {
+    emit_joined_passes(builder, fusion, target);
   } else if (as_thin_product(fusion, target)) {
     emit_thin_product(builder, fusion, target);
   } else if (fusion.anchor == &ops::kDot || fusion.anchor == &compiler::kPanelDot) {
@@ -170,7 +175,10 @@ kernel::Kernel schedule(const compiler::Fusion& fusion, const Target& target) {
     emit_thin_attention(builder, fusion, target);
   } else if (fusion.anchor != nullptr) {
     ensure(fusion.anchor == &nn::kAttention, "a GPU schedule's anchor is one that it claimed");
-    if (!emit_attention_in_tiles(builder, fusion, target)) emit_attention(builder, fusion, target);
+    if (!emit_attention_in_registers(builder, fusion, target) &&
+        !emit_attention_in_tiles(builder, fusion, target)) {
+      emit_attention(builder, fusion, target);
+    }
   } else if (!fusion.companions.empty()) {
     emit_companions(builder, fusion, target);
   } else {

@@ -268,12 +268,13 @@ class Backward : TileScan {
 
 bool scan_fits(const ir::Call& call, const Target& target) {
   const Value& x = call.operands[nn::ScanOperand::kX];
-  return ScanTiling({x.shape(), call.operands[nn::ScanOperand::kB].shape()}, x.dtype(), target)
-      .fits;
+  const nn::ScanExtents extents(x.shape(), call.operands[nn::ScanOperand::kB].shape());
+  return ScanTiling(extents, x.dtype(), false, target).fits &&
+         ScanTiling(extents, x.dtype(), true, target).fits;
 }
 
 compiler::ScanCuts scan_cuts(const nn::ScanExtents& extents, DType dtype, const Target& target) {
-  const ScanTiling tiling(extents, dtype, target);
+  const ScanTiling tiling(extents, dtype, true, target);
   return {{extents.batch, divide_up(extents.length, tiling.interval), tiling.sharers,
            extents.channels, tiling.elements},
           tiling.slices()};

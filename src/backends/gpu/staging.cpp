@@ -2,12 +2,12 @@
 
 #include <array>
 #include <cstdlib>
+#include <limits>
 #include <numeric>
 
 #include "backends/gpu/quantized.hpp"
 #include "backends/gpu/threads.hpp"
 #include "compiler/elementwise.hpp"
-#include "kernel/tiles.hpp"
 #include "ops/primitives.hpp"
 
 namespace adjoin::gpu {
@@ -31,6 +31,32 @@ bool is_column_major(const compiler::StridedView& view) {
   const int64_t down = std::abs(view.strides[view.strides.size() - 2]);
   const int64_t across = std::abs(view.strides.back());
   return down != 0 && (across == 0 || down < across);
+}
+
+std::optional<kernel::Matrices> as_matrices(const compiler::StridedView& view) {
+  using kernel::Matrices;
+  const Shape& shape = view.type.shape;
+  const std::size_t rows = shape.size() - 2;
+  const std::size_t columns = shape.size() - 1;
+  const auto lines_along = [&](std::size_t along, std::size_t across) -> std::optional<Matrices> {
+    const int64_t pitch = shape[across] == 1 ? shape[along] : view.strides[across];
+    if (shape[along] > 1 && view.strides[along] != 1) return std::nullopt;
+    if (pitch < shape[along] || pitch > std::numeric_limits<std::int32_t>::max())
+      return std::nullopt;
+    return Matrices{view.buffer, view.offset, along == rows, shape[along], shape[across], pitch};
+  };
+  std::optional<Matrices> matrices = lines_along(columns, rows);
+  if (!matrices) matrices = lines_along(rows, columns);
+  if (!matrices) return std::nullopt;
+
+  for (std::size_t axis = rows; axis-- > 0;) {
+    if (shape[axis] == 1) continue;
+    const int64_t stride = view.strides[axis];
+    if (matrices->batch == 1) matrices->batch_stride = stride;
+    if (stride < 0 || stride != matrices->batch * matrices->batch_stride) return std::nullopt;
+    matrices->batch *= shape[axis];
+  }
+  return matrices;
 }
 
 int64_t BlockLayout::pitch() const {

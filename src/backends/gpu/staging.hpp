@@ -1,11 +1,12 @@
 // Copying blocks of an anchor's operands to shared memory, where a whole workgroup reads them.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "backends/gpu/target.hpp"
 #include "compiler/fusion.hpp"
-#include "kernel/builder.hpp"
+#include "kernel/tiles.hpp"
 
 namespace adjoin::gpu {
 
@@ -20,6 +21,9 @@ compiler::StridedView transposed(compiler::StridedView view);
 
 /// Whether the view's matrices lie in memory by columns.
 bool is_column_major(const compiler::StridedView& view);
+
+/// Nothing unless the view's rows or columns are contiguous, and its matrices evenly spaced.
+std::optional<kernel::Matrices> as_matrices(const compiler::StridedView& view);
 
 /// How a block of a matrix lies in shared memory: as lines, which are its rows or its columns.
 struct BlockLayout {
@@ -46,6 +50,7 @@ class SharedBlock {
   SharedBlock(kernel::Builder& builder, const BlockLayout& layout, int64_t copies = 1);
 
   const BlockLayout& layout() const { return layout_; }
+  int buffer() const { return buffer_; }
   kernel::Expr load(const kernel::Index& row, const kernel::Index& column,
                     const kernel::Index& copy = 0) const;
   /// Converts `value` to the block's dtype.

@@ -40,6 +40,11 @@ struct Target {
   /// With either of these, threads `subgroup_threads * i` and on make up exactly one subgroup.
   TileShape f16_tile = {};
   TileShape bf16_tile = {};
+  /// Whether kernels may read and write the quarters of tiles.
+  bool has_open_tiles = false;
+  /// The shared memory of a processor, all of which a kernel::BlockProduct may use. 0 for a device
+  /// that has no such products.
+  std::int64_t block_product_bytes = 0;
 
   TileShape tile(DType factors) const {
     if (factors == DType::F16) return f16_tile;

@@ -51,7 +51,7 @@ class TileScan : protected compiler::ScanKernel {
 
   TileScan(Builder& builder, const compiler::Fusion& fusion, const Target& target, bool is_forward)
       : ScanKernel(builder, fusion),
-        tiling_(extents_, dtype_, target),
+        tiling_(extents_, dtype_, !is_forward || has_checkpoints(), target),
         stage_(is_forward ? tiling_.stage : tiling_.run),
         neighbours_(tiling_.subgroup / tiling_.sharers),
         thread_(builder.threads(tiling_.threads)),

@@ -143,12 +143,13 @@ bool is_kept_wide(const Fusion& fusion) {
   return fusion.anchor == &ops::kDot && !fusion.attributes.entries().empty();
 }
 
+bool is_routed(const Step& step) {
+  const Fusion* const fusion = std::get_if<Fusion>(&step.work);
+  return fusion != nullptr && fusion->anchor == &kRoutedDot;
+}
+
 Choices choices_of(const StepList& list) {
   Choices choices{std::vector<Alternatives>(list.steps.size())};
-  const auto is_routed = [](const Step& step) {
-    const Fusion* const fusion = std::get_if<Fusion>(&step.work);
-    return fusion != nullptr && fusion->anchor == &kRoutedDot;
-  };
   if (std::ranges::none_of(list.steps, is_routed)) return choices;
 
   std::vector<Need> needs;

@@ -16,6 +16,9 @@ namespace adjoin::compiler {
 /// Whether a `dot` must not use matrix tiles, whatever its operands are.
 bool is_kept_wide(const Fusion& fusion);
 
+/// Whether the step is a product that has a route.
+bool is_routed(const Step& step);
+
 /// The work that a step may do. Every fusion has all of the step's buffers.
 struct Alternatives {
   struct Alternative {

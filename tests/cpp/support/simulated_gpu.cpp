@@ -10,6 +10,7 @@
 #include "base/fail.hpp"
 #include "base/host_memory.hpp"
 #include "compiler/compile.hpp"
+#include "kernel/tiles.hpp"
 #include "ops/primitives.hpp"
 
 namespace adjoin::test {
@@ -195,7 +196,9 @@ class Interpreter {
       for (int first = 0; first < kernel_.threads; first += subgroup_threads_) {
         run_subgroup(threads.subspan(first, std::min(subgroup_threads_, kernel_.threads - first)));
       }
-      if (meeting_point(threads) == end_) return;
+      const int id = meeting_point(threads);
+      if (id == end_) return;
+      if (is_at(id, Opcode::MultiplyBlocks)) multiply_blocks(threads.back(), id);
       for (Thread& thread : threads) ++thread.next;
     }
   }
@@ -209,8 +212,9 @@ class Interpreter {
         }
       }
       const int id = meeting_point(threads);
-      if (id == end_ || is_at(id, Opcode::Barrier)) return;
+      if (id == end_ || is_at(id, Opcode::Barrier) || is_at(id, Opcode::MultiplyBlocks)) return;
       if (is_at(id, Opcode::SubgroupExchange)) exchange(threads, id);
+      if (is_at(id, Opcode::TileQuarter)) read_quarter(threads, id);
       if (type_of(id).is_tile()) step_tile(threads, id);
       for (Thread& thread : threads) ++thread.next;
     }
@@ -218,7 +222,63 @@ class Interpreter {
 
   static bool is_collective(const Instruction& instruction) {
     return instruction.opcode == Opcode::Barrier || instruction.opcode == Opcode::SubgroupBarrier ||
-           instruction.opcode == Opcode::SubgroupExchange || instruction.type.is_tile();
+           instruction.opcode == Opcode::SubgroupExchange ||
+           instruction.opcode == Opcode::MultiplyBlocks ||
+           instruction.opcode == Opcode::TileQuarter || instruction.type.is_tile();
+  }
+
+  /// 0 outside the matrix.
+  float element_of(const kernel::Matrices& matrices, int64_t matrix, int64_t line,
+                   int64_t along) const {
+    if (matrices.is_transposed) std::swap(line, along);
+    if (line >= matrices.lines || along >= matrices.line_length) return 0;
+    const int64_t first =
+        matrices.offset + (matrix * matrices.batch_stride) + (line * matrices.pitch);
+    const Buffer& buffer = kernel_.buffers[matrices.buffer];
+    ensure(first % 8 == 0 && first + along < buffer.elements, "a line is aligned in its buffer");
+    std::uint16_t bits = 0;
+    std::memcpy(&bits, arguments_[matrices.buffer] + ((first + along) * 2), sizeof(bits));
+    return widened(buffer.dtype, bits);
+  }
+
+  void multiply_blocks(Thread& thread, int id) {
+    const Instruction& instruction = kernel_.instructions[id];
+    const kernel::BlockProduct& product = *kernel_.block_product;
+    const auto at = [&](int position) {
+      return static_cast<int64_t>(*value(thread, instruction.operands[position]));
+    };
+    std::vector<float> left;
+    std::vector<float> right;
+    const int64_t depth = product.depth();
+    for (int64_t i = 0; i < product.rows * depth; ++i) {
+      left.push_back(element_of(product.left, at(0), at(1) + (i / depth), i % depth));
+    }
+    for (int64_t i = 0; i < depth * product.columns; ++i) {
+      right.push_back(
+          element_of(product.right, at(0), i / product.columns, at(2) + (i % product.columns)));
+    }
+    for (int64_t row = 0; row < product.rows; ++row) {
+      std::vector<float> sums(product.columns);
+      add_product(sums, std::span(left).subspan(row * depth, depth), right, product.columns);
+      std::memcpy(&scratch_[instruction.buffer][row * product.pitch * sizeof(float)], sums.data(),
+                  sums.size() * sizeof(float));
+    }
+  }
+
+  /// Where a lane of a thread's quarter is in an open tile, counted along its rows.
+  static int64_t in_quarter(const Thread& thread, const Instruction& access, int64_t lane) {
+    const int64_t row = (access.immediate % 2 * 8) + (thread.number % 32 / 4);
+    return (row * 16) + (access.immediate / 2 * 8) + (int64_t{thread.number} % 4 * 2) + lane;
+  }
+
+  void read_quarter(std::span<Thread> threads, int id) const {
+    const Instruction& access = kernel_.instructions[id];
+    const std::vector<float>& tile = threads.front().tiles.at(access.operands[0]);
+    for (Thread& thread : threads) {
+      for (const int lane : {0, 1}) {
+        value(thread, id)[lane] = bits_of(tile[in_quarter(thread, access, lane)]);
+      }
+    }
   }
 
   void exchange(std::span<Thread> threads, int id) const {
@@ -245,6 +305,15 @@ class Interpreter {
       case Opcode::Variable:
       case Opcode::Read: result = operand(0); break;
       case Opcode::Write: operand(0) = operand(1); break;
+      case Opcode::WithTileQuarter:
+        result = operand(0);
+        for (Thread& thread : threads) {
+          for (const int lane : {0, 1}) {
+            result[in_quarter(thread, instruction, lane)] =
+                widened(instruction.type.element, value(thread, instruction.operands[1])[lane]);
+          }
+        }
+        break;
       case Opcode::MultiplyTiles:
         result = operand(2);
         add_product(result, operand(0), operand(1), columns);
@@ -443,7 +512,8 @@ std::vector<std::shared_ptr<const exec::Executable>> SimulatedGpu::compile(
       if (buffer.space != Buffer::Space::Shared) continue;
       shared_bytes += buffer.elements * size_bytes(buffer.dtype);
     }
-    ensure(shared_bytes <= target_.shared_bytes && kernel.threads <= target_.workgroup_threads,
+    const int64_t room = kernel.block_product ? target_.block_product_bytes : target_.shared_bytes;
+    ensure(shared_bytes <= room && kernel.threads <= target_.workgroup_threads,
            "a kernel fits its target");
     executables.push_back(std::make_shared<SimulatedKernel>(kernel));
   }
