@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "backends/gpu/staging.hpp"
 #include "backends/gpu/threads.hpp"
 #include "compiler/butterflies.hpp"
 #include "compiler/passes/inspect.hpp"
@@ -32,7 +33,7 @@ struct Lines {
   Lines(const TensorType& x, const std::vector<int64_t>& radices, int64_t last_groups)
       : length(element_count(radices)),
         extents{x.shape[0], last_groups, x.shape[1] * x.shape[2] / 2 / length / last_groups},
-        dtype(x.dtype) {}
+        dtype(arithmetic_dtype(x.dtype)) {}
 
   int64_t count() const { return element_count(extents); }
   bool are_interleaved() const { return extents[1] * extents[2] > 1; }
@@ -144,7 +145,7 @@ class Emitter {
     const auto load = [&](std::size_t operand, kernel::Position position, const Index& number) {
       const compiler::StridedView& view = fusion_.operands[operand];
       position.push_back((number * 2) + parts_);
-      return splat(builder_.load(view.buffer, view.at(position)), 2);
+      return splat(converted(builder_.load(view.buffer, view.at(position)), lines_.dtype), 2);
     };
     std::vector<Expr> numbers;
     std::vector<Expr> twiddles;
