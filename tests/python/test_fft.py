@@ -155,7 +155,9 @@ def test_cotangents_are_jaxs(length, device, rng):
 
 def test_a_transform_copies_nothing(device):
     steps = aj.jit(aj.fft.ifft, device=device).profile(np.zeros((4, 256), np.complex64)).steps
-    assert [step.description.split()[0] for step in steps] == ["fft"] * 2
+    assert [step.description.split()[0] for step in steps] == ["fft"] * (
+        2 if device == "cpu" else 1
+    )
 
 
 @pytest.mark.parametrize(
