@@ -9,6 +9,7 @@
 #include "compiler/compile.hpp"
 #include "exec/available_threads.hpp"
 #include "exec/control_flow.hpp"
+#include "exec/executable_of.hpp"
 #include "session/parameters.hpp"
 #include "session/ports.hpp"
 
@@ -130,9 +131,8 @@ ScheduledPlan schedule(const Graph& graph, const NamedArrays& params, const cpu:
 }
 
 const kernel::Kernel* kernel_of(const exec::Step& step) {
-  const auto* const executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
-  return executable == nullptr ? nullptr
-                               : &static_cast<const ScheduledKernel&>(**executable).kernel;
+  const auto* const scheduled = exec::executable_of<ScheduledKernel>(step);
+  return scheduled == nullptr ? nullptr : &scheduled->kernel;
 }
 
 }  // namespace adjoin::aot

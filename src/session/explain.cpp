@@ -8,16 +8,11 @@
 #include "base/integers.hpp"
 #include "compiler/routing/steps.hpp"
 #include "exec/control_flow.hpp"
+#include "exec/executable_of.hpp"
 #include "session/parameters.hpp"
 
 namespace adjoin::session {
 namespace {
-
-/// Null for a host call or control flow.
-const exec::Executable* executable_of(const exec::Step& step) {
-  const auto* const executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
-  return executable == nullptr ? nullptr : executable->get();
-}
 
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -89,7 +84,7 @@ std::string place_of(const exec::Step& step, const exec::Runtime& runtime) {
     const bool stays = runtime.stays_on_device(*control);
     return device + " control flow, " + (stays ? "on the device" : "driven by the host");
   }
-  return device + " " + executable_of(step)->describe();
+  return device + " " + exec::executable_of(step)->describe();
 }
 
 ProgramStatistics count_steps(const compiler::Compilation& compilation) {
@@ -97,7 +92,7 @@ ProgramStatistics count_steps(const compiler::Compilation& compilation) {
   int64_t steps = 0;
   for (const exec::Plan* plan : plans_within(compilation.plan)) {
     steps += std::ssize(plan->steps);
-    for (const exec::Step& step : plan->steps) kernels.insert(executable_of(step));
+    for (const exec::Step& step : plan->steps) kernels.insert(exec::executable_of(step));
   }
   kernels.erase(nullptr);
   ProgramStatistics statistics{.steps = steps,

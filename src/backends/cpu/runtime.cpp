@@ -13,6 +13,7 @@
 #include "base/fork.hpp"
 #include "base/host_memory.hpp"
 #include "exec/control_flow.hpp"
+#include "exec/executable_of.hpp"
 #include "exec/float_modes.hpp"
 #include "exec/lending_pool.hpp"
 #include "exec/thread_pool.hpp"
@@ -28,8 +29,7 @@ constexpr int64_t kTasksBetweenPolls = 16;
 
 /// Null for a host call or control flow.
 const CompiledKernel* kernel_of(const exec::Step& step) {
-  const auto* const executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
-  return executable == nullptr ? nullptr : static_cast<const CompiledKernel*>(executable->get());
+  return exec::executable_of<CompiledKernel>(step);
 }
 
 /// A run's arena, and its threads' scratch memory.

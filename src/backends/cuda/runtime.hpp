@@ -6,6 +6,7 @@
 
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/memory_pool.hpp"
+#include "exec/executable_of.hpp"
 #include "exec/runtime.hpp"
 
 namespace adjoin::cuda {
@@ -36,8 +37,7 @@ class Launchable : public exec::Executable {
 
 /// Null for a host call or control flow.
 inline const Launchable* launchable_of(const exec::Step& step) {
-  const auto* executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
-  return executable != nullptr ? static_cast<const Launchable*>(executable->get()) : nullptr;
+  return exec::executable_of<Launchable>(step);
 }
 
 /// Whether a step may start before the one ahead of it ends.

@@ -9,15 +9,13 @@
 #include "backends/gpu/step_addresses.hpp"
 #include "backends/vulkan/pipeline.hpp"
 #include "exec/control_flow.hpp"
+#include "exec/executable_of.hpp"
 
 namespace adjoin::vulkan {
 namespace {
 
 /// Null for a host call or control flow.
-const Pipeline* pipeline_of(const exec::Step& step) {
-  const auto* executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
-  return executable != nullptr ? static_cast<const Pipeline*>(executable->get()) : nullptr;
-}
+const Pipeline* pipeline_of(const exec::Step& step) { return exec::executable_of<Pipeline>(step); }
 
 /// A range of the arena, or below zero an entry of the table.
 struct Access {

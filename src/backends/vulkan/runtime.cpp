@@ -193,15 +193,7 @@ struct Runtime::Copier {
 };
 
 std::shared_ptr<Runtime> Runtime::open(int index) {
-  return registry().open(index, [&] {
-    std::string refusals;
-    const std::vector<Abilities> found = find_devices(&refusals);
-    if (index < 0 || index >= std::ssize(found)) {
-      fail<DeviceError>("device vulkan:{} is absent: {} Vulkan device{} can be used{}", index,
-                        found.size(), found.size() == 1 ? "" : "s", refusals);
-    }
-    return std::make_shared<Runtime>(index, found[index]);
-  });
+  return registry().open(Device::vulkan(index), "Vulkan device", find_devices);
 }
 
 void Runtime::install(const std::shared_ptr<Runtime>& runtime) { registry().install(runtime); }

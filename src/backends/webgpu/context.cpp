@@ -6,15 +6,13 @@
 
 #include "backends/gpu/step_addresses.hpp"
 #include "exec/control_flow.hpp"
+#include "exec/executable_of.hpp"
 
 namespace adjoin::webgpu {
 namespace {
 
 /// Null for a host call or control flow.
-const Pipeline* pipeline_of(const exec::Step& step) {
-  const auto* executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
-  return executable != nullptr ? static_cast<const Pipeline*>(executable->get()) : nullptr;
-}
+const Pipeline* pipeline_of(const exec::Step& step) { return exec::executable_of<Pipeline>(step); }
 
 /// The kernels between two steps that the host drives run as one batch of commands.
 class Context final : public exec::Context {

@@ -56,15 +56,7 @@ struct Runtime::Block : gpu::Heap::Block {
 };
 
 std::shared_ptr<Runtime> Runtime::open(int index) {
-  return registry().open(index, [&] {
-    std::string refusals;
-    const std::vector<Abilities> found = find_devices(&refusals);
-    if (index < 0 || index >= std::ssize(found)) {
-      fail<DeviceError>("device webgpu:{} is absent: {} WebGPU adapter{} can be used{}", index,
-                        found.size(), found.size() == 1 ? "" : "s", refusals);
-    }
-    return std::make_shared<Runtime>(index, found[index]);
-  });
+  return registry().open(Device::webgpu(index), "WebGPU adapter", find_devices);
 }
 
 void Runtime::install(const std::shared_ptr<Runtime>& runtime) { registry().install(runtime); }

@@ -7,6 +7,7 @@
 #include "base/dtype_info.hpp"
 #include "compiler/routing/products.hpp"
 #include "exec/control_flow.hpp"
+#include "exec/executable_of.hpp"
 #include "ops/primitives.hpp"
 
 namespace adjoin::compiler {
@@ -121,8 +122,7 @@ class Choice final : public exec::Executable {
 };
 
 const Choice* choice_of(const exec::Step& step) {
-  const auto* const executable = std::get_if<std::shared_ptr<const exec::Executable>>(&step.action);
-  return executable == nullptr ? nullptr : dynamic_cast<const Choice*>(executable->get());
+  return dynamic_cast<const Choice*>(exec::executable_of(step));
 }
 
 bool has_choice(const exec::Plan& plan) {
