@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/fail.hpp"
+#include "base/files.hpp"
 
 namespace adjoin {
 namespace {
@@ -33,7 +34,7 @@ std::optional<Library> find_cuda_library(std::string_view name, const std::strin
     if (!library) continue;
     // NVRTC opens this companion by its bare name, which the loader would not find here.
     const std::string companions = fmt::format("lib{}-builtins.so.*", name);
-    for (const std::string& companion : paths_within(folder_of(path).c_str(), companions)) {
+    for (const std::string& companion : paths_within(folder_prefix(path).c_str(), companions)) {
       Library::open(companion);
     }
     return library;

@@ -19,8 +19,8 @@
 #include <vector>
 
 #include "adjoin/version.hpp"
+#include "base/descriptor.hpp"
 #include "base/fail.hpp"
-#include "base/files.hpp"
 #include "base/integers.hpp"
 
 namespace adjoin {
@@ -57,7 +57,8 @@ std::optional<int64_t> trusted_size(const Descriptor& file, mode_t type) {
   return is_trusted ? std::optional(status.st_size) : std::nullopt;
 }
 
-void make_folders(const std::string& path) {
+/// Whoever opens the last finds out whether that worked.
+void make_private_folders(const std::string& path) {
   for (std::size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
     ::mkdir(path.substr(0, end).c_str(), S_IRWXU);
@@ -118,7 +119,7 @@ class Entries {
 
  private:
   static int open_within(const std::string& folder, bool creates) {
-    if (creates && ::access(folder.c_str(), F_OK) != 0) make_folders(folder);
+    if (creates && ::access(folder.c_str(), F_OK) != 0) make_private_folders(folder);
     const Descriptor outer(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (!trusted_size(outer, S_IFDIR)) return -1;
     if (creates) ::mkdirat(outer.number(), kEntriesName, S_IRWXU);

@@ -17,8 +17,8 @@
 
 #include "base/cgroups.hpp"
 #include "base/compiler_memory.hpp"
+#include "base/descriptor.hpp"
 #include "base/fail.hpp"
-#include "base/files.hpp"
 #include "base/fork.hpp"
 #include "base/integers.hpp"
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/fail.hpp"
+#include "base/files.hpp"
 
 namespace adjoin {
 namespace {
@@ -54,7 +55,7 @@ std::vector<std::string> paths_in_python_packages(std::string_view pattern) {
   // In a Python package, this code is in adjoin/lib, within the folder that holds all packages.
   Dl_info self{};
   if (dladdr(&kOpenFlags, &self) != 0 && self.dli_fname != nullptr) {
-    paths = paths_within((folder_of(self.dli_fname) + "/../..").c_str(), pattern);
+    paths = paths_within((folder_prefix(self.dli_fname) + "../..").c_str(), pattern);
   }
   const std::string within_environment = fmt::format("lib/python3*/site-packages/{}", pattern);
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
@@ -62,11 +63,6 @@ std::vector<std::string> paths_in_python_packages(std::string_view pattern) {
     paths.insert(paths.end(), more.begin(), more.end());
   }
   return paths;
-}
-
-std::string folder_of(const std::string& path) {
-  const std::size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "" : path.substr(0, slash);
 }
 
 }  // namespace adjoin

@@ -45,7 +45,4 @@ std::vector<std::string> paths_within(const char* folder, std::string_view patte
 /// and then those of an active virtual or conda environment.
 std::vector<std::string> paths_in_python_packages(std::string_view pattern);
 
-/// A path without its last part.
-std::string folder_of(const std::string& path);
-
 }  // namespace adjoin

@@ -213,9 +213,7 @@ class Pass {
   }
 
   void finish(Builder& builder, const Position& position, Expr value) const {
-    Point point(fusion_->region, builder, position);
-    point.define_anchor(value);
-    point.store_all();
+    emit_epilogue(builder, fusion_->region, position, value);
   }
 
   const Fusion* fusion_;

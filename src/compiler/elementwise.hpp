@@ -11,7 +11,6 @@ namespace adjoin::compiler {
 
 /// A half as an f32, and anything else as it is. An anchor applies it to what it loads.
 kernel::Expr widen(kernel::Expr x);
-inline DType widened(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
 
 /// `op` of `operands`, which may mix scalars and vectors, as a value of dtype `result`. f16 and
 /// bf16 arithmetic is done in f32 and rounded after each operation, so fusing changes no bit.

@@ -4,6 +4,7 @@
 
 #include "compiler/elementwise.hpp"
 #include "compiler/region_emitter.hpp"
+#include "ops/halves.hpp"
 
 namespace adjoin::compiler {
 namespace {
@@ -54,7 +55,7 @@ SparseSizes::SparseSizes(const Fusion& fusion)
       entries(fusion.operands[kColumns].type.shape[1]),
       width(fusion.operands[kRight].type.shape[2]),
       usual_length((entries + (rows / 2)) / rows),
-      dtype(widened(fusion.operands[kRight].type.dtype)) {}
+      dtype(ops::working_dtype(fusion.operands[kRight].type.dtype)) {}
 
 SparseRow::SparseRow(Builder& builder, const Fusion& fusion, Index member, Index row)
     : builder_(&builder),

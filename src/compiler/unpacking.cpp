@@ -31,8 +31,9 @@ bool only_moves(const ir::OpDef* op) {
          op == &ops::kBarrier || is_range_check(op);
 }
 
-/// Whether the preparations use their parameter only as one kind of half.
-bool is_always_rounded(const Compilation& compilation, const std::vector<std::size_t>& readers) {
+/// The half that the preparations round their parameter to, if they use it in no other way.
+std::optional<DType> only_half(const Compilation& compilation,
+                               const std::vector<std::size_t>& readers) {
   std::set<DType> halves;
   for (const std::size_t reader : readers) {
     const Preparation& preparation = compilation.preparations[reader];
@@ -45,16 +46,16 @@ bool is_always_rounded(const Compilation& compilation, const std::vector<std::si
       if (reads && is_narrowing(graph, node)) {
         halves.insert(node.results[0].dtype);
       } else if (reads && !only_moves(node.op)) {
-        return false;
+        return std::nullopt;
       }
       is_unrounded.push_back(node.op == &ir::kParam || (reads && only_moves(node.op)));
     }
     const std::vector<Value> outputs = graph.outputs();
     for (std::size_t i = 0; i < held_results(compilation, preparation); ++i) {
-      if (is_unrounded[ir::ref_of(outputs[i]).node]) return false;
+      if (is_unrounded[ir::ref_of(outputs[i]).node]) return std::nullopt;
     }
   }
-  return halves.size() == 1;
+  return halves.size() == 1 ? std::optional(*halves.begin()) : std::nullopt;
 }
 
 /// Bytes that lie `shift` bits up in a wider integer.
@@ -64,17 +65,20 @@ struct BytePlace {
 };
 
 /// Adds the bytes that `joined` is made of, if it is as `ops::joined_bytes` makes it.
-bool find_bytes(const Value& joined, int64_t shift, std::vector<BytePlace>& places) {
+bool find_bytes(const Value& joined, int64_t shift, std::vector<BytePlace>& places, int depth = 0) {
+  // An or and a shift for each of eight bytes.
+  constexpr int kMostDepth = 16;
   const std::string_view name = ir::node_of(joined).op->name;
-  if (shift >= 8 * size_bytes(joined.dtype())) return false;
+  if (depth > kMostDepth || shift >= 8 * size_bytes(joined.dtype())) return false;
   if (name == "bitwise_or") {
-    return find_bytes(ir::operand_of(joined, 0), shift, places) &&
-           find_bytes(ir::operand_of(joined, 1), shift, places);
+    return find_bytes(ir::operand_of(joined, 0), shift, places, depth + 1) &&
+           find_bytes(ir::operand_of(joined, 1), shift, places, depth + 1);
   }
   if (name == "bitwise_left_shift") {
     const double count = ops::uniform_value(ir::operand_of(joined, 1)).value_or(-1);
     return count >= 0 && count < 64 &&
-           find_bytes(ir::operand_of(joined, 0), shift + static_cast<int64_t>(count), places);
+           find_bytes(ir::operand_of(joined, 0), shift + static_cast<int64_t>(count), places,
+                      depth + 1);
   }
   if (!ir::is(joined, ops::kConvert) || ir::operand_of(joined, 0).dtype() != DType::U8 ||
       shift % 8 != 0 || std::ranges::count(places, shift, &BytePlace::shift) > 0) {
@@ -87,7 +91,8 @@ bool find_bytes(const Value& joined, int64_t shift, std::vector<BytePlace>& plac
 /// Walks a preparation from its results back, and writes each value that they determine.
 class Unpacker {
  public:
-  Unpacker(const Graph& packing, bool may_round) : packing_(packing), may_round_(may_round) {}
+  /// Rounding to `half`, if there is one, counts as losing nothing.
+  Unpacker(const Graph& packing, std::optional<DType> half) : packing_(packing), half_(half) {}
 
   /// The parameter, or for a quantised one its bytes. No value if the results do not determine it.
   Value unpack(const std::vector<Value>& results) {
@@ -149,7 +154,8 @@ class Unpacker {
       undo_slice(x, node.attributes, y);
     } else if (node.op->name == "bitcast") {
       learn(x, bitcast(y, x.dtype()));
-    } else if (is_widening(packing_, node) || (may_round_ && is_narrowing(packing_, node))) {
+    } else if (is_widening(packing_, node) ||
+               (y.dtype() == half_ && is_narrowing(packing_, node))) {
       learn(x, astype(y, x.dtype()));
     } else if (is_integer(y.dtype())) {
       undo_joining(result, y);
@@ -208,13 +214,13 @@ class Unpacker {
   }
 
   const Graph& packing_;
-  bool may_round_;
+  std::optional<DType> half_;
   std::map<Key, Value> known_;
   std::map<Key, Partial> partials_;
 };
 
 std::optional<Unpacking> unpacking_from(const Compilation& compilation,
-                                        const Preparation& preparation, bool may_round) {
+                                        const Preparation& preparation, std::optional<DType> half) {
   Unpacking unpacking{Graph("unpack"), {}};
   std::vector<Value> results;
   for (std::size_t i = 0; i < held_results(compilation, preparation); ++i) {
@@ -223,7 +229,7 @@ std::optional<Unpacking> unpacking_from(const Compilation& compilation,
     results.push_back(unpacking.graph.input(std::to_string(i), shape, dtype));
     unpacking.sources.push_back(preparation.first_result + i);
   }
-  const Value parameter = Unpacker(graph_of(preparation), may_round).unpack(results);
+  const Value parameter = Unpacker(graph_of(preparation), half).unpack(results);
   if (!parameter) return std::nullopt;
   unpacking.graph.set_outputs({parameter});
   return unpacking;
@@ -233,15 +239,17 @@ std::optional<Unpacking> unpacking_from(const Compilation& compilation,
 
 std::optional<Unpacking> unpacking_of(const Compilation& compilation,
                                       const std::vector<std::size_t>& readers) {
-  for (const bool may_round : {false, true}) {
-    if (may_round && !is_always_rounded(compilation, readers)) break;
+  const auto from_any = [&](std::optional<DType> half) -> std::optional<Unpacking> {
     for (const std::size_t reader : readers) {
-      if (auto found = unpacking_from(compilation, compilation.preparations[reader], may_round)) {
+      if (auto found = unpacking_from(compilation, compilation.preparations[reader], half)) {
         return found;
       }
     }
-  }
-  return std::nullopt;
+    return std::nullopt;
+  };
+  if (auto exact = from_any(std::nullopt)) return exact;
+  const std::optional<DType> half = only_half(compilation, readers);
+  return half ? from_any(half) : std::nullopt;
 }
 
 }  // namespace adjoin::compiler

@@ -137,9 +137,6 @@ void Parameters::set(std::string_view operation, std::span<const Change> changes
     is_changed[position] = true;
     // To set a weight again is how a caller says that it has changed, however it was written to.
     if (!std::ranges::binary_search(next.missing, position)) ArrayAccess::restamp(value);
-    if (!is_kept_[position] && !can_unpack(position)) {
-      next.originals.insert_or_assign(position, lasting(value));
-    }
     if (!is_kept_[position] && readers_[position].empty()) continue;
     // One that is not kept goes to the device only if a preparation has to run.
     const auto copy = [&, &given = value] { return copy_to(runtime_, given); };
@@ -166,8 +163,20 @@ void Parameters::set(std::string_view operation, std::span<const Change> changes
     }
   }
   if (std::ranges::count(is_stale, true) > 0) note_compiler_use();
-  for (const Change& change : changes) {
-    if (!is_kept_[change.position]) next.held[change.position].reset();
+  for (const auto& [position, value] : changes) {
+    if (is_kept_[position]) continue;
+    next.held[position].reset();
+    // A wide route reads digits that unpacking from the half would lose.
+    const auto is_wide = [&](std::size_t reader) {
+      const auto& judged = compilation_.weights.judged;
+      const auto found = judged.find(compilation_.preparations[reader].first_result);
+      return found != judged.end() && next.verdicts[found->second.number].is_wide;
+    };
+    if (std::ranges::any_of(readers_[position], is_wide) || !can_unpack(position)) {
+      next.originals.insert_or_assign(position, lasting(value));
+    } else {
+      next.originals.erase(position);
+    }
   }
   if (!std::ranges::equal(next.verdicts, snapshot()->verdicts, {}, &compiler::Verdict::is_wide,
                           &compiler::Verdict::is_wide)) {

@@ -185,3 +185,21 @@ def test_a_custom_operation_runs_and_differentiates_within_a_loop(system):
     assert jitted.profile(b).steps
     np.testing.assert_allclose(jitted(aj.asarray(b)), inverse @ b)
     np.testing.assert_allclose(aj.jacrev(repeated)(b), inverse)
+
+
+def test_an_effect_on_weights_happens_once_though_their_products_could_be_merged(rng):
+    fetched = []
+
+    def note(w):
+        fetched.append(np.array(w))
+        return w
+
+    fetch = aj.CustomOp("fetch", lambda w: w, cpu=note, has_effect=True)
+    x, a, b = rng.standard_normal((3, 8, 8)).astype(np.float32)
+    graph = aj.Graph()
+    rows = graph.input("x", x.shape)
+    graph.set_outputs([rows @ fetch(graph.param(name, a.shape)) for name in "ab"])
+    program = aj.Session().compile(graph)
+    program.set_params({"a": a, "b": b})
+    np.testing.assert_allclose(program.run([x]), [x @ a, x @ b], atol=1e-5)
+    np.testing.assert_array_equal(fetched, [a, b])

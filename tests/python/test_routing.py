@@ -116,6 +116,17 @@ def test_each_policy_takes_each_route(session, normal, options, kind, route, rea
     assert_takes(route, program, product, x, weights, reason)
 
 
+def test_a_saved_weight_keeps_the_digits_that_its_route_reads(session, normal, tmp_path):
+    x = normal(M, K)
+    program = compiled(session, product, x, {"w": normal(K, N)})
+    for scale, route in ((1e6, "wide"), (1, "cooperative"), (1e-6, "wide")):
+        program.set_param("w", scale * normal(K, N))
+        program.save(tmp_path / "program")
+        loaded = aj.load_program(tmp_path / "program", "vulkan")
+        assert routes(loaded.explain()) == routes(program.explain()) == [route]
+        np.testing.assert_array_equal(loaded.run([x])[0], program.run([x])[0])
+
+
 @pytest.mark.parametrize("number", [np.nan, np.inf])
 def test_a_weight_without_a_score_is_wide(session, normal, number):
     w = cosine(0.02, K, N)

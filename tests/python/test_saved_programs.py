@@ -161,6 +161,17 @@ def test_parameters_may_be_missing_and_may_change(path, rng):
     np.testing.assert_allclose(loaded.run([x])[0], np.tanh(x @ w + b), atol=1e-5)
 
 
+def test_a_weight_that_is_rounded_to_one_half_and_then_the_other(path):
+    graph = aj.Graph()
+    w = aj.astype(aj.astype(graph.param("w", (2, 2)), "f16"), "f32")
+    graph.set_outputs([graph.input("x", (2, 2)) + aj.astype(w.T, "bf16")])
+    program = aj.Session().compile(graph)
+    # The largest f16 rounds up, to a bf16 that is beyond it.
+    program.set_param("w", np.float32([[65504, 1], [2, 3]]))
+    outputs = reloaded(program, path).run([np.zeros((2, 2), np.float32)])
+    assert_same(outputs, [np.float32([[65536, 2], [1, 3]])])
+
+
 def test_weights_are_mapped_and_outlive_their_file(path):
     table = np.arange(1 << 16, dtype=np.float32)
     loaded = reloaded(aj.jit(lambda at: aj.take(table, at)).program(np.array([5])), path)

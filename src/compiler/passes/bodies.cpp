@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/passes/inspect.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
 #include "ops/operands.hpp"
@@ -123,18 +124,6 @@ Values replay_needed(const Graph& target, const Graph& source, const Values& lea
 }
 
 // Lowering
-
-/// For each node, whether it depends on parameters and constants alone.
-Flags fixed_nodes(const Graph& graph) {
-  Flags is_fixed(ir::node_count(graph));
-  for (ir::NodeId id = 0; id < is_fixed.size(); ++id) {
-    const ir::Node& node = ir::node_at(graph, id);
-    is_fixed[id] =
-        node.op != &ir::kInput && !node.op->has_effect &&
-        std::ranges::all_of(node.operands, [&](ir::Ref ref) -> bool { return is_fixed[ref.node]; });
-  }
-  return is_fixed;
-}
 
 /// A copy of `value`, which is a constant of one element or a broadcast of one.
 Value uniform_copy(Graph& graph, const Value& value) {

@@ -1,5 +1,7 @@
 #include "compiler/passes/inspect.hpp"
 
+#include <algorithm>
+
 #include "ops/primitives.hpp"
 
 namespace adjoin::compiler {
@@ -40,12 +42,24 @@ bool is_weight(const Value& value) {
   std::vector<Value> behind = {value};
   for (std::size_t next = 0; next < behind.size(); ++next) {
     const ir::Node& node = ir::node_of(behind[next]);
-    if (node.op == &ir::kInput || behind.size() > kMostNodes) return false;
+    if (node.op == &ir::kInput || node.op->has_effect || behind.size() > kMostNodes) return false;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       behind.push_back(ir::operand_of(behind[next], i));
     }
   }
   return true;
+}
+
+std::vector<bool> fixed_nodes(const Graph& graph, bool (*is_excluded)(const ir::Node&)) {
+  std::vector<bool> is_fixed(ir::node_count(graph));
+  for (ir::NodeId id = 0; id < is_fixed.size(); ++id) {
+    const ir::Node& node = ir::node_at(graph, id);
+    is_fixed[id] =
+        node.op != &ir::kInput && !node.op->has_effect &&
+        (is_excluded == nullptr || !is_excluded(node)) &&
+        std::ranges::all_of(node.operands, [&](ir::Ref ref) -> bool { return is_fixed[ref.node]; });
+  }
+  return is_fixed;
 }
 
 std::vector<int> use_counts(const Graph& graph) {

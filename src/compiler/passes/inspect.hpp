@@ -29,6 +29,10 @@ class Viewed {
 /// Whether `value` is a few operations on parameters and constants alone.
 bool is_weight(const Value& value);
 
+/// For each node, whether it depends on parameters and constants alone, and on no effect. A node
+/// that `is_excluded` counts as an input.
+std::vector<bool> fixed_nodes(const Graph& graph, bool (*is_excluded)(const ir::Node&) = nullptr);
+
 /// For each node, how often live nodes and outputs use its results.
 std::vector<int> use_counts(const Graph& graph);
 

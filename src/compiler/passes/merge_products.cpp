@@ -31,16 +31,9 @@ struct Member {
 
 using Group = std::vector<Member>;
 
-/// For each node, whether it depends on parameters and constants alone.
-std::vector<bool> fixed_nodes(const Graph& graph) {
-  std::vector<bool> fixed(ir::node_count(graph));
-  for (NodeId id = 0; id < fixed.size(); ++id) {
-    const ir::Node& node = ir::node_at(graph, id);
-    fixed[id] = node.op != &ir::kInput && node.op != &ir::kCapture && node.op != &ops::kBarrier &&
-                node.results.size() == 1 &&
-                std::ranges::all_of(node.operands, [&](ir::Ref ref) { return fixed[ref.node]; });
-  }
-  return fixed;
+/// Whether EarlyCopies cannot make the node.
+bool stays_in_place(const ir::Node& node) {
+  return node.op == &ir::kCapture || node.op == &ops::kBarrier || node.results.size() != 1;
 }
 
 NodeId id_of(const Value& value) { return ir::ref_of(value).node; }
@@ -62,7 +55,7 @@ Likeness likeness_of(const ir::Node& product) {
 
 /// The products of matrices with weights, grouped by the matrix. No group has just one.
 std::vector<Group> find_groups(const Graph& graph) {
-  const std::vector<bool> fixed = fixed_nodes(graph);
+  const std::vector<bool> fixed = fixed_nodes(graph, stays_in_place);
   const std::vector<int> uses = use_counts(graph);
   std::map<NodeId, Member> members;
   for (NodeId id = 0; id < uses.size(); ++id) {

@@ -52,11 +52,6 @@ struct Extra {
   int64_t slices = 1;
 };
 
-bool is_fixed_node(const ir::Node& node, const std::vector<bool>& is_fixed) {
-  return node.op != &ir::kInput && !node.op->has_effect &&
-         std::ranges::all_of(node.operands, [&](ir::Ref ref) { return is_fixed[ref.node]; });
-}
-
 MatrixUnit unit_for(const Value& a, const Value& b, const Backend& backend) {
   const Value left = as_stored(a);
   const Value right = as_stored(b);
@@ -114,10 +109,8 @@ class Router {
     std::vector<Forms> forms(ir::node_count(source));
     const Values inputs = source.inputs();
     for (std::size_t i = 0; i < given.size(); ++i) forms[ir::ref_of(inputs[i]).node] = given[i];
-    std::vector<bool> is_weight(forms.size());
-    for (NodeId id = 0; id < forms.size() && &target == &target_; ++id) {
-      is_weight[id] = is_fixed_node(ir::node_at(source, id), is_weight);
-    }
+    const std::vector<bool> is_weight =
+        &target == &target_ ? fixed_nodes(source) : std::vector<bool>(forms.size());
 
     const auto rule = [&](const Graph&, NodeId id, const ir::Call& call) -> ir::Replacement {
       const ir::Node& node = ir::node_at(source, id);

@@ -6,6 +6,7 @@
 #include "base/divisors.hpp"
 #include "compiler/region_emitter.hpp"
 #include "kernel/math.hpp"
+#include "ops/halves.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -189,7 +190,7 @@ class FewQueries : AttentionOperands {
 
 bool schedule_few_queries(Builder& builder, const compiler::Fusion& fusion, const Target& target) {
   const TensorType& queries = fusion.operands[0].type;
-  const int lanes = target.lanes(compiler::widened(queries.dtype));
+  const int lanes = target.lanes(ops::working_dtype(queries.dtype));
   if (DynamicIndices(builder, fusion.region).extent(fusion.operands[0], 2).is_dynamic() ||
       2 * queries.shape[2] > lanes || queries.shape[3] % lanes != 0 ||
       fusion.operands[1].strides[3] != 1 || fusion.operands[2].strides[3] != 1) {

@@ -7,6 +7,7 @@
 #include "backends/cpu/schedules/tile.hpp"
 #include "compiler/elementwise.hpp"
 #include "compiler/fusion.hpp"
+#include "ops/halves.hpp"
 
 namespace adjoin::cpu {
 
@@ -23,7 +24,7 @@ class AttentionOperands {
       : builder_(builder),
         fusion_(fusion),
         dynamic_(builder, fusion.region),
-        dtype_(compiler::widened(fusion.operands[0].type.dtype)),
+        dtype_(ops::working_dtype(fusion.operands[0].type.dtype)),
         queries_(fusion.operands[0].type.shape[2]),
         keys_(fusion.operands[1].type.shape[2]),
         width_(fusion.operands[0].type.shape[3]),

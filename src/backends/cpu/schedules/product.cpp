@@ -7,6 +7,7 @@
 #include "backends/cpu/schedules/strip.hpp"
 #include "backends/cpu/schedules/tile.hpp"
 #include "compiler/elementwise.hpp"
+#include "ops/halves.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -77,7 +78,7 @@ class Product {
   }
 
  private:
-  DType dtype() const { return compiler::widened(left_.type.dtype); }
+  DType dtype() const { return ops::working_dtype(left_.type.dtype); }
   bool widens_tiles() const { return is_half(left_.type.dtype) && !takes_pairs_; }
   /// A line more than the depth, so that rows do not compete for the same cache lines.
   int64_t wide_pitch() const {

@@ -6,6 +6,7 @@
 
 #include "compiler/elementwise.hpp"
 #include "compiler/region_emitter.hpp"
+#include "ops/halves.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -21,7 +22,7 @@ class SingleRowProduct {
         region_(fusion.region),
         left_(fusion.operands[0]),
         right_(fusion.operands[1]),
-        dtype_(compiler::widened(left_.type.dtype)),
+        dtype_(ops::working_dtype(left_.type.dtype)),
         depth_(left_.type.shape.back()),
         panels_(right_.type.shape.end()[-3]),
         lanes_(static_cast<int>(right_.type.shape.back())),
