@@ -27,7 +27,7 @@ class Backend final : public compiler::Backend {
 
   std::shared_ptr<exec::Runtime> runtime() const override { return runtime_; }
 
-  bool claims(const ir::Call& call) const override { return cpu::claims(call, target_); }
+  bool claims(const ir::Call& call) const override { return cpu::claims(call); }
 
   Graph lay_out(const Graph& graph) const override { return cpu::lay_out(graph, target_); }
 
@@ -36,9 +36,7 @@ class Backend final : public compiler::Backend {
     return cpu::reads_in_place(anchor, operand, view);
   }
 
-  bool fuses_epilogue(const ir::OpDef& anchor) const override {
-    return cpu::fuses_epilogue(anchor);
-  }
+  bool fuses_epilogue(const ir::OpDef& /*anchor*/) const override { return true; }
 
   compiler::ReductionLimits reduction_limits() const override { return cpu::reduction_limits(); }
 

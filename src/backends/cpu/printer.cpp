@@ -64,7 +64,7 @@ class Printer {
         frozen_(kernel.instructions.size()) {}
 
   LLVMValueRef print() {
-    set_attributes(target_);
+    set_attributes();
     LLVMPositionBuilderAtEnd(builder_, new_block());
     locate_buffers();
     const bool has_tasks = kernel_.tasks > 1 || !kernel_.sizes.empty();
@@ -120,11 +120,11 @@ class Printer {
                            LLVMFunctionType(nothing, parameters.data(), parameters.size(), 0));
   }
 
-  void set_attributes(const Target& target) const {
-    LLVMAddTargetDependentFunctionAttr(function_, "target-cpu", target.processor.c_str());
-    LLVMAddTargetDependentFunctionAttr(function_, "target-features", target.features.c_str());
+  void set_attributes() const {
+    LLVMAddTargetDependentFunctionAttr(function_, "target-cpu", target_.processor.c_str());
+    LLVMAddTargetDependentFunctionAttr(function_, "target-features", target_.features.c_str());
     LLVMAddTargetDependentFunctionAttr(function_, "prefer-vector-width",
-                                       std::to_string(8 * target.vector_bytes).c_str());
+                                       std::to_string(8 * target_.vector_bytes).c_str());
     constexpr std::string_view kNoUnwind = "nounwind";
     const unsigned kind = LLVMGetEnumAttributeKindForName(kNoUnwind.data(), kNoUnwind.size());
     LLVMAddAttributeAtIndex(function_, LLVMAttributeFunctionIndex,

@@ -51,7 +51,7 @@ void schedule_walks(Builder& builder, const compiler::Fusion& fusion, const Targ
 
 }  // namespace
 
-bool claims(const ir::Call& call, const Target& /*target*/) {
+bool claims(const ir::Call& call) {
   if (&call.op == &nn::kAttention || &call.op == &nn::kAttentionGradient) return true;
   if (compiler::is_selective_scan(call.op)) return true;
   if (ops::is_quantized_product(&call.op) || &call.op == &ops::kQuantizedDotBack) return true;
@@ -89,8 +89,6 @@ bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
   return view.strides.back() == 1 &&
          (operand == 0 || view.strides.end()[-2] == view.type.shape.back());
 }
-
-bool fuses_epilogue(const ir::OpDef& /*anchor*/) { return true; }
 
 compiler::ReductionLimits reduction_limits() {
   return {.row = kLongestRow, .row_piece = 8192, .column = kLongestColumn};

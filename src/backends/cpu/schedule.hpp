@@ -7,11 +7,10 @@
 namespace adjoin::cpu {
 
 // These answer the questions of compiler::Backend.
-bool claims(const ir::Call& call, const Target& target);
+bool claims(const ir::Call& call);
 Graph lay_out(const Graph& graph, const Target& target);
 bool reads_in_place(const ir::OpDef& anchor, std::size_t operand,
                     const compiler::StridedView& view);
-bool fuses_epilogue(const ir::OpDef& anchor);
 compiler::ReductionLimits reduction_limits();
 
 /// Neighbouring tasks share data, and the kernel does not depend on the number of threads.

@@ -190,9 +190,8 @@ class Attention : AttentionOperands {
   /// Runs the epilogue on the result of `query`, which is in row `lane` of `results_`.
   void finish(const Index& query, const Index& lane) {
     for_each_vector(builder_, value_width_, lanes_, [&](const Index& column) {
-      compiler::Point point(fusion_.region, builder_, {batch_, head_, query, column});
-      point.define_anchor(builder_.load(results_, (lane * value_width_) + column));
-      point.store_all();
+      compiler::emit_epilogue(builder_, fusion_.region, {batch_, head_, query, column},
+                              builder_.load(results_, (lane * value_width_) + column));
     });
   }
 

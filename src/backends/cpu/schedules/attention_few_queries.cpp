@@ -19,23 +19,6 @@ constexpr int64_t kChunkBytes = 16 << 10;
 constexpr int kRegistersOfSums = 8;
 constexpr int64_t kMostHeadsPerTask = 4;
 
-/// The vector whose lane i is the sum of the lanes of `vectors[i]`. They are as many as their
-/// lanes, a power of two.
-Expr sums_of_lanes(Builder& builder, std::vector<Expr> vectors) {
-  const int lanes = vectors.front().lanes();
-  const Expr lane = convert(builder.value(builder.lanes(lanes)), DType::I32);
-  for (int half = lanes / 2; half > 0; half /= 2) {
-    const Expr is_low = equal(lane & half, 0);
-    for (int i = 0; i < half; ++i) {
-      const Expr crossing = select(is_low, vectors[i + half], vectors[i]);
-      vectors[i] =
-          select(is_low, vectors[i], vectors[i + half]) +
-          builder.emit({kernel::Opcode::Exchange, crossing.type(), {crossing.id(), -1, -1}, half});
-    }
-  }
-  return vectors.front();
-}
-
 /// A task takes some heads that share their keys and values, and so reads those from memory once.
 /// A row is one query of one of those heads.
 class FewQueries : AttentionOperands {
@@ -126,10 +109,9 @@ class FewQueries : AttentionOperands {
       });
       for (int key = 0; key < lanes_; ++key) products[key] = sums[key].get();
       const Index keys = first_key + slot(vector);
-      const Expr scores =
-          select(builder_.inside(count - slot(vector) - 1, chunk_),
-                 adjusted(sums_of_lanes(builder_, products), confined(builder_, keys, key_extent_)),
-                 -kInfinity);
+      const Expr scores = select(
+          builder_.inside(count - slot(vector) - 1, chunk_),
+          adjusted(sums_of_lanes(products), confined(builder_, keys, key_extent_)), -kInfinity);
       builder_.store(scores_, slot(vector), scores);
       peak.set(max(scores, peak.get()));
     });

@@ -282,10 +282,9 @@ class AttentionGradient : AttentionOperands {
   void finish(const Rows& rows, const Index& count, const Index& offset) {
     builder_.loop(0, count, [&](const Index& row) {
       for_each_vector(builder_, rows.width, rows.lanes, [&](const Index& column) {
-        compiler::Point point(fusion_.region, builder_,
-                              {batch_, head_, offset + (row * rows.width) + column});
-        point.define_anchor(builder_.load(rows.buffer, rows.at(row, column)));
-        point.store_all();
+        compiler::emit_epilogue(builder_, fusion_.region,
+                                {batch_, head_, offset + (row * rows.width) + column},
+                                builder_.load(rows.buffer, rows.at(row, column)));
       });
     });
   }

@@ -10,9 +10,9 @@
 
 #include "backends/cpu/schedules/polls.hpp"
 #include "backends/cpu/schedules/regrouping.hpp"
+#include "backends/cpu/schedules/survey.hpp"
 #include "backends/cpu/schedules/witnesses.hpp"
 #include "compiler/elementwise.hpp"
-#include "compiler/halves.hpp"
 #include "compiler/reads.hpp"
 #include "ir/search.hpp"
 #include "kernel/builder.hpp"
@@ -30,88 +30,6 @@ using kernel::Variable;
 using transforms::Loop;
 using transforms::Role;
 using Space = kernel::Buffer::Space;
-
-/// Scalar code wins if it takes no more instructions than starting a kernel or two, plus this many
-/// for each instruction that vector code would take.
-constexpr int64_t kInstructionsOfAStep = 512;
-constexpr int64_t kMostElementsPerVector = 8;
-/// This bounds the time to compile.
-constexpr int64_t kMostInstructions = 8192;
-constexpr int64_t kCostlyInstructions = 24;
-/// A shorter loop does not repay the time to compile a second version.
-constexpr int64_t kFewestStepsToSpeculate = 1024;
-
-bool is_assembled(const ir::OpDef& op) { return &op == &ops::kPad || &op == &ops::kConcat; }
-
-/// What the bodies of a node hold, at any depth.
-class Survey {
- public:
-  explicit Survey(const ir::Node& node) { visit_bodies(node); }
-
-  bool is_small() const {
-    return is_supported_ && scalar_ <= kMostInstructions &&
-           scalar_ <= kInstructionsOfAStep + (kMostElementsPerVector * vector_);
-  }
-
-  int64_t instructions() const { return scalar_; }
-
-  /// A speculative run must record no fault, since it may go on from a wrong value.
-  bool is_worth_speculating() const { return has_guarded_product_ && is_long_ && !has_check_; }
-
- private:
-  void count(const TensorType& type, int64_t cost = 1) {
-    scalar_ += std::min(element_count(type.shape), kMostInstructions + 1) * cost;
-  }
-
-  void visit_bodies(const ir::Node& node) {
-    if (transforms::is_loop(*node.op)) {
-      const Loop loop = Loop::of(node.attributes);
-      is_long_ = is_long_ || loop.length >= kFewestStepsToSpeculate;
-      visit(loop.body);
-    } else {
-      for (const Graph& branch : transforms::branches_of(node.attributes)) visit(branch);
-    }
-  }
-
-  void visit(const Graph& body) {
-    const std::vector<bool> is_live = ir::live_nodes(body);
-    for (ir::NodeId id = 0; id < is_live.size(); ++id) {
-      if (is_live[id]) visit(body, ir::node_at(body, id));
-    }
-    for (const Value& output : body.outputs()) count(output.type());
-  }
-
-  void visit(const Graph& body, const ir::Node& node) {
-    const ir::OpDef& op = *node.op;
-    if (&op == &ir::kInput || &op == &ops::kBarrier || op.family == ir::Family::View) return;
-    has_guarded_product_ = has_guarded_product_ || &op == &ops::kMultiplyOrZero;
-    has_check_ = has_check_ || &op == &ops::kCheckIndex || compiler::is_range_check(&op);
-    const int64_t cost = op.is_costly ? kCostlyInstructions : 1;
-    vector_ += cost;
-    for (const TensorType& type : node.results) count(type, cost);
-
-    if (transforms::is_control_flow(op)) {
-      visit_bodies(node);
-      // Operands that are views are written out, and the others are in memory or counted already.
-      for (const ir::Ref operand : node.operands) {
-        if (!ir::is_leaf(ir::node_at(body, operand.node))) count(ir::type_of(body, operand));
-      }
-    } else if (compiler::combiner_of(op) != nullptr || ops::is_scatter(&op)) {
-      count(ir::type_of(body, node.operands.back()));
-    } else if (op.family != ir::Family::Elementwise && !is_assembled(op) && &op != &ops::kGather &&
-               &op != &ir::kConstant && &op != &ops::kIota) {
-      is_supported_ = false;
-    }
-  }
-
-  /// Rough counts of the instructions for one pass through every body.
-  int64_t scalar_ = 0;
-  int64_t vector_ = 0;
-  bool is_supported_ = true;
-  bool is_long_ = false;
-  bool has_guarded_product_ = false;
-  bool has_check_ = false;
-};
 
 /// A value's elements in row-major order: as scalars, in a buffer from `offset` on, or both.
 struct Tensor {
@@ -247,9 +165,10 @@ class Emitter {
         return false;
       };
       std::vector<Expr> regrouped;
-      for (const Loop::Carry carry : carries) {
-        if (loop.may_regroup)
+      if (loop.may_regroup) {
+        for (const Loop::Carry carry : carries) {
           std::ranges::copy(inputs[carry.input].scalars, std::back_inserter(regrouped));
+        }
       }
       const Tensors outputs =
           emit_body(loop.body, inputs, is_plain_scan(loop) ? lasts : Deferral(), regrouped);

@@ -6,9 +6,9 @@
 
 #include "adjoin/ops.hpp"
 #include "backends/cpu/schedules/product.hpp"
+#include "backends/cpu/schedules/slabs.hpp"
 #include "backends/cpu/schedules/tile.hpp"
 #include "backends/cpu/schedules/winograd.hpp"
-#include "base/divisors.hpp"
 #include "compiler/halves.hpp"
 #include "compiler/passes/inspect.hpp"
 #include "ir/rewrite.hpp"
@@ -149,46 +149,6 @@ bool is_worth_packing(const Value& left, const Value& right) {
          is_windows(left) || is_windows(right);
 }
 
-/// How many slabs to cut the depth into, so that a product with few results has enough tasks.
-int64_t slabs_for(const Value& left, const Value& right) {
-  constexpr int64_t kThinnestSlab = 256;
-  // A task copies its rows of a transposed matrix, which only pays for many columns.
-  const int64_t results_per_task = is_transposed(left) ? 1 << 14 : 1 << 9;
-  const int64_t depth = left.extent(-1);
-  const int64_t tasks = divide_up(left.size() / depth * right.extent(-1), results_per_task);
-  const int64_t wanted =
-      std::clamp<int64_t>(depth / kThinnestSlab, 1, divide_up(kEnoughProductTasks, tasks));
-  // A divisor saves a product for the rest.
-  const int64_t divisor = largest_divisor(depth, wanted);
-  return 2 * divisor > wanted ? divisor : wanted;
-}
-
-/// The product as a sum over `slabs` equal parts of the depth, and what is left of it.
-Value by_slabs(const Value& left, const Value& right, int64_t slabs) {
-  const auto dot = [](const Value& a, const Value& b) { return ir::apply(ops::kDot, {a, b}); };
-  if (slabs == 1) return dot(left, right);
-  const int64_t depth = left.extent(-1);
-  const int64_t whole = round_down(depth, slabs);
-  const auto part = [](const Value& matrix, int64_t axis, int64_t start, int64_t stop) {
-    std::vector<Slice> slices(matrix.rank());
-    slices.end()[axis] = {start, stop};
-    return slice(matrix, slices);
-  };
-  const auto stacked = [&](const Value& matrix, int64_t axis) {
-    Shape shape = matrix.shape();
-    shape.end()[axis] = whole / slabs;
-    shape.insert(shape.end() + axis, slabs);
-    return reshape(part(matrix, axis, 0, whole), shape);
-  };
-  Axes order(left.rank() + 1);
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order.end()[-3], order.end()[-2]);
-  Value total =
-      sum(dot(permute_dims(stacked(left, -1), order), stacked(right, -2)), {.axes = Axes{-3}});
-  if (whole == depth) return total;
-  return total + dot(part(left, -1, whole, depth), part(right, -2, whole, depth));
-}
-
 class Packer {
  public:
   explicit Packer(const Target& target) : target_(target) {}
@@ -250,7 +210,7 @@ Graph pack_products(const Graph& graph, const Target& target) {
     }
     if (packs) return {{packer.product(left, right, node.tags.is_pinned)}};
     if (turns) left = in_memory(left);
-    return {{by_slabs(left, right, slabs_for(left, right))}};
+    return {{by_slabs(left, right, is_transposed(left))}};
   };
   return ir::rewrite(graph, pack);
 }

@@ -1,6 +1,7 @@
 #include "backends/cpu/schedules/selective_scan.hpp"
 
 #include "backends/cpu/schedules/block_scan.hpp"
+#include "backends/cpu/schedules/square.hpp"
 
 namespace adjoin::cpu {
 namespace {
@@ -252,23 +253,6 @@ class Backward : BlockScan {
     }
   }
 
-  /// Lane i of the result is the sum of the lanes of vector i.
-  Expr sum_each(std::vector<Expr> vectors) const {
-    const Expr lane = builder_.value(builder_.lanes(tiling_.lanes));
-    for (int half = tiling_.lanes / 2; half > 0; half /= 2) {
-      const Expr is_lower = equal(lane & half, 0);
-      for (int i = 0; i < half; ++i) {
-        const Expr lower = vectors[i];
-        const Expr upper = vectors[i + half];
-        const Expr given = select(is_lower, upper, lower);
-        vectors[i] =
-            select(is_lower, lower, upper) +
-            builder_.emit({kernel::Opcode::Exchange, given.type(), {given.id(), -1, -1}, half});
-      }
-    }
-    return vectors.front();
-  }
-
   /// Writes the chunk's sums over the slice, and clears them.
   void finish_sums(int sums, std::size_t result) const {
     builder_.loop(0, divide_up(extents_.state, tiling_.lanes), [&](const Index& piece) {
@@ -281,7 +265,7 @@ class Backward : BlockScan {
             builder_.store(sums, lane_sum(t, first + i), zeros(1));
           }
           // The decays are spent, and their memory cuts the vector to length.
-          builder_.store(decays_, part(0, 0), witnessed(sum_each(vectors)));
+          builder_.store(decays_, part(0, 0), witnessed(sums_of_lanes(vectors)));
           write(result, {batch_, slice_, start_ + t, group_, first + builder_.lanes(lanes)},
                 builder_.load(decays_, row(0, lanes)));
         });

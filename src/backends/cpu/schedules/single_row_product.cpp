@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/schedules/product.hpp"
-
+#include "backends/cpu/schedules/tile.hpp"
 #include "compiler/elementwise.hpp"
 #include "compiler/region_emitter.hpp"
 #include "ops/halves.hpp"
@@ -48,18 +48,12 @@ class SingleRowProduct {
   }
 
  private:
-  Position within(std::initializer_list<Index> rest) const {
-    Position position = batch_;
-    position.insert(position.end(), rest);
-    return position;
-  }
-
   Index slot(const Index& stream, int lanes) const {
     return (stream * lanes_) + builder_.lanes(lanes);
   }
 
   Expr load_left(const Index& depth) const {
-    return compiler::widen(builder_.load(left_.buffer, left_.at(within({0, depth}))));
+    return compiler::widen(builder_.load(left_.buffer, left_.at(within(batch_, {0, depth}))));
   }
 
   void widen_row() {
@@ -74,7 +68,8 @@ class SingleRowProduct {
     std::vector<Index> starts;
     for (int stream = 0; stream < streams_; ++stream) {
       // The last block fills up with repeats of the last panel.
-      starts.push_back(right_.at(within({builder_.min(first_panel + stream, panels_ - 1), 0, 0})));
+      starts.push_back(
+          right_.at(within(batch_, {builder_.min(first_panel + stream, panels_ - 1), 0, 0})));
       builder_.store(sums_, slot(stream, lanes_), zero);
     }
     builder_.loop(0, divide_up(depth_, kLongestRun), [&](const Index& run) {
@@ -98,7 +93,7 @@ class SingleRowProduct {
   void finish(const Index& first_panel) {
     const int64_t whole_panels = region_.extents.back() / lanes_;
     const auto store = [&](const Index& panel, int lanes) {
-      emit_vector(builder_, region_, region_.row_axis(), within({0, panel * lanes_}), lanes,
+      emit_vector(builder_, region_, region_.row_axis(), within(batch_, {0, panel * lanes_}), lanes,
                   [&](const Region& version, const Position& at) {
                     compiler::emit_epilogue(builder_, version, at,
                                             builder_.load(sums_, slot(panel - first_panel, lanes)));

@@ -1,4 +1,4 @@
-// Transposing in registers.
+// Transposing in registers, and summing as it goes.
 #pragma once
 
 #include <algorithm>
@@ -13,6 +13,27 @@ namespace adjoin::cpu {
 /// A matrix is turned by squares of this many vectors.
 inline constexpr int kSquareSide = 8;
 
+/// Lane i of the result is lane `i ^ mask` of `x`.
+inline Expr exchanged(Expr x, int mask) {
+  return x.builder().emit({kernel::Opcode::Exchange, x.type(), {x.id(), -1, -1}, mask});
+}
+
+/// The vector whose lane i is the sum of the lanes of `vectors[i]`. They are as many as their
+/// lanes, a power of two.
+inline Expr sums_of_lanes(std::vector<Expr> vectors) {
+  Builder& builder = vectors[0].builder();
+  const int side = static_cast<int>(vectors.size());
+  const Expr lane = convert(builder.value(builder.lanes(side)), DType::I32);
+  for (int half = side / 2; half > 0; half /= 2) {
+    const Expr is_low = equal(lane & half, 0);
+    for (int i = 0; i < half; ++i) {
+      const Expr crossing = select(is_low, vectors[i + half], vectors[i]);
+      vectors[i] = select(is_low, vectors[i], vectors[i + half]) + exchanged(crossing, half);
+    }
+  }
+  return vectors.front();
+}
+
 /// Transposes a square, whose side is a power of two. Each round swaps one bit of the vector's
 /// number with that bit of the lane's.
 inline void turn_square(std::span<Expr> vectors) {
@@ -20,15 +41,12 @@ inline void turn_square(std::span<Expr> vectors) {
   const int side = static_cast<int>(vectors.size());
   for (int bit = 1; bit < side; bit *= 2) {
     const Expr is_low = equal(builder.value(builder.lanes(side)) & bit, 0);
-    const auto exchanged = [&](Expr x) {
-      return builder.emit({kernel::Opcode::Exchange, x.type(), {x.id(), -1, -1}, bit});
-    };
     for (int i = 0; i < side; ++i) {
       if ((i & bit) != 0) continue;
       const Expr low = vectors[i];
       const Expr high = vectors[i + bit];
-      vectors[i] = select(is_low, low, exchanged(high));
-      vectors[i + bit] = select(is_low, exchanged(low), high);
+      vectors[i] = select(is_low, low, exchanged(high, bit));
+      vectors[i + bit] = select(is_low, exchanged(low, bit), high);
     }
   }
 }

@@ -1,5 +1,6 @@
 #include "backends/cpu/schedules/staged_rows.hpp"
 
+#include "backends/cpu/schedules/square.hpp"
 #include "base/block_formats.hpp"
 #include "ops/quantized_product.hpp"
 
@@ -31,11 +32,8 @@ Expr byte_shifts(Builder& builder, int lanes) {
 
 /// Each lane gets the word whose bytes are its own and its three neighbours' codes.
 Expr in_words(Expr codes) {
-  Builder& builder = codes.builder();
-  Expr word = (codes & 0xFF) << byte_shifts(builder, codes.lanes());
-  for (const int mask : {1, 2}) {
-    word = word | builder.emit({kernel::Opcode::Exchange, word.type(), {word.id(), -1, -1}, mask});
-  }
+  Expr word = (codes & 0xFF) << byte_shifts(codes.builder(), codes.lanes());
+  for (const int mask : {1, 2}) word = word | exchanged(word, mask);
   return bitcast(word, DType::U32);
 }
 
