@@ -209,7 +209,7 @@ class Reader {
     const int64_t start = at_;
     std::string name = text(kNameBytes);
     subject_ = fmt::format("{} {:?}", kind, name);
-    if (as_utf8(name) != name) fail_at(start, "is not UTF-8");
+    if (!is_utf8(name)) fail_at(start, "is not UTF-8");
     return name;
   }
 

@@ -24,12 +24,6 @@ constexpr int64_t kLongestLine = 1 << 20;
 /// Rows take memory whether or not the file mentions them, so a small file may claim only so many.
 constexpr int64_t kMostUnlistedRows = int64_t{1} << 27;
 
-std::string lowered(std::string_view word) {
-  std::string text(word);
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return text;
-}
-
 /// The words of a file, a line at a time.
 class Lines {
  public:
@@ -69,7 +63,7 @@ class Lines {
     double number = 0;
     if (parse(words_[position], number) == std::errc()) return number;
     // Fortran writes an exponent after a D, and one of three digits after no letter at all.
-    std::string text = lowered(words_[position]);
+    std::string text = in_lower_case(words_[position]);
     std::ranges::replace(text, 'd', 'e');
     const std::size_t sign = text.find_first_of("+-", 1);
     if (sign != std::string::npos && text.find('e') == std::string::npos && text.find('.') < sign &&
@@ -141,12 +135,12 @@ struct Banner {
 };
 
 Banner read_banner(Lines& lines) {
-  if (!lines.advance() || !lowered(lines.words()[0]).ends_with("%matrixmarket")) {
+  if (!lines.advance() || !in_lower_case(lines.words()[0]).ends_with("%matrixmarket")) {
     lines.refuse("expected a first line that starts with %%MatrixMarket, in a file of plain text");
   }
   lines.require_words(5, "%%MatrixMarket, an object, a format, a field and a symmetry");
   const auto choice = [&](std::size_t position, const std::vector<std::string_view>& names) {
-    const std::string word = lowered(lines.words()[position]);
+    const std::string word = in_lower_case(lines.words()[position]);
     std::string listed;
     for (const std::string_view name : names) {
       if (word == name) return name;
@@ -155,7 +149,7 @@ Banner read_banner(Lines& lines) {
     lines.refuse(fmt::format("expected one of {}; got {}", listed, lines.quoted(position)));
   };
   choice(1, {"matrix"});
-  if (lowered(lines.words()[3]) == "complex") {
+  if (in_lower_case(lines.words()[3]) == "complex") {
     fail<UnsupportedError>("load_matrix_market: expected a real matrix, got a complex one");
   }
   const std::string_view field =
@@ -174,16 +168,15 @@ class Reader {
     if (!lines_.advance_past_comments()) lines_.refuse("expected a line of sizes before the end");
     lines_.require_words(banner_.is_dense ? 2 : 3,
                          banner_.is_dense ? "rows and columns" : "rows, columns and entries");
-    constexpr int64_t kMost = int64_t{1} << 48;
     shape_ = {lines_.integer(0, 0, source.size() + kMostUnlistedRows, "a number of rows"),
-              lines_.integer(1, 0, kMost, "a number of columns")};
+              lines_.integer(1, 0, kLargestExtent, "a number of columns")};
     if (banner_.mirror != 0 && shape_[0] != shape_[1]) {
       lines_.refuse("expected a matrix with a symmetry to be square");
     }
     if (banner_.is_dense) {
       read_elements();
     } else {
-      read_entries(lines_.integer(2, 0, kMost, "a number of entries"));
+      read_entries(lines_.integer(2, 0, kLargestExtent, "a number of entries"));
     }
     if (lines_.advance_past_comments()) lines_.refuse("there are more entries than the sizes say");
   }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "adjoin/session.hpp"
+#include "base/array_bytes.hpp"
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
@@ -260,8 +261,7 @@ Array load_npy(std::span<const std::byte> bytes) {
 
 void save_npy(const std::string& path, const Array& array) {
   const Array host = device_put(array, Device::cpu());
-  const std::string_view elements(static_cast<const char*>(host.data()), host.size_bytes());
-  replace_file(path, {formats::preamble(path, host.type()), elements});
+  replace_file(path, {formats::preamble(path, host.type()), bytes_of(host)});
 }
 
 }  // namespace adjoin

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/array_bytes.hpp"
 #include "base/fail.hpp"
 #include "base/integers.hpp"
 #include "base/text.hpp"
@@ -163,7 +164,7 @@ Extent find_header(Source& source) {
 }
 
 const std::string& checked_text(const std::string& path, const std::string& text) {
-  if (as_utf8(text) != text) {
+  if (!is_utf8(text)) {
     fail<ArgumentError>("cannot write '{}': expected UTF-8 text, got {:?}", path, text);
   }
   return text;
@@ -252,7 +253,7 @@ void write_safetensors(const std::string& path, const NamedArrays& host_arrays,
         {"dtype", code->name},
         {"shape", array.shape()},
         {"data_offsets", {offset, offset + array.size_bytes()}}};
-    parts.emplace_back(static_cast<const char*>(array.data()), array.size_bytes());
+    parts.push_back(bytes_of(array));
     offset += array.size_bytes();
   }
 

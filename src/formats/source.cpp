@@ -7,6 +7,7 @@
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
 #include "base/integers.hpp"
+#include "base/text.hpp"
 
 namespace adjoin::formats {
 namespace {
@@ -83,11 +84,8 @@ bool Source::window_holds(Extent extent) const {
 
 void refuse_placeholder(Source& source) {
   constexpr int64_t kTellingBytes = 64;
-  std::string start(source.view({0, std::min(kTellingBytes, source.size())}));
+  std::string start = in_lower_case(source.view({0, std::min(kTellingBytes, source.size())}));
   start.erase(0, start.find_first_not_of("\xEF\xBB\xBF \t\r\n"));
-  for (char& letter : start) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
   if (start.starts_with("version https://git-lfs")) {
     fail<FormatError>("{} is a Git LFS pointer; `git lfs pull` fetches the file", source.name());
   }

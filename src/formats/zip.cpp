@@ -113,7 +113,7 @@ ZipMember read_entry(Source& source, int64_t& at) {
 
   expect(source, header, kHeader);
   const Extent header_name{header + kHeader.bytes, number_at(source, header + 26, 2)};
-  if (source.view(header_name) != member.name || as_utf8(member.name) != member.name) {
+  if (source.view(header_name) != member.name || !is_utf8(member.name)) {
     source.fail_at(name.offset, "expected the name in the member's header, in UTF-8");
   }
   member.stored.offset = header_name.end() + number_at(source, header + 28, 2);

@@ -1,6 +1,5 @@
 // A decoder's programs, and the sequences that run them.
 #include <sys/stat.h>
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -178,8 +177,8 @@ Array TokenSequence::feed_piece(std::span<const Token> tokens, std::size_t piece
   inputs_[0] = generation::make_request(tokens, std::ssize(tokens_), kPieceLengths[piece]);
   throw_if_cancelled();
   try {
-    const CancelScope never(
-        nullptr);  // A piece is brief, and to end it early would lose the caches.
+    // A piece is brief, and to end it early would lose the caches.
+    const CancelScope never(nullptr);
     inputs_ = program.run_positional(inputs_);
   } catch (...) {
     // A run that fails part-way has used up the caches.

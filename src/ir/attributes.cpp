@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/array_bytes.hpp"
 #include "base/dtype_info.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -27,10 +28,6 @@ const T& find(const std::vector<Attributes::Entry>& entries, std::string_view na
 }
 
 bool is_small(const Array& array) { return array.size_bytes() <= kLargestComparedBytes; }
-
-std::string_view bytes_of(const Array& array) {
-  return {static_cast<const char*>(array.data()), static_cast<std::size_t>(array.size_bytes())};
-}
 
 template <class T>
 bool same(const T& a, const T& b) {

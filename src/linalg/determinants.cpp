@@ -1,7 +1,6 @@
 // Determinants. The gradient of one is the matrix of cofactors, which a singular matrix has too.
-#include <limits>
-
 #include "adjoin/control.hpp"
+#include "base/float_limits.hpp"
 #include "linalg/matrices.hpp"
 #include "linalg/operations.hpp"
 
@@ -17,9 +16,7 @@ Types one_per_matrix(std::span<const TensorType> operands, const Attributes& /*a
 
 /// Whether each element has all the digits of its dtype, and is not 0.
 Value is_normal(const Value& x) {
-  const double least = x.dtype() == DType::F32 ? std::numeric_limits<float>::min()
-                                               : std::numeric_limits<double>::min();
-  return logical_and(abs(x) >= least, isfinite(x));
+  return logical_and(abs(x) >= least_normal_of(x.dtype()), isfinite(x));
 }
 
 Slogdet slogdet_by_lu(const Value& a) {

@@ -1,16 +1,13 @@
 // QR, the symmetric eigenproblem and the SVD, and what is built on the SVD: ranks and least
 // squares.
 #include <cmath>
-#include <limits>
 
+#include "base/float_limits.hpp"
 #include "linalg/matrices.hpp"
 #include "linalg/operations.hpp"
 
 namespace adjoin::linalg {
 namespace {
-
-/// Which vectors a routine gives: the attribute `vectors`.
-enum class Vectors : std::uint8_t { None, Reduced, Complete };
 
 Attributes asking_for(Vectors vectors) { return {{"vectors", static_cast<int64_t>(vectors)}}; }
 
@@ -72,6 +69,12 @@ Values qr_jvp(const CustomCall& /*call*/, const Values& results, const Values& t
   const Value skew = tril(both, -1) - transposed(tril(both, -1));
   const Value dq = q.extent(-2) == k ? times(q, skew) : x - times(q, both - skew);
   return {triu(times(transposed(q), da) - times(skew, r)), completed_tangent(results[1], dq)};
+}
+
+const CustomOp& qr_op() {
+  static const CustomOp op =
+      with_kernels(Routine::Qr, {.name = "qr", .infer = qr_types, .jvp = qr_jvp});
+  return op;
 }
 
 // Symmetric eigenproblems
@@ -179,9 +182,8 @@ double tolerance_for(std::string_view operation, const Value& a, std::optional<d
     ops::reject<ArgumentError>(a, "{}: expected a tolerance of 0 or more, got {}", operation,
                                *rtol);
   }
-  const double epsilon = a.dtype() == DType::F32 ? std::numeric_limits<float>::epsilon()
-                                                 : std::numeric_limits<double>::epsilon();
-  return rtol.value_or(static_cast<double>(std::max(a.extent(-2), a.extent(-1))) * epsilon);
+  return rtol.value_or(static_cast<double>(std::max(a.extent(-2), a.extent(-1))) *
+                       epsilon_of(a.dtype()));
 }
 
 Value is_significant(const Value& s, double rtol) { return s > columns_of(s, {0, 1}) * rtol; }
@@ -243,12 +245,6 @@ const CustomOp& pseudo_solve_op() {
 Value pseudo_solve(const Value& a, const Value& b, double rtol) {
   if (a.size() == 0 || b.size() == 0) return times(transposed(a), b);
   return pseudo_solve_op()({a, b}, {{"rtol", rtol}})[0];
-}
-
-const CustomOp& qr_op() {
-  static const CustomOp op =
-      with_kernels(Routine::Qr, {.name = "qr", .infer = qr_types, .jvp = qr_jvp});
-  return op;
 }
 
 }  // namespace

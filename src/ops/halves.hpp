@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adjoin/ops.hpp"
+#include "base/dtype_info.hpp"
 
 namespace adjoin::ops {
 

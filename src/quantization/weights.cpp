@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/array_bytes.hpp"
 #include "base/dtype_info.hpp"
 #include "base/strided.hpp"
 #include "ops/operands.hpp"
@@ -13,12 +14,14 @@ namespace {
 
 bool is_narrow_float(DType dtype) { return dtype == DType::F32 || is_half(dtype); }
 
-struct Viewed {
+/// Unlike a compiler::Viewed, it passes conversions, and its layout can be compared, undone, and
+/// applied to an array.
+struct WeightView {
   Value weight;
   Layout layout;
 };
 
-std::optional<Viewed> as_view_of_weight(Value value, bool with_constants) {
+std::optional<WeightView> as_view_of_weight(Value value, bool with_constants) {
   std::vector<Value> views;
   for (; is_narrow_float(value.dtype()); value = ir::operand_of(value, 0)) {
     if (ir::is(value, ops::kReshape) || ir::is(value, ops::kTranspose)) {
@@ -38,16 +41,17 @@ std::optional<Viewed> as_view_of_weight(Value value, bool with_constants) {
       layout.permute(ir::node_of(*view).attributes.integers("permutation"));
     }
   }
-  return Viewed{value, std::move(layout)};
+  return WeightView{value, std::move(layout)};
 }
 
 /// The layout leads to the factor's rows if it is on the left, and otherwise to its columns.
-std::optional<Viewed> as_factor(const Value& factor, bool is_left, bool with_constants) {
+std::optional<WeightView> as_factor(const Value& factor, bool is_left, bool with_constants) {
   const Shape matrix = {factor.extent(-2), factor.extent(-1)};
   const Value stored = ir::is(factor, ops::kBroadcast) ? ir::operand_of(factor, 0) : factor;
   const bool is_one_matrix = stored.extent(-2) == matrix[0] && stored.extent(-1) == matrix[1] &&
                              stored.size() == element_count(matrix);
-  std::optional<Viewed> viewed = as_view_of_weight(is_one_matrix ? stored : factor, with_constants);
+  std::optional<WeightView> viewed =
+      as_view_of_weight(is_one_matrix ? stored : factor, with_constants);
   if (!viewed) return viewed;
   if (is_one_matrix) viewed->layout.reshape_to(matrix);
   if (!is_left) {
@@ -113,13 +117,13 @@ std::vector<WeightUse> weight_uses(const Graph& graph, bool with_constants) {
     const ir::Node& node = ir::node_at(graph, id);
     if (!is_live[id] || node.tags.is_pinned) continue;
     const auto operand = [&](std::size_t at) { return ir::value_at(graph, node.operands[at]); };
-    const auto add = [&](std::size_t at, const Viewed& viewed) {
+    const auto add = [&](std::size_t at, const WeightView& viewed) {
       uses.push_back(
           {id, at, node.op == &ops::kDot, viewed.weight, name_of(viewed.weight), viewed.layout});
     };
     if (node.op == &ops::kDot) {
-      const std::optional<Viewed> left = as_factor(operand(0), true, with_constants);
-      const std::optional<Viewed> right = as_factor(operand(1), false, with_constants);
+      const std::optional<WeightView> left = as_factor(operand(0), true, with_constants);
+      const std::optional<WeightView> right = as_factor(operand(1), false, with_constants);
       // A product of two weights is computed once, when they are set.
       if (left && !right) add(0, *left);
       if (right && !left) add(1, *right);
@@ -133,8 +137,7 @@ std::vector<WeightUse> weight_uses(const Graph& graph, bool with_constants) {
 
 std::size_t fingerprint_of(const Array& array) {
   const std::hash<std::string_view> hash;
-  const std::string_view bytes(static_cast<const char*>(array.data()), array.size_bytes());
-  return hash(bytes) ^ hash(to_string(array.type()));
+  return hash(bytes_of(array)) ^ hash(to_string(array.type()));
 }
 
 }  // namespace adjoin::quantization

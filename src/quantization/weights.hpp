@@ -17,7 +17,6 @@ class Layout {
   void reshape_to(const Shape& shape);
   void permute(Axes permutation);
 
-  const Shape& source() const { return source_; }
   const Shape& shape() const { return shape_after(steps_.size()); }
 
   /// `array` is on the host, and has the source's shape.

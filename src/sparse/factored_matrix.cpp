@@ -8,6 +8,8 @@
 #include <mutex>
 #include <string_view>
 
+#include "base/array_bytes.hpp"
+#include "base/float_limits.hpp"
 #include "base/fork.hpp"
 #include "ir/hash.hpp"
 #include "ops/wide.hpp"
@@ -26,10 +28,6 @@ std::atomic<int64_t> ordering_count = 0;
 std::atomic<int64_t> cholesky_count = 0;
 std::atomic<int64_t> lu_count = 0;
 std::atomic<int64_t> live_count = 0;
-
-std::string_view bytes_of(const Array& array) {
-  return {static_cast<const char*>(array.data()), static_cast<std::size_t>(array.size_bytes())};
-}
 
 bool are_same(const Array& a, const Array& b) {
   return a.type() == b.type() && bytes_of(a) == bytes_of(b);
@@ -66,9 +64,9 @@ class Analysis {
     diagonal_.reserve(merged.count());
     mirrors_.reserve(merged.entries());
     for (int64_t row = 0; row < merged.count(); ++row) {
-      diagonal_.push_back(find(row, row));
+      diagonal_.push_back(merged.find(row, row));
       for (int64_t entry = merged.row_ptr[row]; entry < merged.row_ptr[row + 1]; ++entry) {
-        mirrors_.push_back(find(merged.col_idx[entry], row));
+        mirrors_.push_back(merged.find(merged.col_idx[entry], row));
       }
     }
   }
@@ -93,7 +91,7 @@ class Analysis {
 
   /// Whether the diagonal is positive, and the matrix symmetric but for rounding at `epsilon`.
   bool may_be_definite(Entries values, double epsilon) const {
-    const auto at = [&](int64_t entry) { return entry == kAbsent ? 0 : values[entry]; };
+    const auto at = [&](int64_t entry) { return entry == Rows::kAbsent ? 0 : values[entry]; };
     for (std::size_t entry = 0; entry < values.size(); ++entry) {
       const double value = values[entry];
       if (std::abs(value - at(mirrors_[entry])) > 4 * epsilon * std::abs(value)) return false;
@@ -105,15 +103,6 @@ class Analysis {
   const Ordering& for_lu() const { return once(for_lu_, order_for_lu); }
 
  private:
-  static constexpr int64_t kAbsent = -1;
-
-  int64_t find(int64_t row, int64_t column) const {
-    const auto first = pattern().col_idx.begin();
-    const auto end = first + pattern().row_ptr[row + 1];
-    const auto found = std::lower_bound(first + pattern().row_ptr[row], end, column);
-    return found != end && *found == column ? found - first : kAbsent;
-  }
-
   template <class Order>
   struct Lazy {
     std::once_flag flag;
@@ -215,10 +204,8 @@ std::unique_ptr<Factors> factor(const Analysis& analysis, const Array& given,
   const Entries values = merged.span<double>();
   if (!std::ranges::all_of(values, [](double x) { return std::isfinite(x); })) return nullptr;
   const Reals scales = row_scales(analysis.pattern(), values);
-  const double epsilon = given.dtype() == DType::F32 ? std::numeric_limits<float>::epsilon()
-                                                     : std::numeric_limits<double>::epsilon();
   std::unique_ptr<Factors> factors;
-  if (analysis.may_be_definite(values, epsilon))
+  if (analysis.may_be_definite(values, epsilon_of(given.dtype())))
     factors = cholesky(analysis.for_cholesky(), values, parallel_for);
   ++(factors ? cholesky_count : lu_count);
   if (!factors) factors = lu(analysis.for_lu(), values);

@@ -58,7 +58,6 @@ DType index_dtype(const Shape& shape, int64_t entries) {
 }
 
 void require_shape(std::string_view operation, const Shape& shape) {
-  constexpr int64_t kLargestExtent = int64_t{1} << 48;
   const auto is_extent = [](int64_t extent) { return extent >= 0 && extent <= kLargestExtent; };
   if (shape.size() == 2 && std::ranges::all_of(shape, is_extent)) return;
   fail<ShapeError>("{}: expected the shape of a matrix, got {}", operation, to_string(shape));
@@ -115,6 +114,12 @@ void report(const Findings& found, const Shape& shape, int64_t entries) {
 Rows::Rows(const Pattern& pattern)
     : col_idx(ops::widen<int64_t>(pattern.col_idx)),
       row_ptr(ops::widen<int64_t>(pattern.row_ptr)) {}
+
+int64_t Rows::find(int64_t row, int64_t column) const {
+  const auto end = col_idx.begin() + row_ptr[row + 1];
+  const auto found = std::lower_bound(col_idx.begin() + row_ptr[row], end, column);
+  return found != end && *found == column ? found - col_idx.begin() : kAbsent;
+}
 
 Rows checked_rows(const Pattern& pattern, const Shape& shape) {
   check_pattern(pattern.col_idx, pattern.row_ptr, shape);

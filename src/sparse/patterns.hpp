@@ -13,6 +13,9 @@ namespace adjoin::sparse {
 using std::int64_t;
 using Indices = std::vector<int64_t>;
 
+/// The most rows or columns that a matrix may have.
+inline constexpr int64_t kLargestExtent = int64_t{1} << 48;
+
 /// The narrowest dtype for the indices of a matrix, and of its transpose.
 DType index_dtype(const Shape& shape, int64_t entries);
 
@@ -40,11 +43,15 @@ void report(const Findings& found, const Shape& shape, int64_t entries);
 
 /// A pattern that has been checked, with wide indices.
 struct Rows {
+  static constexpr int64_t kAbsent = -1;
+
   Rows() = default;
   explicit Rows(const Pattern& pattern);
 
   int64_t count() const { return std::ssize(row_ptr) - 1; }
   int64_t entries() const { return std::ssize(col_idx); }
+  /// The entry at that place, or `kAbsent`. The row must be in order.
+  int64_t find(int64_t row, int64_t column) const;
   bool operator==(const Rows&) const = default;
 
   Indices col_idx;

@@ -10,6 +10,7 @@
 #include "adjoin/nn.hpp"
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/operator.hpp"
 #include "formats/onnx/tensor.hpp"
 #include "ops/operands.hpp"

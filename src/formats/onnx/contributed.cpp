@@ -6,6 +6,7 @@
 #include "adjoin/arrays.hpp"
 #include "adjoin/nn.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/operator.hpp"
 #include "formats/onnx/packing.hpp"
 

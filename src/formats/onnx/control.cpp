@@ -7,6 +7,7 @@
 
 #include "adjoin/arrays.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/fold.hpp"
 #include "formats/onnx/operator.hpp"
 #include "transforms/tracing.hpp"

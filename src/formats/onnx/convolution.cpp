@@ -8,6 +8,7 @@
 #include "adjoin/convolution.hpp"
 #include "adjoin/nn.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "ops/operands.hpp"
 
 namespace adjoin::onnx {

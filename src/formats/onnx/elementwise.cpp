@@ -4,6 +4,7 @@
 
 #include "adjoin/elementwise.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/fold.hpp"
 #include "formats/onnx/narrow.hpp"
 #include "formats/onnx/operator.hpp"

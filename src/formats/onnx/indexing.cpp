@@ -4,6 +4,7 @@
 #include "adjoin/arrays.hpp"
 #include "adjoin/control.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/operator.hpp"
 
 namespace adjoin::onnx {

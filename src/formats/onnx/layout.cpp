@@ -4,6 +4,7 @@
 
 #include "adjoin/ops.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/operator.hpp"
 #include "ops/operands.hpp"
 

@@ -1,39 +1,15 @@
 #include "formats/onnx/message.hpp"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <protozero/pbf_reader.hpp>
 
 #include "base/fail.hpp"
 #include "base/integers.hpp"
+#include "base/text.hpp"
 
 namespace adjoin::onnx {
-namespace {
 
 using formats::Extent;
-
-bool is_utf8(std::string_view text) {
-  // By the length of a sequence, the least code point that needs it.
-  constexpr std::array<std::uint32_t, 5> kLeast = {0, 0, 0x80, 0x800, 0x10000};
-  for (std::size_t next = 0; next < text.size();) {
-    const auto lead = static_cast<std::uint8_t>(text[next++]);
-    const int length = std::countl_one(lead);
-    if (length == 0) continue;
-    if (length == 1 || length > 4 || next + length - 1 > text.size()) return false;
-    std::uint32_t point = lead & (0x7fU >> length);
-    for (int count = 1; count < length; ++count) {
-      const auto byte = static_cast<std::uint8_t>(text[next++]);
-      if (std::countl_one(byte) != 1) return false;
-      point = (point << 6) | (byte & 0x3fU);
-    }
-    const bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
-    if (point < kLeast[length] || point > 0x10ffff || is_surrogate) return false;
-  }
-  return true;
-}
-
-}  // namespace
 
 bool Message::next() {
   field_offset_ = payload_.end();

@@ -9,7 +9,7 @@
 
 #include "adjoin/elementwise.hpp"
 #include "base/dtype_info.hpp"
-#include "formats/onnx/operator.hpp"
+#include "formats/onnx/building_blocks.hpp"
 
 namespace adjoin::onnx {
 namespace {

@@ -5,6 +5,7 @@
 #include "adjoin/linalg.hpp"
 #include "adjoin/nn.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/operator.hpp"
 #include "formats/onnx/tensor.hpp"
 
@@ -206,8 +207,7 @@ Results layer_normalization(const Call& call) {
   }
   if (call.output_count() == 1) return y;
 
-  ReduceOptions rows{.axes = Axes(), .keepdims = true};
-  for (int64_t reduced = axis; reduced < x.rank(); ++reduced) rows.axes->push_back(reduced);
+  const ReduceOptions rows{axes_between(axis, x.rank()), true};
   const Value wide = widen_half(x);
   const Value centre = mean(wide, rows);
   const Value inverse_deviation = rsqrt(mean(square(wide - centre), rows) + epsilon);

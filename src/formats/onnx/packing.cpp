@@ -11,6 +11,7 @@
 #include "adjoin/quantize.hpp"
 #include "base/dtype_info.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/fold.hpp"
 #include "formats/onnx/operator.hpp"
 #include "formats/onnx/tensor.hpp"

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "adjoin/arrays.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/convolution.hpp"
 #include "formats/onnx/narrow.hpp"
 #include "formats/onnx/operator.hpp"

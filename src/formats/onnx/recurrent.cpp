@@ -2,13 +2,14 @@
 // rest is a scan.
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "adjoin/arrays.hpp"
 #include "adjoin/control.hpp"
 #include "adjoin/elementwise.hpp"
 #include "adjoin/nn.hpp"
 #include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/operator.hpp"
 
 namespace adjoin::onnx {
@@ -50,10 +51,9 @@ std::vector<Activation> read_activations(const Call& call, const std::vector<std
   if (names.size() < count) require_length("activations", names.size(), count);
 
   std::vector<Activation> activations;
-  for (std::string& name : names) {
-    std::ranges::transform(name, name.begin(),
-                           [](unsigned char letter) { return std::tolower(letter); });
-    const auto* const found = std::ranges::find(kActivations, name, &Activation::name);
+  for (const std::string& name : names) {
+    const auto* const found =
+        std::ranges::find(kActivations, in_lower_case(name), &Activation::name);
     if (found == kActivations.end()) fail<UnsupportedError>("the activation '{}'", name);
     activations.push_back(*found);
   }

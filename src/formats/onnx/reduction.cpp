@@ -5,6 +5,7 @@
 #include "adjoin/arrays.hpp"
 #include "adjoin/elementwise.hpp"
 #include "adjoin/nn.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/operator.hpp"
 
 namespace adjoin::onnx {

@@ -6,6 +6,7 @@
 #include "adjoin/arrays.hpp"
 #include "adjoin/elementwise.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/operator.hpp"
 
 namespace adjoin::onnx {
@@ -183,9 +184,9 @@ Results resize(const Call& call) {
     const Value coordinates = source_coordinates(call.graph(), stretch, mode);
     x = filter == "nearest" ? nearest_pixels(call, x, stretch, coordinates)
                             : blended_pixels(call, x, stretch, coordinates, filter == "cubic");
-    is_outside =
-        logical_or(is_outside, along_axis(logical_or(coordinates<0, coordinates> stretch.from - 1),
-                                          stretch.axis, x.rank()));
+    const Value is_before = coordinates < 0;
+    const Value is_beyond = logical_or(is_before, coordinates > stretch.from - 1);
+    is_outside = logical_or(is_outside, along_axis(is_beyond, stretch.axis, x.rank()));
   }
   if (has_region) x = where(is_outside, call.real("extrapolation_value", 0), x);
   return astype(is_float(x.dtype()) && !is_float(dtype) ? round(x) : x, dtype);

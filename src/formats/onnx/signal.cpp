@@ -5,6 +5,7 @@
 #include "adjoin/arrays.hpp"
 #include "adjoin/fft.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/operator.hpp"
 #include "formats/onnx/tensor.hpp"
 

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "adjoin/array.hpp"
+#include "formats/onnx/external_data.hpp"
 #include "formats/onnx/file.hpp"
 #include "formats/onnx/message.hpp"
 
@@ -28,32 +27,6 @@ struct TensorPart {
   Tensor elements;
   std::int64_t begin = 0;
   bool is_segment = false;
-};
-
-/// The files beside a model that hold its tensors.
-class ExternalData {
- public:
-  struct Place {
-    std::string location;
-    std::int64_t offset = 0;
-    std::optional<std::int64_t> length;
-  };
-
-  /// The path is empty for a model in memory.
-  explicit ExternalData(std::string model_path) : model_path_(std::move(model_path)) {}
-
-  /// Throws a FormatError at `message` for a place outside the model's folder or outside its file,
-  /// and for one that overlaps another tensor's without being the same.
-  Array read(const Message& message, const std::string& name, const TensorType& type,
-             const Place& place);
-
- private:
-  /// The real path of the file, if it is in the model's folder.
-  std::optional<std::string> resolve(const std::string& location) const;
-
-  std::string model_path_;
-  /// What has been read, by file and offset.
-  std::map<std::string, std::map<std::int64_t, Array>> tensors_;
 };
 
 /// Reads the tensors of one file.

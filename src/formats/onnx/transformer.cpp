@@ -7,6 +7,7 @@
 #include "adjoin/nn.hpp"
 #include "base/fail.hpp"
 #include "formats/onnx/attention.hpp"
+#include "formats/onnx/building_blocks.hpp"
 #include "formats/onnx/operator.hpp"
 
 namespace adjoin::onnx {

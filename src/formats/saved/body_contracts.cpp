@@ -68,9 +68,7 @@ void check_custom_call(Candidate& node) {
   node.require(sizes.size() <= std::numeric_limits<int64_t>::digits &&
                    std::ranges::all_of(sizes, [](int64_t size) { return size >= 0; }),
                "at most 63 batch sizes, none negative");
-  if (std::ranges::count(node.attributes.entries(), "rule", &ir::Attributes::Entry::first) == 0) {
-    return;
-  }
+  if (!node.has("rule")) return;
   // The rule is batched only when it is applied, and its types are checked then.
   node.require(ir::input_count(node.attributes.graph("rule")) ==
                        (2 * arguments) + node.operands.size() - inputs &&

@@ -20,10 +20,7 @@ constexpr int64_t kLargestCount = int64_t{1} << 57;
 
 /// The attribute `varying`, if there is one, lists some of the first `count` operands in order.
 void check_varying(const Candidate& node, int64_t count) {
-  if (std::ranges::count(node.attributes.entries(), "varying", &ir::Attributes::Entry::first) ==
-      0) {
-    return;
-  }
+  if (!node.has("varying")) return;
   const Axes& varying = node.attributes.integers("varying");
   node.require(!varying.empty() && varying.front() >= 0 && varying.back() < count &&
                    std::ranges::adjacent_find(varying, std::greater_equal()) == varying.end(),
@@ -50,6 +47,10 @@ void Candidate::require(bool holds, std::string_view expected) const {
     types.append(types.empty() ? "" : ", ").append(to_string(operand.type()));
   }
   fail<GraphError>("{}: expected {}, got ({})", name, expected, types);
+}
+
+bool Candidate::has(std::string_view attribute) const {
+  return std::ranges::count(attributes.entries(), attribute, &ir::Attributes::Entry::first) > 0;
 }
 
 int64_t Candidate::integer(std::string_view attribute, int64_t least, int64_t most) const {

@@ -20,6 +20,8 @@ struct Candidate {
 
   /// Throws GraphError unless `holds`.
   void require(bool holds, std::string_view expected) const;
+  /// For an attribute that is optional.
+  bool has(std::string_view attribute) const;
   /// The attribute, which must be from `least` to `most`.
   std::int64_t integer(std::string_view attribute, std::int64_t least, std::int64_t most) const;
   bool flag(std::string_view attribute) const { return integer(attribute, 0, 1) != 0; }

@@ -3,19 +3,21 @@
 
 #include "formats/saved/contracts.hpp"
 #include "linalg/matrices.hpp"
+#include "linalg/operations.hpp"
 
 namespace adjoin::formats::saved {
 namespace {
 
+using linalg::Vectors;
 using std::int64_t;
 
-// The attribute `vectors`
-constexpr int64_t kNone = 0;
-constexpr int64_t kReduced = 1;
-constexpr int64_t kComplete = 2;
+Vectors checked_vectors(const Candidate& node, Vectors least, Vectors most) {
+  return static_cast<Vectors>(
+      node.integer("vectors", static_cast<int64_t>(least), static_cast<int64_t>(most)));
+}
 
-void check_vectors(const Candidate& node, int64_t least, int64_t side) {
-  if (node.integer("vectors", least, kComplete) != kComplete) return;
+void check_vectors(const Candidate& node, Vectors least, int64_t side) {
+  if (checked_vectors(node, least, Vectors::Complete) != Vectors::Complete) return;
   linalg::require_size(node.name, node.operands[0], side, side);
 }
 
@@ -59,17 +61,18 @@ void check_triangular(Candidate& node) {
 
 void check_qr(Candidate& node) {
   check_matrices(node);
-  check_vectors(node, kReduced, node.operands[0].extent(-2));
+  check_vectors(node, Vectors::Reduced, node.operands[0].extent(-2));
 }
 
 void check_eigh(Candidate& node) {
   check_square(node);
-  node.integer("vectors", kNone, kReduced);
+  checked_vectors(node, Vectors::None, Vectors::Reduced);
 }
 
 void check_svd(Candidate& node) {
   check_matrices(node);
-  check_vectors(node, kNone, std::max(node.operands[0].extent(-2), node.operands[0].extent(-1)));
+  check_vectors(node, Vectors::None,
+                std::max(node.operands[0].extent(-2), node.operands[0].extent(-1)));
 }
 
 void check_least_squares(Candidate& node) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 
+#include "base/array_bytes.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/integers.hpp"
@@ -111,7 +112,7 @@ void write_file(const std::string& path, const SavedProgram& program) {
   for (const Array& tensor : description.tensors) {
     const int64_t start = round_up(end, kAlignment);
     parts.push_back(bytes_at(kZeros.data(), start - end));
-    parts.push_back(bytes_at(tensor.data(), tensor.size_bytes()));
+    parts.push_back(bytes_of(tensor));
     end = start + tensor.size_bytes();
   }
   header.file_bytes = end;

@@ -14,9 +14,8 @@
 namespace adjoin::formats::saved {
 namespace {
 
+using sparse::kLargestExtent;
 using std::int64_t;
-
-constexpr int64_t kMostColumns = int64_t{1} << 48;
 
 /// The shape of an operand that is a batch of vectors of indices.
 const Shape& index_shape(const Candidate& node, std::size_t operand) {
@@ -103,7 +102,7 @@ void check_pattern_check(Candidate& node) {
 }
 
 void check_transposition(Candidate& node) {
-  guard(node, 0, node.integer("columns", 0, kMostColumns));
+  guard(node, 0, node.integer("columns", 0, kLargestExtent));
   if (node.operands.size() == 2) return;
   node.require(node.operands.size() == 4, "one pattern or two");
   node.require(PatternExtents(node, 2).count == PatternExtents(node, 0).count,
@@ -116,13 +115,13 @@ void check_triplets(Candidate& node) {
 }
 
 void check_expansion(Candidate& node) {
-  node.integer("size", 0, kMostColumns);
+  node.integer("size", 0, kLargestExtent);
   const PatternExtents right(node, 2);
   node.require(PatternExtents(node, 0).count == right.count, "patterns of one batch");
   guard(node, 0, right.rows);
   // The right factor's columns are only copied.
   const bool is_narrow = node.operands[2].dtype() == DType::I32;
-  guard(node, 2, is_narrow ? std::numeric_limits<std::int32_t>::max() - 1 : kMostColumns);
+  guard(node, 2, is_narrow ? std::numeric_limits<std::int32_t>::max() - 1 : kLargestExtent);
 }
 
 void check_sparse_product(Candidate& node) {

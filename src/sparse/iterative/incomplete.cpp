@@ -16,26 +16,12 @@ struct Matrix {
 
   int64_t begin(int64_t row) const { return pattern.row_ptr[row]; }
   int64_t end(int64_t row) const { return pattern.row_ptr[row + 1]; }
-
-  /// -1 if there is no such entry.
-  int64_t find(int64_t row, int64_t column) const {
-    const auto first = pattern.col_idx.begin();
-    const auto found = std::lower_bound(first + begin(row), first + end(row), column);
-    return found != first + end(row) && *found == column ? found - first : -1;
-  }
 };
 
 Matrix canonical(const Rows& pattern, const std::vector<double>& values) {
   const int64_t size = pattern.count();
   Assembly assembly = assemble(rows_of_entries(pattern), pattern.col_idx, {size, size});
-  std::vector<double> sums(assembly.pattern.entries());
-  const Rows& summands = assembly.summands;
-  for (int64_t entry = 0; entry < std::ssize(sums); ++entry) {
-    for (int64_t i = summands.row_ptr[entry]; i < summands.row_ptr[entry + 1]; ++i) {
-      sums[entry] += values[summands.col_idx[i]];
-    }
-  }
-  return {std::move(assembly.pattern), std::move(sums)};
+  return {std::move(assembly.pattern), sums_of(assembly.summands, values)};
 }
 
 /// In a symmetric matrix an entry without a mirror image is 0, and so is left out.
@@ -44,8 +30,9 @@ Matrix mirrored(const Matrix& matrix) {
   for (int64_t row = 0; row < matrix.pattern.count(); ++row) {
     for (int64_t entry = matrix.begin(row); entry < matrix.end(row); ++entry) {
       const int64_t column = matrix.pattern.col_idx[entry];
-      const int64_t image = matrix.find(column, row);  // NOLINT(*-suspicious-call-argument)
-      if (image < 0) continue;
+      // NOLINTNEXTLINE(*-suspicious-call-argument)
+      const int64_t image = matrix.pattern.find(column, row);
+      if (image == Rows::kAbsent) continue;
       result.pattern.col_idx.push_back(column);
       result.values.push_back(matrix.values[column < row ? entry : image]);
     }

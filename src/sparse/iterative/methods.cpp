@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 #include <utility>
 #include <vector>
 
 #include "adjoin/arrays.hpp"
 #include "adjoin/control.hpp"
 #include "adjoin/elementwise.hpp"
+#include "base/float_limits.hpp"
 
 namespace adjoin::sparse {
 namespace {
@@ -215,11 +215,6 @@ Value has_status(const Value& value, SolveStatus status) {
 
 Value status_if(const Value& condition, SolveStatus status, const Value& otherwise) {
   return where(condition, static_cast<int>(status), otherwise);
-}
-
-double epsilon_of(DType dtype) {
-  return dtype == DType::F32 ? std::numeric_limits<float>::epsilon()
-                             : std::numeric_limits<double>::epsilon();
 }
 
 Value length_of(const Value& x) { return sqrt(dot(x, x)); }

@@ -44,7 +44,6 @@ Value status_value(const Value& neighbour, SolveStatus status);
 Value has_status(const Value& value, SolveStatus status);
 /// `status` if `condition` holds.
 Value status_if(const Value& condition, SolveStatus status, const Value& otherwise);
-double epsilon_of(DType dtype);
 /// The Euclidean norm of a vector whose squares are in range.
 Value length_of(const Value& x);
 /// `x / divisor`, or `x` if the scalar `divisor` is 0.

@@ -6,6 +6,7 @@
 #include "adjoin/arrays.hpp"
 #include "adjoin/control.hpp"
 #include "adjoin/elementwise.hpp"
+#include "base/float_limits.hpp"
 
 namespace adjoin::sparse {
 namespace {
@@ -31,9 +32,7 @@ Scaled scaled(const Value& x) {
   const Value largest = max(abs(x.size() == 0 ? sum(x) : x));
   const Value bits = bitcast(largest, is_single ? DType::I32 : DType::I64);
   const std::int64_t exponent = is_single ? 0x7f80'0000 : 0x7ff0'0000'0000'0000;
-  const double least =
-      is_single ? std::numeric_limits<float>::min() : std::numeric_limits<double>::min();
-  const Value scale = maximum(bitcast(bits & exponent, x.dtype()), least);
+  const Value scale = maximum(bitcast(bits & exponent, x.dtype()), least_normal_of(x.dtype()));
   const Value unit = x / scale;
   return {scale, unit, length_of(unit)};
 }
