@@ -101,6 +101,7 @@ Value solve_with(const Factorization& factorization, const Value& b, bool is_tra
   const Value block =
       ir::brought_together("solve", {as_block("solve", a, b, a.rows()), a.values(), a.col_idx(),
                                      a.row_ptr(), factorization.factors()})[0];
+  if (a.rows() == 0) return reshape(block, b.shape());
   const Structure structure = checked(a);
   const Value values = expand_dims(a.values(), 0);
   const auto solver = [&](bool flag) {

@@ -89,6 +89,17 @@ def test_operations_and_their_transforms(row, path, rng):
     assert_same(reloaded(program, path).run(operands), program.run(operands))
 
 
+def test_a_sparse_system_without_rows(path):
+    def solved(values, b):
+        matrix = aj.sparse.CSR(values, np.zeros(0, np.int32), np.zeros(1, np.int32), (0, 0))
+        x = aj.sparse.solve(matrix, b)
+        return aj.sum(x), x
+
+    nothing = [np.zeros(0)] * 2
+    program = aj.jit(aj.grad(solved, has_aux=True)).program(*nothing)
+    assert_same(reloaded(program, path).run(nothing), nothing)
+
+
 def test_a_jitted_function_takes_what_it_captured(path, rng):
     x, w, b = linear_arrays(rng)
     jitted = aj.jit(lambda batch, scale: {"y": batch["x"] @ w * scale, "z": b}, static_argnums=1)
