@@ -1,11 +1,10 @@
 // Loops and branches from C++, by the scalar evaluator and compiled with and without optimisation.
 // tests/python/test_control.py holds them against every transform.
 
-#include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/transition.hpp"
-#include "base/cuda_libraries.hpp"
 #include "ops/evaluator.hpp"
 #include "support/devices.hpp"
+#include "support/nvrtc.hpp"
 
 namespace adjoin {
 namespace {
@@ -97,14 +96,7 @@ TEST_P(ControlFlow, CarriesAreUpdatedInPlaceWhereThatIsSafe) {
 ADJOIN_TEST_ON_DEVICES(ControlFlow);
 
 TEST(CudaControlFlow, TheKernelsBetweenStepsCompile) {
-  std::optional<cuda::SourceCompiler> nvrtc;
-  try {
-    nvrtc.emplace(80, kNewestCudaMajor, DiskCache(""));
-  } catch (const DeviceError& error) {
-    GTEST_SKIP() << error.what();
-  }
-  const std::vector<std::string> sources = {std::string(cuda::Transitions::source())};
-  EXPECT_EQ(nvrtc->compile(sources).front().substr(1, 3), "ELF");
+  test::expect_nvrtc_compiles({std::string(cuda::Transitions::source())});
 }
 
 }  // namespace

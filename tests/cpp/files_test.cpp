@@ -16,10 +16,6 @@ using namespace std::string_literals;
 
 using Files = FolderTest;
 
-std::span<const std::byte> bytes_of(std::string_view text) {
-  return std::as_bytes(std::span(text));
-}
-
 TEST_F(Files, NpyLoadsFromAFileOrFromMemoryButNotFromPartOfOne) {
   const Array array = Random(1).array({3, 5}, DType::F16);
   save_npy(path("a.npy"), array);

@@ -5,14 +5,13 @@
 #include <algorithm>
 #include <limits>
 
-#include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/printer.hpp"
-#include "base/cuda_libraries.hpp"
 #include "base/dtype_info.hpp"
 #include "compiler/compile.hpp"
 #include "kernel/tiles.hpp"
 #include "ops/evaluator.hpp"
 #include "support/devices.hpp"
+#include "support/nvrtc.hpp"
 #include "support/simulated_gpu.hpp"
 
 namespace adjoin::test {
@@ -368,15 +367,7 @@ TEST(GpuOpenTiles, BlockProductsAndAttentionMatchF64AndCompile) {
   EXPECT_GT(kernels[0].block_product->resident_workgroups, 0);
   EXPECT_EQ(kernels[1].block_product->resident_workgroups, 0);
 
-  std::optional<cuda::SourceCompiler> nvrtc;
-  try {
-    nvrtc.emplace(90, kNewestCudaMajor, DiskCache(""));
-  } catch (const DeviceError& error) {
-    GTEST_SKIP() << error.what();
-  }
-  std::vector<std::string> sources;
-  for (const kernel::Kernel& kernel : kernels) sources.push_back(cuda::print(kernel));
-  for (const std::string& cubin : nvrtc->compile(sources)) EXPECT_EQ(cubin.substr(1, 3), "ELF");
+  expect_nvrtc_compiles(kernels, 90);
 }
 
 TEST(GpuOpenTiles, AProductTakesANormOnlyWhereItsBlocksFillTheDevice) {
@@ -460,12 +451,6 @@ TEST(GpuSteps, LoadOnlySettledBuffersBeforeTheyWait) {
 }
 
 TEST(GpuProductRoutes, CompileWithNvrtc) {
-  std::optional<cuda::SourceCompiler> nvrtc;
-  try {
-    nvrtc.emplace(80, kNewestCudaMajor, DiskCache(""));
-  } catch (const DeviceError& error) {
-    GTEST_SKIP() << error.what();
-  }
   SimulatedGpu gpu(kLargeTiles);
   for (const Case& each : all_cases()) {
     if (!each.name.starts_with("deep") && each.name != "attention_causal" &&
@@ -474,10 +459,8 @@ TEST(GpuProductRoutes, CompileWithNvrtc) {
     }
     compiler::compile(example_of(each.build, F32).graph, gpu, {});
   }
-  std::vector<std::string> sources;
-  for (const kernel::Kernel& kernel : gpu.kernels()) sources.push_back(cuda::print(kernel));
   ASSERT_TRUE(uses_tiles(gpu));
-  for (const std::string& cubin : nvrtc->compile(sources)) EXPECT_EQ(cubin.substr(1, 3), "ELF");
+  expect_nvrtc_compiles(gpu.kernels());
 }
 
 /// So deep a product goes to the library. Sums or partial sums in a half type would be far off.

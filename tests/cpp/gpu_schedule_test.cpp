@@ -4,14 +4,12 @@
 #include <cmath>
 #include <limits>
 
-#include "backends/cuda/nvrtc.hpp"
-#include "backends/cuda/printer.hpp"
-#include "base/cuda_libraries.hpp"
 #include "compiler/compile.hpp"
 #include "ir/graph.hpp"
 #include "ops/evaluator.hpp"
 #include "ops/primitives.hpp"
 #include "support/devices.hpp"
+#include "support/nvrtc.hpp"
 #include "support/simulated_gpu.hpp"
 
 namespace adjoin::test {
@@ -261,18 +259,9 @@ TEST_P(GpuSchedule, MatchesTheEvaluatorWhenSimulated) {
 }
 
 TEST_P(GpuSchedule, CompilesWithNvrtc) {
-  std::optional<cuda::SourceCompiler> nvrtc;
-  try {
-    nvrtc.emplace(80, kNewestCudaMajor, DiskCache(""));
-  } catch (const DeviceError& error) {
-    GTEST_SKIP() << error.what();
-  }
   SimulatedGpu gpu(kWideGpu);
   compiler::compile(example.graph, gpu, {});
-  std::vector<std::string> sources;
-  for (const kernel::Kernel& kernel : gpu.kernels()) sources.push_back(cuda::print(kernel));
-  ASSERT_FALSE(sources.empty());
-  for (const std::string& cubin : nvrtc->compile(sources)) EXPECT_EQ(cubin.substr(1, 3), "ELF");
+  expect_nvrtc_compiles(gpu.kernels());
 }
 
 TEST_P(GpuSchedule, MatchesTheEvaluatorOnCuda) {

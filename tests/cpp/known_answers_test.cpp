@@ -31,16 +31,7 @@ Array vector_of(const Numbers& numbers, DType dtype = F32) {
   return array_of({std::ssize(numbers)}, numbers, dtype);
 }
 
-Graph graph_of(const Arrays& arguments, const std::function<Values(const Values&)>& function) {
-  Graph graph;
-  Values inputs;
-  for (const Array& array : arguments) {
-    inputs.push_back(
-        graph.input("x" + std::to_string(inputs.size()), array.shape(), array.dtype()));
-  }
-  graph.set_outputs(function(inputs));
-  return graph;
-}
+using test::graph_of;
 
 Graph graph_of(const Array& x, const Unary& function) {
   return graph_of(Arrays{x}, [&](const Values& inputs) { return Values{function(inputs[0])}; });

@@ -4,15 +4,12 @@
 #include <cmath>
 
 #include "adjoin/adjoin.hpp"
+#include "support/folders.hpp"
 
 namespace adjoin::test {
 namespace {
 
 using namespace std::string_literals;
-
-std::span<const std::byte> bytes_of(std::string_view text) {
-  return std::as_bytes(std::span(text));
-}
 
 template <class Number>
 std::string encoded(Number number) {

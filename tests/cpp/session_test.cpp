@@ -5,58 +5,22 @@
 #include <functional>
 #include <thread>
 
+#include "support/allocations.hpp"
 #include "support/devices.hpp"
+#include "support/errors.hpp"
 #include "support/processes.hpp"
-
-namespace {
-
-std::atomic<std::int64_t> allocations = 0;
-std::atomic<bool> counts_only_own = false;
-
-}  // namespace
-
-// The linker's marks around this program's own code.
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" const char __executable_start[], etext[];
-
-// The other unaligned forms of `new` call this one, unless a sanitizer has replaced them.
-void* operator new(std::size_t bytes) {
-  // Vulkan's validation layer and drivers come here too.
-  const void* const caller = __builtin_return_address(0);
-  if (!counts_only_own || (caller >= __executable_start && caller < etext)) {
-    allocations.fetch_add(1, std::memory_order_relaxed);
-  }
-  void* const memory = std::malloc(bytes == 0 ? 1 : bytes);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  allocations.fetch_add(counts_only_own ? 0 : 1, std::memory_order_relaxed);
-  return std::malloc(bytes == 0 ? 1 : bytes);
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace adjoin {
 namespace {
 
 using test::all_close;
+using test::allocations;
 using test::array_of;
+using test::counts_only_own;
+using test::fails_with;
 using test::has_values;
 using test::Random;
 using test::status_of_child;
-
-template <class Expected>
-testing::AssertionResult fails_with(const std::function<void()>& action, std::string_view words) {
-  try {
-    action();
-  } catch (const Error& error) {
-    const bool matches = dynamic_cast<const Expected*>(&error) != nullptr &&
-                         std::string_view(error.what()).find(words) != std::string_view::npos;
-    return testing::AssertionResult(matches) << typeid(error).name() << ": " << error.what();
-  }
-  return testing::AssertionFailure() << "nothing was thrown";
-}
 
 /// tokens * (scale + offset), where the sum is work on parameters alone.
 Graph scaling() {

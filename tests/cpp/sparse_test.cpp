@@ -4,11 +4,10 @@
 
 #include <string_view>
 
-#include "backends/cuda/nvrtc.hpp"
-#include "backends/cuda/printer.hpp"
-#include "base/cuda_libraries.hpp"
 #include "exec/opaque.hpp"
 #include "support/devices.hpp"
+#include "support/errors.hpp"
+#include "support/nvrtc.hpp"
 #include "support/simulated_gpu.hpp"
 #include "transforms/linear_solve.hpp"
 
@@ -53,19 +52,6 @@ struct Example {
   Graph graph;
   std::vector<Array> inputs;
 };
-
-template <class Expected>
-testing::AssertionResult throws(const std::function<void()>& attempt, std::string_view words) {
-  try {
-    attempt();
-  } catch (const Expected& error) {
-    if (std::string_view(error.what()).find(words) != std::string_view::npos) {
-      return testing::AssertionSuccess();
-    }
-    return testing::AssertionFailure() << error.what();
-  }
-  return testing::AssertionFailure() << "nothing was thrown";
-}
 
 using Sparse = DeviceTest;
 
@@ -156,7 +142,7 @@ TEST_P(Sparse, AProgramOutlivesASingularMatrix) {
   const CSR a = example.given(matrix_of({1, 0}, {0, 1}, {0, 1, 2}, 2));
   example.graph.set_outputs({solve(a, a.values())});
   const Program program = session().compile(example.graph);
-  EXPECT_TRUE(throws<ArgumentError>([&] { program.run_positional(example.inputs); }, "row 1"));
+  EXPECT_TRUE(fails_with<ArgumentError>([&] { program.run_positional(example.inputs); }, "row 1"));
   example.inputs[0] = vector_of({4, 16});
   EXPECT_TRUE(has_values(program.run_positional(example.inputs)[0], {1, 1}));
 }
@@ -262,18 +248,10 @@ TEST(SparseOnGpu, MatchesDenseProductsWhenSimulated) {
 }
 
 TEST(SparseOnGpu, CompilesWithNvrtc) {
-  std::optional<cuda::SourceCompiler> nvrtc;
-  try {
-    nvrtc.emplace(80, kNewestCudaMajor, DiskCache(""));
-  } catch (const DeviceError& error) {
-    GTEST_SKIP() << error.what();
-  }
   const Example example = product_example(3, 20, 1, false);
   SimulatedGpu gpu(kWideGpu);
   gpu.run(example.graph, example.inputs);
-  std::vector<std::string> sources;
-  for (const kernel::Kernel& kernel : gpu.kernels()) sources.push_back(cuda::print(kernel));
-  for (const std::string& cubin : nvrtc->compile(sources)) EXPECT_EQ(cubin.substr(1, 3), "ELF");
+  expect_nvrtc_compiles(gpu.kernels());
 }
 
 TEST(SparseOnGpu, SolvesOnTheHostAfterCheckingOnTheDevice) {
@@ -285,7 +263,7 @@ TEST(SparseOnGpu, SolvesOnTheHostAfterCheckingOnTheDevice) {
     return SimulatedGpu(kNarrowGpu).run(example.graph, example.inputs)[0];
   };
   const auto is_refused = [&](const Numbers& col_idx, const Numbers& row_ptr, const char* words) {
-    return throws<IndexError>([&] { solved(col_idx, row_ptr); }, words);
+    return fails_with<IndexError>([&] { solved(col_idx, row_ptr); }, words);
   };
   EXPECT_TRUE(has_values(solved({2, 0, 1, 2}, {0, 2, 3, 4}), {1, 2, 3}, 1e-14));
   EXPECT_TRUE(is_refused({0, 1, 3, 2}, {0, 2, 2, 4}, "row 2 has the column index 3"));

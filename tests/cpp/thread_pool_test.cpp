@@ -15,6 +15,7 @@
 #include "base/files.hpp"
 #include "exec/available_threads.hpp"
 #include "exec/lending_pool.hpp"
+#include "support/processes.hpp"
 
 namespace adjoin::exec {
 namespace {
@@ -103,15 +104,11 @@ TEST(ThreadPool, StartsNewWorkersAfterFork) {
   auto pool = std::make_unique<ThreadPool>(3);
   ASSERT_TRUE(all_threads_meet(*pool));
   for (const bool child_uses_pool : {true, false}) {
-    const pid_t child = fork();
-    if (child == 0) {
-      alarm(60);
+    const int status = test::status_of_child([&] {
       const bool works = !child_uses_pool || all_threads_meet(*pool);
       pool.reset();
-      _exit(works ? 0 : 1);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
+      return works;
+    });
     EXPECT_EQ(status, 0);
   }
   EXPECT_TRUE(all_threads_meet(*pool));

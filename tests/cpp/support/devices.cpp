@@ -124,6 +124,18 @@ std::string device_name(const testing::TestParamInfo<Device>& info) {
   return name.substr(0, name.find(':'));
 }
 
+Graph graph_of(const std::vector<Array>& inputs,
+               const std::function<std::vector<Value>(const std::vector<Value>&)>& function) {
+  Graph graph;
+  std::vector<Value> values;
+  for (const Array& input : inputs) {
+    values.push_back(
+        graph.input("x" + std::to_string(values.size()), input.shape(), input.dtype()));
+  }
+  graph.set_outputs(function(values));
+  return graph;
+}
+
 std::vector<Array> run_in(const Session& session, const Graph& graph,
                           const std::vector<Array>& arguments, const CompileOptions& options) {
   Program program = session.compile(graph, options);

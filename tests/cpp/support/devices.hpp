@@ -54,6 +54,10 @@ std::string device_name(const testing::TestParamInfo<Device>& info);
                                            adjoin::Device::vulkan(), adjoin::Device::webgpu()), \
                            adjoin::test::device_name)
 
+/// `function` of an input like each of the arrays, named x0, x1 and so on.
+Graph graph_of(const std::vector<Array>& inputs,
+               const std::function<std::vector<Value>(const std::vector<Value>&)>& function);
+
 /// As `DeviceTest::run`, in any session.
 std::vector<Array> run_in(const Session& session, const Graph& graph,
                           const std::vector<Array>& arguments, const CompileOptions& options = {});

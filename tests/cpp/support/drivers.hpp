@@ -1,13 +1,8 @@
-// What the tests of the Vulkan and WebGPU drivers share.
+// For the tests of the Vulkan and WebGPU drivers.
 #pragma once
 
-#include <functional>
-#include <string>
 #include <type_traits>
 #include <utility>
-#include <vector>
-
-#include "adjoin/adjoin.hpp"
 
 namespace adjoin::test {
 
@@ -25,18 +20,5 @@ class Replaced {
   T& variable_;
   T before_;
 };
-
-inline Graph graph_of(
-    const std::vector<Array>& inputs,
-    const std::function<std::vector<Value>(const std::vector<Value>&)>& function) {
-  Graph graph;
-  std::vector<Value> values;
-  for (const Array& input : inputs) {
-    values.push_back(
-        graph.input("x" + std::to_string(values.size()), input.shape(), input.dtype()));
-  }
-  graph.set_outputs(function(values));
-  return graph;
-}
 
 }  // namespace adjoin::test

@@ -5,7 +5,9 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/files.hpp"
@@ -32,6 +34,10 @@ class FolderTest : public testing::Test {
  private:
   std::string folder_ = testing::TempDir() + "adjoin-XXXXXX";
 };
+
+inline std::span<const std::byte> bytes_of(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
 
 inline std::string contents_of(const std::string& path) {
   const InputFile file(path);
