@@ -4,6 +4,9 @@
 #include <cmath>
 #include <limits>
 
+#include "backends/cuda/nvrtc.hpp"
+#include "base/cancel.hpp"
+#include "base/cuda_libraries.hpp"
 #include "compiler/compile.hpp"
 #include "ir/graph.hpp"
 #include "ops/evaluator.hpp"
@@ -199,6 +202,14 @@ void add_attention_cases(std::vector<Case>& cases) {
                      [](Example&) { return Options{.window = 4, .scale = -0.7}; }),
       attention_case("wide", F64, {1, 1, 9, 19, 50, 38},
                      [](Example& e) { return Options{.mask = e.input({9, 19}, Bool)}; }),
+      // The sums of all eight heads would fill 48 KiB exactly, but for their padding.
+      {"attention_decoding_many_heads",
+       [](Example& e) {
+         const Value q = e.input({1, 8, 1, 4}, F64);
+         const Value k = e.input({1, 1, 33, 4}, F64);
+         return std::vector{nn::attention(q, k, e.input({1, 1, 33, 94}, F64))};
+       },
+       kDouble},
       attention_case("too_wide", F64, {1, 1, 2, 3, 700, 2}, [](Example&) { return Options{}; }),
       {"attention_gradient_grouped",
        [](Example& e) {
@@ -276,6 +287,21 @@ TEST_P(GpuSchedule, MatchesTheEvaluatorOnCuda) {
 
 INSTANTIATE_TEST_SUITE_P(Cases, GpuSchedule, testing::ValuesIn(all_cases()),
                          testing::PrintToStringParamName());
+
+TEST(Nvrtc, StartsNothingOnceCancelled) {
+  std::optional<cuda::SourceCompiler> nvrtc;
+  try {
+    nvrtc.emplace(80, kNewestCudaMajor, DiskCache(""));
+  } catch (const DeviceError& error) {
+    GTEST_SKIP() << error.what();
+  }
+  const std::vector<std::string> faulty = {"no kernel"};
+  EXPECT_TRUE(nvrtc->compile({}).empty());
+  EXPECT_THROW(nvrtc->compile(faulty), DeviceError);
+  const CancelScope scope([] { return true; });
+  while (!is_cancelled()) continue;
+  EXPECT_THROW(nvrtc->compile(faulty), CancelledError);
+}
 
 TEST(GpuAttention, IsOneKernelThatStoresNoScores) {
   Example example;

@@ -8,6 +8,7 @@
 #include "backends/cuda/recording.hpp"
 #include "base/cancel.hpp"
 #include "exec/control_flow.hpp"
+#include "exec/entry_bytes.hpp"
 
 namespace adjoin::cuda {
 namespace {
@@ -34,20 +35,16 @@ class Context final : public exec::Context {
         entries_(plan.table_size()),
         recordings_(plan.steps.size()) {
     std::size_t most_buffers = 0;
-    std::int64_t workspace_bytes = 0;
     for (const exec::Step& step : plan.steps) {
       for (const exec::Slot& slot : step.buffers) {
         if (slot.space == exec::Slot::Space::Table) ++entries_[slot.position].users;
       }
       most_buffers = std::max(most_buffers, step.buffers.size());
-      if (const Launchable* launchable = launchable_of(step)) {
-        workspace_bytes = std::max(workspace_bytes, launchable->workspace_bytes());
-      }
     }
     buffers_.resize(most_buffers + 1);
     for (void*& buffer : buffers_) arguments_.push_back(static_cast<void*>(&buffer));
     arena_ = runtime.allocate(plan.arena_bytes);
-    workspace_ = runtime.allocate(workspace_bytes);
+    workspace_ = runtime.allocate(workspace_bytes_of(plan));
 
     const CurrentContext current(runtime.context());
     stream_ = create_stream(runtime.context(), kOrderedStream);
@@ -145,23 +142,14 @@ class Context final : public exec::Context {
     }
   }
 
-  std::int64_t bytes_of(std::size_t entry) const {
-    if (entry < plan_.first_param()) return size_bytes(plan_.inputs[entry]);
-    if (entry < plan_.first_constant())
-      return size_bytes(plan_.params[entry - plan_.first_param()]);
-    if (entry >= plan_.first_output())
-      return size_bytes(plan_.outputs[entry - plan_.first_output()]);
-    return plan_.constants[entry - plan_.first_constant()].size_bytes();
-  }
-
   void queue_copy(void* target, const void* source, std::size_t entry) {
-    const std::int64_t bytes = bytes_of(entry);
+    const std::int64_t bytes = exec::entry_bytes(plan_, entry);
     if (bytes > 0) check(driver().copy(target, source, bytes, stream_.get()), "copy an array");
   }
 
   bool is_worth_copying(std::size_t entry) const {
     return entry < plan_.first_param() && entries_[entry].users >= kFewestReadersOfCopy &&
-           bytes_of(entry) <= kMostCopiedBytes;
+           exec::entry_bytes(plan_, entry) <= kMostCopiedBytes;
   }
 
   /// Takes a run's addresses. Returns whether those that recordings rely on are as they were,
@@ -175,7 +163,7 @@ class Context final : public exec::Context {
       void* address = table[i];
       if (entry.is_always_copied ||
           reinterpret_cast<std::uintptr_t>(address) % kArgumentAlignment != 0) {
-        if (!entry.copy) entry.copy = runtime_.allocate(bytes_of(i));
+        if (!entry.copy) entry.copy = runtime_.allocate(exec::entry_bytes(plan_, i));
         address = entry.copy.get();
         // An output too may have contents to begin with: see exec::Donation.
         queue_copy(address, table[i], i);

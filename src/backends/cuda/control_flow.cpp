@@ -68,13 +68,7 @@ class Recorder {
   }
 
   void record_plan(const exec::Plan& plan, std::span<void* const> table, StreamHandle stream) {
-    int64_t workspace_bytes = 0;
-    for (const exec::Step& step : plan.steps) {
-      if (const Launchable* const launchable = launchable_of(step)) {
-        workspace_bytes = std::max(workspace_bytes, launchable->workspace_bytes());
-      }
-    }
-    void* const workspace = take(workspace_bytes);
+    void* const workspace = take(workspace_bytes_of(plan));
     auto* const arena = static_cast<std::byte*>(take(plan.arena_bytes));
     for (const exec::Step& step : plan.steps) {
       std::vector<void*> buffers;

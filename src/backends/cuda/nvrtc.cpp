@@ -1,13 +1,12 @@
 #include "backends/cuda/nvrtc.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <thread>
 
 #include "backends/cuda/block_product.hpp"
 #include "base/cuda_libraries.hpp"
 #include "base/fail.hpp"
+#include "exec/available_threads.hpp"
+#include "exec/jobs.hpp"
 
 namespace adjoin::cuda {
 
@@ -67,7 +66,7 @@ struct SourceCompiler::Api {
 
 namespace {
 
-constexpr std::size_t kMostThreads = 16;
+constexpr int kMostThreads = 16;
 
 }  // namespace
 
@@ -106,20 +105,12 @@ std::vector<std::string> SourceCompiler::compile(std::span<const std::string> so
   std::sort(missing.begin(), missing.end(),
             [&](std::size_t a, std::size_t b) { return sources[a].size() > sources[b].size(); });
 
-  std::atomic<std::size_t> next = 0;
-  const auto work = [&] {
-    for (std::size_t turn = next++; turn < missing.size(); turn = next++) {
-      const std::size_t i = missing[turn];
-      cubins[i] = compile_one(sources[i]);
-      cache_.store(key_prefix_ + sources[i], cubins[i]);
-    }
-  };
-  const auto threads =
-      std::min<std::size_t>({missing.size(), std::thread::hardware_concurrency(), kMostThreads});
-  std::vector<std::future<void>> helpers;
-  for (std::size_t i = 1; i < threads; ++i) helpers.push_back(std::async(work));
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
+  const int threads = std::min(exec::available_threads(), kMostThreads);
+  exec::run_jobs(missing.size(), threads, [&](std::size_t turn) {
+    const std::size_t i = missing[turn];
+    cubins[i] = compile_one(sources[i]);
+    cache_.store(key_prefix_ + sources[i], cubins[i]);
+  });
   return cubins;
 }
 

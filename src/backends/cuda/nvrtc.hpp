@@ -18,7 +18,7 @@ class SourceCompiler {
   SourceCompiler(int architecture, int newest_major, DiskCache cache);
 
   /// A cubin for each source, with IEEE arithmetic and no contraction. Those that are not in the
-  /// cache compile in parallel.
+  /// cache compile in parallel, and none starts once the call is cancelled.
   std::vector<std::string> compile(std::span<const std::string> sources) const;
 
  private:

@@ -1,5 +1,6 @@
 #include "backends/cuda/runtime.hpp"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -16,6 +17,16 @@ StreamHandle thread_stream() { return reinterpret_cast<StreamHandle>(std::uintpt
 constexpr int kIdleShare = 8;
 
 }  // namespace
+
+std::int64_t workspace_bytes_of(const exec::Plan& plan) {
+  std::int64_t bytes = 0;
+  for (const exec::Step& step : plan.steps) {
+    if (const Launchable* const launchable = launchable_of(step)) {
+      bytes = std::max(bytes, launchable->workspace_bytes());
+    }
+  }
+  return bytes;
+}
 
 std::shared_ptr<Runtime> Runtime::open(int index) {
   static std::mutex mutex;

@@ -40,6 +40,9 @@ inline const Launchable* launchable_of(const exec::Step& step) {
   return exec::executable_of<Launchable>(step);
 }
 
+/// The most that any of the plan's own steps needs.
+std::int64_t workspace_bytes_of(const exec::Plan& plan);
+
 /// Whether a step may start before the one ahead of it ends.
 inline bool follows_launchable(const exec::Plan& plan, const exec::Step& step) {
   return &step != plan.steps.data() && launchable_of(*(&step - 1)) != nullptr;

@@ -1,7 +1,6 @@
 #include "backends/gpu/attention.hpp"
 
 #include <array>
-#include <limits>
 #include <optional>
 #include <vector>
 
@@ -25,7 +24,6 @@ constexpr int kTeams = 16;
 constexpr int kThreads = kMembers * kTeams;
 /// The most elements of the result that a thread keeps in registers.
 constexpr int64_t kMostAccumulators = 64;
-constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
 struct Tiling {
   /// A thread's block of scores.
@@ -348,8 +346,7 @@ class GradientEmitter : WideEmitter {
       const Expr peak = running_[i].peak.get();
       const Expr factor = walk_.normalizer(running_[i]);
       const std::array<Expr, kStatistics> statistics = {
-          select(equal(peak, kMinusInfinity), 0.0, peak), factor,
-          walk_.team_sum(running_[i].result[0]) * factor};
+          shift_for(peak), factor, walk_.team_sum(running_[i].result[0]) * factor};
       const Share query = query_share(i);
       builder_.when(query.is_real & builder_.inside(member_, 1), [&] {
         for (int64_t column = 0; column < kStatistics; ++column)

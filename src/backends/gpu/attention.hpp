@@ -14,7 +14,7 @@ bool attention_fits(const TensorType& queries, const TensorType& values, const T
 /// running maximum and sum for each query, so no more than a tile of scores ever exists.
 void emit_attention(kernel::Builder& builder, const compiler::Fusion& fusion, const Target& target);
 
-/// The same with matrix tiles for both products, so the weights are rounded to the operands' type.
+/// The same with matrix tiles for both products, with each weight as a pair of halves.
 /// Emits nothing and returns false unless q, k and v are of one half type that has tiles, and fit.
 bool emit_attention_in_tiles(kernel::Builder& builder, const compiler::Fusion& fusion,
                              const Target& target);

@@ -87,8 +87,7 @@ class Emitter {
 
   void emit() {
     const int64_t keys = keys_.layout().columns;
-    const Transfer queries =
-        transfer(fusion_.operands[0], Summed::Columns, walk_.first_query(), 0, queries_);
+    const Transfer queries = walk_.fetch_queries(queries_, target_);
     stage(walk_.tiles_in_reach().first * keys, [&] { queries.finish(); });
     walk_.for_each_tile([&](const Index& first_key) {
       const auto attend = [&] {
@@ -114,19 +113,10 @@ class Emitter {
   /// The two terms of each weight: see `split_weight`.
   using WeightTile = std::array<Expr, 2>;
 
-  Transfer transfer(const compiler::StridedView& operand, Summed summed, const Index& first_row,
-                    const Index& first_column, const SharedBlock& block) const {
-    return {builder_,  {&operand, walk_.head_in(operand), summed},
-            first_row, first_column,
-            block,     walk_.thread(),
-            target_};
-  }
-
   /// Copies a tile of keys and values, whose loads `meanwhile` hides.
   void stage(const Index& first_key, const std::function<void()>& meanwhile) const {
-    const Transfer keys =
-        transfer(transposed(fusion_.operands[1]), Summed::Rows, 0, first_key, keys_);
-    const Transfer values = transfer(fusion_.operands[2], Summed::Rows, first_key, 0, values_);
+    const Transfer keys = walk_.fetch_keys(first_key, keys_, target_);
+    const Transfer values = walk_.fetch_values(first_key, values_, target_);
     meanwhile();
     keys.finish();
     values.finish();

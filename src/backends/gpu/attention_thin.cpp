@@ -2,7 +2,6 @@
 // keys of its own, and they join their sums at the end.
 #include "backends/gpu/attention_thin.hpp"
 
-#include <limits>
 #include <vector>
 
 #include "adjoin/ops.hpp"
@@ -69,10 +68,6 @@ struct Partial {
   Expr normalized() const { return sum * select(equal(total, 0.0), 0.0, 1.0 / total); }
 };
 
-Expr shift_for(Expr peak) {
-  return select(equal(peak, -std::numeric_limits<double>::infinity()), 0.0, peak);
-}
-
 /// Joins the lanes of `parts` in each team of `members` neighbouring threads.
 Partial joined(const Partial& parts, int members, const std::function<Expr(Expr)>& exp) {
   const auto over_all = [&](Expr x, const std::function<Expr(Expr, Expr)>& combine) {
@@ -111,6 +106,13 @@ struct Tiling {
   int64_t tile_keys() const { return team_keys * teams(); }
 };
 
+/// Where the subgroups leave their sums and statistics for one head: a column each.
+BlockLayout parts_layout(const compiler::Fusion& fusion, int subgroups) {
+  const DType dtype = arithmetic_dtype(fusion.operands[0].type.dtype);
+  return {dtype, fusion.operands[2].type.shape[3] + kStatistics, subgroups, true,
+          size_bytes(dtype)};
+}
+
 Tiling choose_tiling(const compiler::Fusion& fusion, const Target& target) {
   const TensorType& q = fusion.operands[0].type;
   const Shape& v = fusion.operands[2].type.shape;
@@ -125,8 +127,7 @@ Tiling choose_tiling(const compiler::Fusion& fusion, const Target& target) {
   const int64_t parts = std::max(tiling.parts(tiling.keys), tiling.parts(tiling.values));
   tiling.team_keys = std::clamp<int64_t>(kLoads / parts, 1, divide_up(v[2], tiling.teams()));
   const int64_t tasks = q.shape[0] * q.shape[1] * q.shape[2] * tiling.pieces;
-  const int64_t head_bytes =
-      kSubgroups * (v[3] + kStatistics) * size_bytes(arithmetic_dtype(q.dtype));
+  const int64_t head_bytes = parts_layout(fusion, tiling.threads / target.subgroup_threads).bytes();
   const int64_t group = q.shape[1] / v[1];
   tiling.heads =
       std::clamp<int64_t>(std::min({tasks / target.processors, target.shared_bytes / head_bytes,
@@ -296,9 +297,7 @@ class Emitter {
     const int subgroups = tiling_.threads / subgroup_threads_;
     std::vector<SharedBlock> parts;
     for (const Head& head : heads_) {
-      const DType dtype = head.walk.dtype();
-      parts.emplace_back(
-          builder_, BlockLayout{dtype, width + kStatistics, subgroups, true, size_bytes(dtype)});
+      parts.emplace_back(builder_, parts_layout(fusion_, subgroups));
       share_with_workgroup(head, parts.back());
     }
     builder_.barrier();
@@ -345,8 +344,7 @@ void emit_join(Builder& builder, const compiler::Fusion& fusion, const Target& t
   const Shape& shape = fusion.region.extents;
   const auto count = static_cast<int>(fusion.attributes.integer("pieces"));
   const int members = std::min(count, target.subgroup_threads);
-  const Index task = builder.tasks(divide_up(element_count(shape) * members, kUsualThreads));
-  const Index thread = (task * kUsualThreads) + builder.threads(kUsualThreads);
+  const Index thread = thread_among(builder, element_count(shape) * members);
   const Share share(builder, thread / members, element_count(shape));
   const kernel::Position position = kernel::unflatten(share.item, shape);
   const Index pieces = (builder.lanes(count / members) * members) + (thread % members);

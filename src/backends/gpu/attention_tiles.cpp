@@ -106,11 +106,10 @@ class Emitter {
     const int64_t width = fusion_.operands[2].type.shape[3];
     const int lanes = lanes_dividing(width, target_.lanes(DType::F32));
     const Running running = walk_.start(divide_up(width / lanes, members_), lanes);
-    transfer(fusion_.operands[0], Summed::Columns, walk_.first_query(), 0, queries_).finish();
+    walk_.fetch_queries(queries_, target_).finish();
     walk_.for_each_tile([&](const Index& first_key) {
-      const Transfer keys =
-          transfer(transposed(fusion_.operands[1]), Summed::Rows, 0, first_key, keys_);
-      const Transfer values = transfer(fusion_.operands[2], Summed::Rows, first_key, 0, values_);
+      const Transfer keys = walk_.fetch_keys(first_key, keys_, target_);
+      const Transfer values = walk_.fetch_values(first_key, values_, target_);
       keys.finish();
       values.finish();
       builder_.barrier();
@@ -129,14 +128,6 @@ class Emitter {
   }
 
  private:
-  Transfer transfer(const compiler::StridedView& operand, Summed summed, const Index& first_row,
-                    const Index& first_column, const SharedBlock& block) {
-    return {builder_,  {&operand, walk_.head_in(operand), summed},
-            first_row, first_column,
-            block,     walk_.thread(),
-            target_};
-  }
-
   /// For the subgroups that share some queries.
   void wait() { sharers_ > 1 ? builder_.barrier() : kernel::subgroup_barrier(builder_); }
 

@@ -26,6 +26,8 @@ kernel::Position place_of_task(kernel::Builder& builder, const compiler::Fusion&
 
 }  // namespace
 
+Expr shift_for(Expr peak) { return select(equal(peak, kMinusInfinity), 0.0, peak); }
+
 std::array<Expr, 2> split_weight(Expr weight, DType half) {
   const double shortfall = half == DType::F16 ? 0x1p-10 : 0x1p-7;
   const Expr leading = converted(weight * (1 - shortfall), half);
@@ -67,6 +69,24 @@ Expr AttentionWalk::load(const StridedView& operand, const Index& row, const Ind
   position.insert(position.end(), {row, column});
   const Expr value = builder_.load(operand.buffer, operand.at(position));
   return is_float(value.dtype()) ? converted(value, dtype_) : value;
+}
+
+Transfer AttentionWalk::fetch_queries(const SharedBlock& block, const Target& target) const {
+  const StridedView& view = fusion_.operands[0];
+  const Source source{&view, head_in(view), Summed::Columns};
+  return {builder_, source, first_query_, 0, block, thread_, target};
+}
+
+Transfer AttentionWalk::fetch_keys(const Index& first, const SharedBlock& block,
+                                   const Target& target) const {
+  const StridedView view = transposed(fusion_.operands[1]);
+  return {builder_, {&view, head_in(view), Summed::Rows}, 0, first, block, thread_, target};
+}
+
+Transfer AttentionWalk::fetch_values(const Index& first, const SharedBlock& block,
+                                     const Target& target) const {
+  const StridedView& view = fusion_.operands[2];
+  return {builder_, {&view, head_in(view), Summed::Rows}, first, 0, block, thread_, target};
 }
 
 std::pair<Index, Index> AttentionWalk::tiles_in_reach() const {
@@ -139,7 +159,7 @@ std::vector<Expr> AttentionWalk::weigh(const Running& running,
                              kernel::running_max);
   running.peak.set(peak);
 
-  const Expr shift = select(equal(peak, kMinusInfinity), 0.0, peak);
+  const Expr shift = shift_for(peak);
   const Expr rescale = exp_of_nonpositive(old_peak - shift);
   for (const Variable& sum : running.result) sum.set(sum.get() * rescale);
   Expr total;

@@ -33,6 +33,9 @@ struct WalkShape {
   bool uses_exp2 = false;
 };
 
+/// What to subtract from scores whose greatest is `peak`: that, or 0 if all are minus infinity.
+kernel::Expr shift_for(kernel::Expr peak);
+
 /// An f32 weight as the sum of two `half` numbers, which keeps most of its digits. The first falls
 /// a little short, so that both are positive and an infinite value gives infinity.
 std::array<kernel::Expr, 2> split_weight(kernel::Expr weight, DType half);
@@ -54,6 +57,14 @@ class AttentionWalk {
   /// An element of that matrix, widened.
   kernel::Expr load(const compiler::StridedView& operand, const kernel::Index& row,
                     const kernel::Index& column) const;
+
+  /// Starts copying the workgroup's queries to `block`.
+  Transfer fetch_queries(const SharedBlock& block, const Target& target) const;
+  /// Likewise a tile of keys, which `block` holds transposed, and one of values.
+  Transfer fetch_keys(const kernel::Index& first, const SharedBlock& block,
+                      const Target& target) const;
+  Transfer fetch_values(const kernel::Index& first, const SharedBlock& block,
+                        const Target& target) const;
 
   /// The first tile of keys that is within some query's window, and the one after the last.
   std::pair<kernel::Index, kernel::Index> tiles_in_reach() const;

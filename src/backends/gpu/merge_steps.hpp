@@ -8,8 +8,9 @@
 
 namespace adjoin::gpu {
 
-/// Makes a step that computes a thin product's small operand its prologue, and elementwise steps in
-/// a row that share no written memory companions. Also lists each fusion's settled buffers.
+/// Makes a step that reduces a block product's rows its epilogue, one that computes a thin
+/// product's small operand its prologue, and neighbouring elementwise steps that share no written
+/// memory companions. Also lists each fusion's settled buffers.
 void merge_steps(compiler::StepList& list, std::span<const exec::Donation> donations,
                  const Target& target);
 

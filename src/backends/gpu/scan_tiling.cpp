@@ -1,7 +1,8 @@
 #include "backends/gpu/scan_tiling.hpp"
 
 #include <algorithm>
-#include <bit>
+
+#include "backends/gpu/threads.hpp"
 
 namespace adjoin::gpu {
 namespace {
@@ -16,10 +17,6 @@ constexpr int kUsualChannels = 32;
 constexpr int kMostHeldStates = 32;
 constexpr int kLongestRun = 8;
 constexpr int kLongestStage = 64;
-
-int power_of_two_above(int64_t number, int limit) {
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(number, limit))));
-}
 
 /// The walk back waits on long chains of exchanges. Where few threads would hide those, each takes
 /// half as much of a small state.
@@ -36,14 +33,16 @@ int wanted_elements(const nn::ScanExtents& extents, bool is_differentiated, cons
 ScanTiling::ScanTiling(const nn::ScanExtents& extents, DType dtype, bool is_differentiated,
                        const Target& target)
     : subgroup(target.subgroup_threads),
-      sharers(power_of_two_above(
-          divide_up(extents.state, wanted_elements(extents, is_differentiated, target)), subgroup)),
+      sharers(power_of_two_covering(
+          divide_up(extents.state, wanted_elements(extents, is_differentiated, target)), 1,
+          subgroup)),
       elements(
           static_cast<int>(std::min<int64_t>(divide_up(extents.state, sharers), kMostElements))),
-      threads(std::clamp(sharers * power_of_two_above(extents.group_channels(), kUsualChannels),
-                         subgroup, target.workgroup_threads)),
-      run(power_of_two_above(extents.length, kLongestRun)),
-      stage(power_of_two_above(extents.length, kLongestStage)) {
+      threads(
+          std::clamp(sharers * power_of_two_covering(extents.group_channels(), 1, kUsualChannels),
+                     subgroup, target.workgroup_threads)),
+      run(power_of_two_covering(extents.length, 1, kLongestRun)),
+      stage(power_of_two_covering(extents.length, 1, kLongestStage)) {
   const int64_t room = target.shared_bytes / size_bytes(dtype);
   while (run > 2 && (run * elements > kMostHeldStates || backward_elements() > room)) run /= 2;
   while (threads > subgroup && backward_elements() > room) threads /= 2;

@@ -43,9 +43,7 @@ void emit_scatter(Builder& builder, Region region, const Target& target) {
                           .operands = {terms.begin() + 1, terms.end()},
                           .index = (store.index / run) % owners});
 
-  const Index task = builder.tasks(divide_up(rows * owners, kUsualThreads));
-  const Share share(builder, (task * kUsualThreads) + builder.threads(kUsualThreads),
-                    rows * owners);
+  const Share share(builder, thread_among(builder, rows * owners), rows * owners);
   const Expr owner = convert(builder.value(share.item / rows), DType::I32);
   Position position = position_in(outer, fastest, share.item % rows);
   position.emplace_back(0);

@@ -68,8 +68,7 @@ void emit_region(kernel::Builder& builder, const compiler::Region& region, const
 /// A thread takes one walk. Short merges keep many threads busy.
 void emit_walks(kernel::Builder& builder, const compiler::Fusion& fusion) {
   const compiler::Walks walks = compiler::walks_of(fusion, {.records = 8});
-  const kernel::Index task = builder.tasks(divide_up(walks.count, kUsualThreads));
-  const Share share(builder, (task * kUsualThreads) + builder.threads(kUsualThreads), walks.count);
+  const Share share(builder, thread_among(builder, walks.count), walks.count);
   builder.when(share.is_real, [&] { walks.emit(builder, share.item); });
 }
 

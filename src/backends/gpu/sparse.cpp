@@ -1,7 +1,6 @@
 #include "backends/gpu/sparse.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "backends/gpu/threads.hpp"
 #include "compiler/region_emitter.hpp"
@@ -22,16 +21,8 @@ constexpr int64_t kMostUnrolled = 8;
 
 /// The power of two at or above `wanted` that a subgroup holds.
 int team_of(int64_t wanted, const Target& target) {
-  return static_cast<int>(
-      std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(wanted, 1, target.subgroup_threads)));
+  return power_of_two_covering(wanted, 1, target.subgroup_threads);
 }
-
-Index thread_among(Builder& builder, int64_t count) {
-  const Index task = builder.tasks(divide_up(count, kUsualThreads));
-  return (task * kUsualThreads) + builder.threads(kUsualThreads);
-}
-
-Expr add(Expr a, Expr b) { return a + b; }
 
 /// An element of a product, in each of the `team` threads that share it.
 Expr sum_of_row(Builder& builder, const SparseRow& row, const SparseSizes& sizes,
@@ -47,7 +38,7 @@ Expr sum_of_row(Builder& builder, const SparseRow& row, const SparseSizes& sizes
   const kernel::Variable total(head);
   row.for_entries(first + (unrolled * team), team,
                   [&](const Index& entry) { total.set(row.add_term(total.get(), entry, across)); });
-  return combine_in_subgroup(total.get(), team, add);
+  return combine_in_subgroup(total.get(), team, sum_of);
 }
 
 /// A team for each element of the result. Neighbouring teams read neighbours along the width.
@@ -79,13 +70,13 @@ void emit_form(Builder& builder, const Fusion& fusion, const Target& target) {
 
   const int subgroup = target.subgroup_threads;
   const int subgroups = kRowsPerForm / subgroup;
-  const Expr part = combine_in_subgroup(select(share.is_real, sum * element, 0), subgroup, add);
+  const Expr part = combine_in_subgroup(select(share.is_real, sum * element, 0), subgroup, sum_of);
   const int parts = builder.allocate(kernel::Buffer::Space::Shared, sizes.dtype, subgroups);
   builder.when(builder.inside(thread % subgroup, 1),
                [&] { builder.store(parts, thread / subgroup, part); });
   builder.barrier();
   builder.when(builder.inside(thread, 1), [&] {
-    const Expr total = reduce_lanes(builder.load(parts, builder.lanes(subgroups)), add);
+    const Expr total = reduce_lanes(builder.load(parts, builder.lanes(subgroups)), sum_of);
     builder.store(fusion.results[1].buffer, task, total);
   });
 }

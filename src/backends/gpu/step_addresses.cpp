@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "exec/entry_bytes.hpp"
+
 namespace adjoin::gpu {
 
 StepAddresses::StepAddresses(exec::Runtime& runtime, const exec::Plan& plan, std::int64_t alignment,
@@ -40,13 +42,14 @@ void StepAddresses::bind(std::span<void* const> table) {
     Entry& entry = entries_[i];
     void* address = table[i];
     if (reinterpret_cast<std::uintptr_t>(address) % alignment_ != 0) {
-      if (!entry.aligned_copy) entry.aligned_copy = runtime_.allocate(bytes_of(i));
+      if (!entry.aligned_copy) entry.aligned_copy = runtime_.allocate(exec::entry_bytes(plan_, i));
       address = entry.aligned_copy.get();
       // An output too may have contents to begin with: see exec::Donation.
-      runtime_.copy(address, table[i], bytes_of(i));
+      runtime_.copy(address, table[i], exec::entry_bytes(plan_, i));
     }
     if (address == entry.address) continue;
-    if (check_ && bytes_of(i) > 0) check_(address, bytes_of(i));
+    const std::int64_t bytes = exec::entry_bytes(plan_, i);
+    if (check_ && bytes > 0) check_(address, bytes);
     entry.address = address;
     for (const std::size_t use : entry.uses) addresses_[use] = address;
     ++version_;
@@ -55,15 +58,9 @@ void StepAddresses::bind(std::span<void* const> table) {
 
 void StepAddresses::return_outputs(std::span<void* const> table) {
   for (std::size_t i = plan_.first_output(); i < table.size(); ++i) {
-    if (entries_[i].address != table[i]) runtime_.copy(table[i], entries_[i].address, bytes_of(i));
+    if (entries_[i].address != table[i])
+      runtime_.copy(table[i], entries_[i].address, exec::entry_bytes(plan_, i));
   }
-}
-
-std::int64_t StepAddresses::bytes_of(std::size_t entry) const {
-  if (entry < plan_.first_param()) return size_bytes(plan_.inputs[entry]);
-  if (entry < plan_.first_constant()) return size_bytes(plan_.params[entry - plan_.first_param()]);
-  if (entry >= plan_.first_output()) return size_bytes(plan_.outputs[entry - plan_.first_output()]);
-  return plan_.constants[entry - plan_.first_constant()].size_bytes();
 }
 
 }  // namespace adjoin::gpu

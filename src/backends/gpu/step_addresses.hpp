@@ -44,8 +44,6 @@ class StepAddresses {
     std::shared_ptr<void> aligned_copy;
   };
 
-  std::int64_t bytes_of(std::size_t entry) const;
-
   exec::Runtime& runtime_;
   const exec::Plan& plan_;
   std::int64_t alignment_;

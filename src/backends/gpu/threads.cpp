@@ -2,11 +2,18 @@
 
 #include <algorithm>
 
+#include "base/integers.hpp"
+
 namespace adjoin::gpu {
 
 using compiler::Region;
 using kernel::Index;
 using kernel::Position;
+
+Index thread_among(kernel::Builder& builder, int64_t count) {
+  const Index task = builder.tasks(divide_up(count, kUsualThreads));
+  return (task * kUsualThreads) + builder.threads(kUsualThreads);
+}
 
 int smoothest_axis(const Region& region, int count) {
   int best = count - 1;

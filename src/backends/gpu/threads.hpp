@@ -25,6 +25,9 @@ struct Share {
   kernel::Expr is_real;
 };
 
+/// Lays out a kernel of `count` independent threads, rounded up to workgroups, and numbers them.
+kernel::Index thread_among(kernel::Builder& builder, int64_t count);
+
 /// The most lanes, up to the power of two `limit`, that divide `extent`.
 inline int lanes_dividing(int64_t extent, int limit) {
   while (extent % limit != 0) limit /= 2;
