@@ -8,6 +8,10 @@ if(ADJOIN_SANITIZERS)
                       -fno-sanitize-recover=all -fno-omit-frame-pointer -gline-tables-only -O1)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${ADJOIN_SANITIZERS})
+  if(ADJOIN_SANITIZERS STREQUAL thread)
+    # It holds only an `operator new`, which would clash with the one that the tests count with.
+    add_link_options(-fno-sanitize-link-c++-runtime)
+  endif()
 endif()
 
 # Lets libFuzzer see which branches the given sources take. Only parsers need that.

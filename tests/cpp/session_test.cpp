@@ -154,11 +154,13 @@ TEST_P(Programs, CopyBorrowedParameters) {
   EXPECT_TRUE(all_close(program.run({{"x", three(1, 1, 1)}}), {three(1, 4, 9), three(1, 2, 3)}));
 }
 
-TEST_P(Programs, KeepOnlyTheParametersThatTheyReadAgain) {
+TEST_P(Programs, KeepOnlyTheParametersThatTheyReadOrSave) {
   Graph graph;
   const Value x = graph.input("x", {3});
   const Value direct = graph.param("direct", {3});
-  graph.set_outputs({x * direct * sqrt(graph.param("prepared", {3}))});
+  const Value moved = graph.param("moved", {3});
+  graph.set_outputs(
+      {x * direct * sqrt(graph.param("computed", {3})), concat({x, x}) * concat({moved, moved})});
   Program program = session().compile(graph);
   const auto hand_over = [&](std::string_view name) {
     const auto owner = std::make_shared<Array>(on_device(three(4, 4, 4)));
@@ -166,7 +168,9 @@ TEST_P(Programs, KeepOnlyTheParametersThatTheyReadAgain) {
     return std::weak_ptr(owner);
   };
   const std::weak_ptr<Array> shared = hand_over("direct");
-  EXPECT_TRUE(hand_over("prepared").expired());
+  // Saving can move elements back, and cannot undo arithmetic.
+  EXPECT_TRUE(hand_over("moved").expired());
+  EXPECT_FALSE(hand_over("computed").expired());
   EXPECT_FALSE(shared.expired());
   EXPECT_TRUE(has_values(program.run({{"x", three(1, 2, 3)}})[0], {8, 16, 24}));
   hand_over("direct");

@@ -69,6 +69,7 @@ Driver open_driver() {
   library.bind(initialize, "cuInit");
   library.bind(read_version, "cuDriverGetVersion");
   int version = 0;
+  gpu::watch_for_fork();
   Status status = initialize(0);
   if (status == kSuccess) status = read_version(&version);
   if (status != kSuccess) {
@@ -96,6 +97,7 @@ int attribute_of(int device, int attribute) {
 }  // namespace
 
 const Driver& driver() {
+  gpu::refuse_if_forked("cuda");
   static const Driver api = open_driver();
   return api;
 }

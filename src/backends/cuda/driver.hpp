@@ -8,6 +8,8 @@
 #include <memory>
 #include <string>
 
+#include "backends/gpu/fork.hpp"
+
 namespace adjoin::cuda {
 
 using Status = int;
@@ -178,6 +180,7 @@ struct Release {
   Status (*destroy)(Handle) = nullptr;
 
   void operator()(Handle handle) const {
+    if (gpu::is_forked()) return;
     const CurrentContext current(context);
     destroy(handle);
   }

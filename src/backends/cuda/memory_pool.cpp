@@ -29,6 +29,7 @@ std::shared_ptr<void> MemoryPool::allocate(int64_t bytes) {
     }
   };
 
+  gpu::refuse_if_forked("cuda");
   const int64_t size = block_size(bytes);
   const auto loan = std::make_shared<Loan>();
   loan->pool = shared_from_this();
@@ -61,7 +62,8 @@ MemoryPool::Blocks::node_type MemoryPool::allocate_block(int64_t size) {
 }
 
 void MemoryPool::give_back(Blocks::node_type block) {
-  if (block.key() > idle_limit_) return;
+  // In a fork the mutex may be held for ever.
+  if (block.key() > idle_limit_ || gpu::is_forked()) return;
   // Starting afresh makes room for the sizes now in use. The blocks are freed outside the lock.
   Blocks stale;
   const std::scoped_lock lock(mutex_);

@@ -29,6 +29,7 @@ std::int64_t workspace_bytes_of(const exec::Plan& plan) {
 }
 
 std::shared_ptr<Runtime> Runtime::open(int index) {
+  gpu::refuse_if_forked("cuda");
   static std::mutex mutex;
   // Never destroyed: other threads may still be running when the process exits.
   static auto& opened = *new std::map<int, std::shared_ptr<Runtime>>();

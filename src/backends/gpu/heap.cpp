@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/gpu/registry.hpp"
+#include "backends/gpu/fork.hpp"
 #include "base/fail.hpp"
 #include "base/integers.hpp"
 

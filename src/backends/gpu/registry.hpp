@@ -1,4 +1,4 @@
-// The devices that a process has opened, which last as long as it does and are no use to a fork.
+// The devices that a process has opened, which last as long as it does.
 #pragma once
 
 #include <map>
@@ -8,18 +8,10 @@
 #include <string_view>
 
 #include "adjoin/device.hpp"
+#include "backends/gpu/fork.hpp"
 #include "base/fail.hpp"
 
 namespace adjoin::gpu {
-
-/// Notes that a driver is loaded. One note serves all, since WebGPU runs on Vulkan's drivers.
-void watch_for_fork();
-
-/// Whether this process is a fork of one that had loaded a driver, which it must leave alone.
-bool is_forked();
-
-/// Throws DeviceError in such a process.
-void refuse_if_forked(std::string_view backend);
 
 /// A back end's one runtime for each device. Thread-safe.
 template <class Runtime>

@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "backends/gpu/registry.hpp"
+#include "backends/gpu/fork.hpp"
 #include "backends/vulkan/newer_names.hpp"
 
 namespace adjoin::vulkan {

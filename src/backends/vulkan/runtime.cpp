@@ -5,6 +5,7 @@
 #include <cstring>
 #include <thread>
 
+#include "backends/gpu/registry.hpp"
 #include "backends/vulkan/context.hpp"
 #include "backends/vulkan/pipeline.hpp"
 #include "backends/vulkan/tile_check.hpp"

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "backends/gpu/registry.hpp"
+#include "backends/gpu/fork.hpp"
 #include "backends/webgpu/declarations.hpp"
 
 namespace adjoin::webgpu {

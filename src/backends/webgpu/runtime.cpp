@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/gpu/registry.hpp"
 #include "backends/webgpu/context.hpp"
 #include "base/fail.hpp"
 

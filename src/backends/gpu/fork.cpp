@@ -1,4 +1,4 @@
-#include "backends/gpu/registry.hpp"
+#include "backends/gpu/fork.hpp"
 
 #include <pthread.h>
 
