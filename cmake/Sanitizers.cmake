@@ -9,8 +9,10 @@ if(ADJOIN_SANITIZERS)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${ADJOIN_SANITIZERS})
   if(ADJOIN_SANITIZERS STREQUAL thread)
-    # It holds only an `operator new`, which would clash with the one that the tests count with.
-    add_link_options(-fno-sanitize-link-c++-runtime)
+    # The static runtime's `operator new` would clash with the one that the tests count with.
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-resource-dir OUTPUT_VARIABLE resources
+                    OUTPUT_STRIP_TRAILING_WHITESPACE)
+    add_link_options(-shared-libsan LINKER:-rpath,${resources}/lib/linux)
   endif()
 endif()
 
