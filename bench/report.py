@@ -25,7 +25,7 @@ COLUMNS = (
     ("goal", ">", 4),
     ("verdict", "<", 0),
 )
-PACKAGES = ("adjoin", "numpy", "onnxruntime", "jax", "torch")
+PACKAGES = ("adjoin", "numpy", "onnxruntime", "jax", "torch", "scipy", "llama-cpp-python")
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -10,8 +10,11 @@ namespace {
 
 std::vector<Array> as_doubles(const Array& actual, const Array& reference) {
   Graph graph("compare");
-  graph.set_outputs({astype(graph.input("a", actual.shape(), actual.dtype()), DType::F64),
-                     astype(graph.input("b", actual.shape(), actual.dtype()), DType::F64)});
+  const auto widened = [&](const char* name) {
+    const Value x = graph.input(name, actual.shape(), actual.dtype());
+    return astype(is_complex(x.dtype()) ? stack({real(x), imag(x)}) : x, DType::F64);
+  };
+  graph.set_outputs({widened("a"), widened("b")});
   return Session().compile(graph).run({{"a", actual}, {"b", reference}});
 }
 

@@ -138,7 +138,7 @@ def is_private_to_another(header: Path, layer: str) -> bool:
 def violations(root: Path) -> Iterator[str]:
     usable = usable_layers()
     for top in ("src", *PUBLIC_ONLY):
-        for found in sorted((root / top).rglob("*.[ch]pp")):
+        for found in sorted([*(root / top).rglob("*.[ch]pp"), *(root / top).rglob("*.[ch]")]):
             path = found.relative_to(root)
             layer = layer_of(path)
             if layer is None and top in ("src", "include"):

@@ -19,6 +19,7 @@ from adjoin._arrangement import (
     triu,
     unstack,
 )
+from adjoin._array import Array
 from adjoin._batching import vmap
 from adjoin._complex import angle, conj, imag, make_complex, real
 from adjoin._control import cond, fori_loop, scan, while_loop
@@ -188,7 +189,8 @@ from adjoin._statistics import (
     var,
     vecdot,
 )
-from adjoin._tensor import Array, Tensor, Value
+from adjoin._tensor import Tensor
+from adjoin._value import Value
 from adjoin._weights import load_metadata, load_weights, save_weights
 
 __version__ = _core.version

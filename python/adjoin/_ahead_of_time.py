@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from adjoin import _core
 from adjoin._dtypes import Precision, as_precision
-from adjoin._errors import ArgumentError, BindingError
+from adjoin._errors import ArgumentError
 from adjoin._graph import Graph
 from adjoin._precision import PrecisionPolicy, fields_of
-from adjoin._session import declared, donated_names
-from adjoin._tensor import ArrayLike, Value
+from adjoin._session import declared_by_name, donated_names
+from adjoin._tensor import ArrayLike
+from adjoin._value import Value
 
 
 class AheadOfTimeResult(NamedTuple):
@@ -55,25 +56,23 @@ def compile_ahead_of_time(
     """
     if not isinstance(graph, Graph):
         raise ArgumentError(f"compile: expected a Graph, got {type(graph).__name__}")
-    params = {} if params is None else params
-    if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
-        raise BindingError(f"expected a dict of arrays by name, got {type(params).__name__}")
     if isinstance(output_names, str):
         raise ArgumentError(f"compile: expected a list of output_names, got {output_names!r} alone")
-    for text in (name, target or "", cpu or "", *output_names):
+    outputs = list(output_names)
+    for text in (name, target or "", cpu or "", *outputs):
         if not isinstance(text, str):
             raise ArgumentError(f"compile: expected names, a target and a cpu as str, got {text!r}")
 
     dtypes = {param.name: param.dtype for param in graph.params()}
-    values = {**graph._param_values, **params}
+    given = declared_by_name({} if params is None else params, dtypes)
     paths, triple, level, *sizes = _core.compile_ahead_of_time(
         graph._graph,
-        {key: declared(key, value, dtypes.get(key)) for key, value in values.items()},
+        {**graph._param_values, **given},
         os.fsencode(folder),
         name,
         target or "",
         cpu or "",
-        list(output_names),
+        outputs,
         donated_names(donate),
         as_precision(precision).value,
         fields_of(policy),

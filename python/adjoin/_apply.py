@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 from adjoin import _core
+from adjoin._array import Array
 from adjoin._dtypes import EXACT, DType, Kind, kind_of, meet
 from adjoin._errors import ShapeError
 from adjoin._jit import compile_on_demand
-from adjoin._tensor import Array, ArrayLike, Tensor, Value
+from adjoin._tensor import ArrayLike, Tensor
 from adjoin._trace import Result, Trace, active_trace
+from adjoin._value import Value
 
 _EAGER_CACHE_SIZE = 2048
 _WIDEST = {kind_of(dtype): dtype for dtype in EXACT.values()}
@@ -69,10 +71,16 @@ def apply_all(
 
 def with_elements(function: Callable[[Array], Result], operand: ArrayLike, advice: str) -> Result:
     """Runs `function` at once, even within a trace, for a shape that depends on elements."""
+    array = as_array(operand, "to know a result's shape", advice)
+    return contextvars.Context().run(function, array)
+
+
+def as_array(operand: ArrayLike, use: str, advice: str) -> Array:
+    """Raises TracerError for a traced value, with what its elements were needed for."""
     tensor = as_tensor(operand)
     if isinstance(tensor, Value):
-        tensor._refuse("to know a result's shape", advice)
-    return contextvars.Context().run(function, tensor)
+        tensor._refuse(use, advice)
+    return tensor
 
 
 def as_tensor(operand: ArrayLike) -> Array | Value:

@@ -1,10 +1,10 @@
-"""Reading shapes and axes as users write them."""
+"""Reading shapes, axes and functions as users give them."""
 
 import operator
 from collections.abc import Iterable
 from typing import Any, SupportsIndex, TypeAlias
 
-from adjoin._errors import ShapeError, TracerError
+from adjoin._errors import ArgumentError, ShapeError, TracerError
 
 Integers: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 
@@ -27,3 +27,17 @@ def integers(values: Integers) -> tuple[int, ...]:
     if isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0:
         return tuple(integer(value) for value in values)
     return (integer(values),)
+
+
+def optional_integer(value: Any) -> int | None:
+    return None if value is None else integer(value)
+
+
+def optional_integers(values: Integers | None) -> tuple[int, ...] | None:
+    return None if values is None else integers(values)
+
+
+def require_functions(operation: str, *functions: object) -> None:
+    for function in functions:
+        if not callable(function):
+            raise ArgumentError(f"{operation}: expected a function, got {type(function).__name__}")

@@ -8,13 +8,14 @@ from typing import Any, Literal
 from adjoin import _core
 from adjoin._apply import Operation, apply, apply_all, as_tensor, with_elements
 from adjoin._arguments import Integers, integer, integers
+from adjoin._array import Array
 from adjoin._creation import asarray, zeros, zeros_like
 from adjoin._devices import Device
 from adjoin._dtypes import DTypeLike, Kind, as_dtype, default_for, kind_of
 from adjoin._elementwise import astype, floor
 from adjoin._errors import ArgumentError, ShapeError
 from adjoin._manipulation import reshape
-from adjoin._tensor import Array, ArrayLike, Tensor
+from adjoin._tensor import ArrayLike, Tensor
 
 
 def empty(

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from adjoin import _core
-from adjoin._arguments import integer
+from adjoin._arguments import integer, optional_integer, require_functions
 from adjoin._errors import ArgumentError, ShapeError
 from adjoin._flat import Subgraph, Tree, replaced
 from adjoin._jit import stage_or_run
-from adjoin._tensor import Value
 from adjoin._trace import Trace, name_of
+from adjoin._value import Value
 
 
 def vmap(
@@ -29,8 +29,7 @@ def vmap(
     the top of the argument's. Keyword arguments are mapped over axis 0. `out_axes` says likewise
     where the results get the axis. `axis_size` is needed only if no argument is mapped.
     """
-    if not callable(function):
-        raise ArgumentError(f"vmap: expected a function, got {type(function).__name__}")
+    require_functions("vmap", function)
 
     @functools.wraps(function, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
@@ -61,7 +60,7 @@ def vmap(
 def _axes_of(name: str, axes: Any, tree: Any) -> list[int | None]:
     """An axis for each leaf of `tree`."""
     if not isinstance(axes, tuple | list | dict):
-        return [None if axes is None else integer(axes)] * len(_core.flatten(tree)[0])
+        return [optional_integer(axes)] * len(_core.flatten(tree)[0])
     if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
         return [axis for key in tree for axis in _axes_of(name, axes[key], tree[key])]
     if not isinstance(axes, dict) and isinstance(tree, tuple | list) and len(axes) == len(tree):

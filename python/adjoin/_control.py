@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 
 from adjoin import _core
 from adjoin._apply import as_tensor
+from adjoin._arguments import require_functions
 from adjoin._dtypes import Kind, kind_of
 from adjoin._errors import ArgumentError, DTypeError, ShapeError
 from adjoin._jit import stage_or_run
-from adjoin._tensor import ArrayLike, Value
+from adjoin._tensor import ArrayLike
 from adjoin._trace import Trace
+from adjoin._value import Value
 
 #: Values, each with whether it is weak.
 _Marked: TypeAlias = list[tuple[_core.Value, bool]]
@@ -43,12 +45,6 @@ def _outline(structure: _core.Structure) -> str:
 def _carried_leaves(operation: str, structure: _core.Structure, carry: Any) -> list[Any]:
     expectation = f"{operation}: expected the carry to have one structure before and after a step"
     return _leaves_like(structure, carry, expectation)
-
-
-def _require_functions(operation: str, *functions: object) -> None:
-    for function in functions:
-        if not callable(function):
-            raise ArgumentError(f"{operation}: expected a function, got {type(function).__name__}")
 
 
 def _count(operation: str, name: str, count: Any) -> int | None:
@@ -86,7 +82,7 @@ def scan(
     With `checkpoint_every`, reverse mode keeps only the carry of every so many steps, and computes
     the steps between again. The square root of the length needs the least memory.
     """
-    _require_functions("scan", f)
+    require_functions("scan", f)
     steps = _count("scan", "length", length)
     segment = _count("scan", "checkpoint_every", checkpoint_every)
     init_leaves, carried = _core.flatten(init)
@@ -124,7 +120,7 @@ def while_loop(
     With `max_steps`, the loop ends after that many steps at the latest. Reverse mode needs such a
     bound, and takes memory in proportion to it.
     """
-    _require_functions("while_loop", cond_fun, body_fun)
+    require_functions("while_loop", cond_fun, body_fun)
     bound = _count("while_loop", "max_steps", max_steps)
     leaves, carried = _core.flatten(init_val)
 
@@ -158,7 +154,7 @@ def fori_loop(
     This is a `scan` if the bounds are known now, and a `while_loop` if one is a traced value. Both
     end after `max_steps` at the latest.
     """
-    _require_functions("fori_loop", body_fun)
+    require_functions("fori_loop", body_fun)
     first, last = as_tensor(lower), as_tensor(upper)
     for bound in (first, last):
         if kind_of(bound.dtype) is not Kind.INTEGER:
@@ -191,7 +187,7 @@ def cond(
 
     Both are traced, and must return trees of the same structure, shapes and dtypes. Only one runs.
     """
-    _require_functions("cond", true_fun, false_fun)
+    require_functions("cond", true_fun, false_fun)
     leaves, given = _core.flatten(operands)
 
     def build(outer: Trace) -> Any:

@@ -8,14 +8,16 @@ from typing import Any
 from adjoin import _core
 from adjoin._apply import Operation, apply, as_tensor
 from adjoin._arguments import Integers, integer, integers
+from adjoin._array import Array
 from adjoin._devices import Device
 from adjoin._dtypes import DEFAULT, EXACT, DType, DTypeLike, as_dtype, default_for
 from adjoin._elementwise import astype
 from adjoin._errors import ArgumentError, DTypeError
 from adjoin._foreign import read_dlpack
 from adjoin._manipulation import broadcast_to
-from adjoin._tensor import Array, ArrayLike, Tensor, Value
+from adjoin._tensor import ArrayLike, Tensor
 from adjoin._trace import active_trace
+from adjoin._value import Value
 
 
 def asarray(

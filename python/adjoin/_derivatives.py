@@ -17,8 +17,8 @@ from adjoin._errors import ArgumentError, DTypeError, ShapeError
 from adjoin._flat import pair, positions_of, replaced, require_complex
 from adjoin._jit import stage_or_run
 from adjoin._records import Varying
-from adjoin._tensor import Value
 from adjoin._trace import Trace, name_of
+from adjoin._value import Value
 
 
 class _Subgraph:

@@ -2,9 +2,10 @@
 
 from adjoin import _core
 from adjoin._apply import Operation, apply, as_tensor
+from adjoin._array import Array
 from adjoin._devices import Device
 from adjoin._dtypes import DTypeLike, as_dtype
-from adjoin._tensor import Array, ArrayLike, Tensor
+from adjoin._tensor import ArrayLike, Tensor
 
 
 def astype(

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 from adjoin import _core
 from adjoin._apply import as_tensor
-from adjoin._arguments import Integers, integer, integers
+from adjoin._arguments import Integers, integer, integers, require_functions
+from adjoin._array import Array
 from adjoin._dtypes import DType, DTypeLike, as_dtype
 from adjoin._errors import ArgumentError, DTypeError, ShapeError
 from adjoin._jit import compile_on_demand, stage_or_run
 from adjoin._session import declared
-from adjoin._tensor import Array, ArrayLike, Value
+from adjoin._tensor import ArrayLike
 from adjoin._trace import Capture, Trace, active_trace
+from adjoin._value import Value
 
 Rule: TypeAlias = Callable[..., Any]
 #: A shape and the name of a dtype, as the extension has them.
@@ -50,8 +52,7 @@ def pure_callback(function: Rule, result_types: Any, /, *args: Any, **kwargs: An
     must have no effect, since a call may be dropped or made once for all runs. It has no
     derivative, and `vmap` calls it for each element.
     """
-    if not callable(function):
-        raise ArgumentError(f"pure_callback: expected a function, got {type(function).__name__}")
+    require_functions("pure_callback", function)
     leaves, structure = _core.flatten((args, kwargs))
     examples, result = _core.flatten(result_types)
     types = _describe("pure_callback", examples)

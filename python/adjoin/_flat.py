@@ -10,8 +10,8 @@ from adjoin._arguments import Integers, integers
 from adjoin._dtypes import Kind, kind_of
 from adjoin._errors import ArgumentError, DTypeError
 from adjoin._records import Varying
-from adjoin._tensor import Value
 from adjoin._trace import Trace, active_trace
+from adjoin._value import Value
 
 Result = TypeVar("Result")
 Nodes = list[_core.Value]

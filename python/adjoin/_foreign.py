@@ -9,7 +9,7 @@ from adjoin._dtypes import DType, as_dtype
 from adjoin._errors import ArgumentError, DTypeError
 
 if TYPE_CHECKING:
-    from adjoin._tensor import Array
+    from adjoin._array import Array
 
 _DLPACK_CUDA_DEVICES = (2, 13)
 _LEGACY_DEFAULT_STREAM = 1

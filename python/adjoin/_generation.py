@@ -11,12 +11,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 from adjoin import _core
-from adjoin._apply import as_tensor
+from adjoin._apply import as_array
+from adjoin._array import Array
 from adjoin._devices import Device
 from adjoin._dtypes import DTypeLike, Precision, as_dtype
 from adjoin._errors import ArgumentError
 from adjoin._session import Program, Session
-from adjoin._tensor import Array, ArrayLike, Value
+from adjoin._tensor import ArrayLike
 
 
 def _integer(name: str, value: Any) -> int:
@@ -51,9 +52,7 @@ class Sampler:
 
     def sample(self, logits: ArrayLike, /) -> int:
         """A token, from a float32 vector in which minus infinity rules a token out."""
-        tensor = as_tensor(logits)
-        if isinstance(tensor, Value):
-            tensor._refuse("to sample from it", "Return the logits from the function first.")
+        tensor = as_array(logits, "to sample from it", "Return the logits from the function first.")
         with self._lock:
             return self._sampler.sample(tensor)
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import adjoin as aj
 from adjoin import _core
 from adjoin._arguments import Integers, integers
+from adjoin._array import Array
 from adjoin._dtypes import DType, DTypeLike, as_dtype
 from adjoin._errors import GraphError
-from adjoin._tensor import Array, ArrayLike, Tensor, Value
+from adjoin._tensor import ArrayLike, Tensor
 from adjoin._trace import Capture, Trace
+from adjoin._value import Value
 
 
 class Node(NamedTuple):
@@ -29,11 +32,12 @@ class Graph:
     Operations on its values add to it, and arrays that they meet become its constants.
     """
 
-    __slots__ = ("_graph", "_param_values")
+    __slots__ = ("__weakref__", "_graph", "_param_values")
 
     def __init__(self, name: str = "graph") -> None:
         self._graph = _core.Graph(name)
         self._param_values: Mapping[str, Array] = {}
+        _built_by_hand[id(self)] = self
 
     @classmethod
     def _wrap(cls, graph: _core.Graph, param_values: Mapping[str, Array] | None = None) -> Graph:
@@ -113,6 +117,17 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph({self.name!r})"
+
+
+_built_by_hand: weakref.WeakValueDictionary[int, Graph] = weakref.WeakValueDictionary()
+
+
+def hand_built_graph_of(values: Iterable[Value]) -> _core.Graph | None:
+    """The graph of the first of `values` that belongs to one that a user made and still holds."""
+    # Unlike iterating, `valuerefs` is safe while another thread makes a graph.
+    held = [graph._graph for weak in _built_by_hand.valuerefs() if (graph := weak()) is not None]
+    graphs = (value._node.graph() for value in values)
+    return next((graph for graph in graphs if any(map(graph.is_same, held))), None)
 
 
 def _values(nodes: Sequence[_core.Value]) -> list[Value]:

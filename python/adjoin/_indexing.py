@@ -9,10 +9,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from adjoin import _core
 from adjoin._apply import Operation, apply, as_tensor, with_elements
 from adjoin._arguments import Integers, integer, integers
+from adjoin._array import Array
 from adjoin._dtypes import DType, Kind, kind_of
 from adjoin._errors import ArgumentError, DTypeError, IndexError
 from adjoin._sorting import every_nonzero
-from adjoin._tensor import Array, ArrayLike, Tensor
+from adjoin._tensor import ArrayLike, Tensor
 from adjoin._trace import active_trace
 
 #: What an index out of range does: raise IndexError, use the nearest end, or read 0 and write

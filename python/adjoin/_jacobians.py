@@ -13,8 +13,8 @@ from adjoin._errors import ArgumentError
 from adjoin._flat import Nodes, Subgraph, Tree, pair, positions_of, replaced, require_complex
 from adjoin._jit import compile_on_demand, stage_or_run
 from adjoin._records import Varying
-from adjoin._tensor import Value
 from adjoin._trace import Trace, active_trace, name_of
+from adjoin._value import Value
 
 
 class _Traced(Subgraph):

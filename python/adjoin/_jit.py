@@ -7,16 +7,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 from adjoin import _core
-from adjoin._arguments import Integers, integers
+from adjoin._arguments import Integers, integers, require_functions
+from adjoin._array import Array
 from adjoin._devices import Device
 from adjoin._dtypes import Precision
-from adjoin._errors import ArgumentError, DeviceError
-from adjoin._graph import Graph
+from adjoin._errors import ArgumentError, DeviceError, GraphError
+from adjoin._graph import Graph, hand_built_graph_of
 from adjoin._precision import PrecisionPolicy, fields_of
 from adjoin._routing import Routing
 from adjoin._session import Profile, Program, Session, axes_by_name
-from adjoin._tensor import Array, Value
 from adjoin._trace import Capture, Trace, active_trace, name_of
+from adjoin._value import Value
 
 _CACHE_SIZE = 128
 
@@ -119,8 +120,7 @@ def jit(
     `check_finite` raises FloatingPointError, with the file and line, at the first operation that
     produces NaN or infinity. It is slow. The last four options are those of `Session.compile`.
     """
-    if not callable(function):
-        raise ArgumentError(f"jit: expected a function, got {type(function).__name__}")
+    require_functions("jit", function)
     positions, names = _selection(function, static_argnums, static_argnames)
     donated = _selection(function, donate_argnums, donate_argnames)
     if both := {*positions, *names} & {*donated[0], *donated[1]}:
@@ -213,9 +213,16 @@ def stage_or_run(build: Callable[[Trace], Any], operands: Any) -> Any:
     if (outer := active_trace(_core.flatten(operands)[0])) is not None:
         return outer.run(lambda: build(outer))
     once = Trace(_core.Graph("call"), Capture.INPUT)
-    leaves, result = _core.flatten(once.run(lambda: build(once)))
-    outputs = [once.lift(leaf) for leaf in leaves]
-    once.set_outputs(outputs)
+    try:
+        leaves, result = _core.flatten(once.run(lambda: build(once)))
+        outputs = [once.lift(leaf) for leaf in leaves]
+        once.set_outputs(outputs)
+    except GraphError:
+        # Only tracing shows that the closure holds a value of a graph, where the work then belongs.
+        if (graph := hand_built_graph_of(once.operands)) is None:
+            raise
+        home = Trace(graph, Capture.CONSTANT)
+        return home.run(lambda: build(home))
     session = _WHERE_THE_ARRAYS_ARE.session(once.captured.values())
     arrays = session.compile(Graph._wrap(once.graph)).run(once.captured)
     pairs = zip(arrays, outputs, strict=False)

@@ -10,8 +10,9 @@ from adjoin._apply import Operation, apply, as_tensor, stack_operands
 from adjoin._arguments import Integers, integer, integers
 from adjoin._errors import ArgumentError, ShapeError
 from adjoin._jit import stage_or_run
-from adjoin._tensor import ArrayLike, Tensor, Value
+from adjoin._tensor import ArrayLike, Tensor
 from adjoin._trace import Trace
+from adjoin._value import Value
 
 
 def reshape(x: ArrayLike, /, shape: Integers, *, copy: bool | None = None) -> Tensor:

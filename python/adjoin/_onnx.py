@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from adjoin import _core
 from adjoin._arguments import Integers, integers
+from adjoin._array import Array
 from adjoin._devices import Device
 from adjoin._dtypes import DType, Precision, as_precision
 from adjoin._errors import BindingError, UnsupportedError
@@ -15,8 +16,9 @@ from adjoin._graph import Graph
 from adjoin._jit import Compiled, Target, compile_on_demand
 from adjoin._precision import PrecisionPolicy, fields_of
 from adjoin._session import declared
-from adjoin._tensor import Array, ArrayLike, Value
+from adjoin._tensor import ArrayLike
 from adjoin._trace import active_trace
+from adjoin._value import Value
 
 # Smaller than a function's, since on a GPU each of a model's programs has a large workspace.
 _CACHE_SIZE = 32

@@ -10,8 +10,8 @@ from adjoin import _core
 from adjoin._dtypes import Precision, as_precision
 from adjoin._errors import ArgumentError
 from adjoin._flat import Flattened, Tree
-from adjoin._tensor import Value
 from adjoin._trace import active_trace
+from adjoin._value import Value
 
 Pinned = TypeVar("Pinned")
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from adjoin import _core
+from adjoin._array import Array
 from adjoin._devices import Device
 from adjoin._dtypes import DTypeLike
 from adjoin._errors import ArgumentError
@@ -18,8 +19,9 @@ from adjoin._jit import jit_like
 from adjoin._onnx import Model
 from adjoin._quantizers import as_block_dtype
 from adjoin._session import Session, declared
-from adjoin._tensor import Array, ArrayLike, Value
+from adjoin._tensor import ArrayLike
 from adjoin._trace import Capture, Trace, active_trace, name_of
+from adjoin._value import Value
 
 Kind = TypeVar("Kind", Model, Graph, Callable[..., Any])
 Named: TypeAlias = Mapping[str, ArrayLike]

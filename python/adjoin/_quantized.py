@@ -2,10 +2,11 @@
 
 from adjoin import _core
 from adjoin._apply import Operation, apply
+from adjoin._array import Array
 from adjoin._creation import asarray
 from adjoin._dtypes import DType, DTypeLike, as_dtype
 from adjoin._errors import DTypeError, ShapeError
-from adjoin._tensor import Array, ArrayLike, Tensor
+from adjoin._tensor import ArrayLike, Tensor
 
 
 def dequantize(blocks: ArrayLike, /) -> Tensor:

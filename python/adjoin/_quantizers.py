@@ -1,10 +1,11 @@
 """Rounding arrays to quantised blocks, and simulating that rounding in training."""
 
 from adjoin import _core
-from adjoin._apply import Operation, apply, as_tensor
-from adjoin._arguments import integer
+from adjoin._apply import Operation, apply, as_array
+from adjoin._arguments import integer, optional_integer
+from adjoin._array import Array
 from adjoin._dtypes import DType, DTypeLike, as_dtype
-from adjoin._tensor import Array, ArrayLike, Tensor, Value
+from adjoin._tensor import ArrayLike, Tensor
 
 _ALIASES = {"int8": DType.q8_0, DType.int8: DType.q8_0, "int4": DType.q4_0}
 
@@ -19,9 +20,7 @@ def quantize(x: ArrayLike, dtype: DTypeLike, /) -> Array:
     The last extent must be a multiple of the dtype's `block_size`. Raises FloatingPointError for
     NaN, or a number too large for the dtype.
     """
-    tensor = as_tensor(x)
-    if isinstance(tensor, Value):
-        tensor._refuse("to quantise it", "Quantise it before the trace, or use fake_quantize.")
+    tensor = as_array(x, "to quantise it", "Quantise it before the trace, or use fake_quantize.")
     return _core.quantize(tensor, as_block_dtype(dtype).value)
 
 
@@ -40,5 +39,5 @@ def fake_quantize(
     Derivatives pass straight through the rounding, to `x` and to `scale`. With `axis`, `scale` and
     `zero_point` may be vectors, with a number for each place on that axis.
     """
-    options = (integer(quant_min), integer(quant_max), None if axis is None else integer(axis))
+    options = (integer(quant_min), integer(quant_max), optional_integer(axis))
     return apply(Operation(_core.fake_quantize, options, apart=2), scale, zero_point, x)

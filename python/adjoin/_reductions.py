@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
 from adjoin import _core
 from adjoin._apply import Operation, apply
-from adjoin._arguments import Integers, integers
+from adjoin._arguments import Integers, optional_integers
 from adjoin._dtypes import DTypeLike
 from adjoin._elementwise import astype
 from adjoin._tensor import ArrayLike, Tensor
+
+
+def over(axis: Integers | None, keepdims: bool) -> tuple[Any, ...]:
+    """The options of a reduction."""
+    return optional_integers(axis), bool(keepdims)
+
+
+def total(operation: Operation, x: ArrayLike, dtype: DTypeLike | None) -> Tensor:
+    """A sum or a product in `dtype`, or else in the dtype that the operation widens to."""
+    if dtype is None:
+        return apply(operation, x)
+    return astype(apply(operation, astype(x, dtype)), dtype)
 
 
 def sum(
@@ -21,30 +33,22 @@ def sum(
     keepdims: bool = False,
 ) -> Tensor:
     """The sum. Without `dtype`, bools and narrow integers are summed as 64-bit integers."""
-    if dtype is None:
-        return _reduce(_core.sum, x, axis, keepdims)
-    return astype(_reduce(_core.sum, astype(x, dtype), axis, keepdims), dtype)
+    return total(Operation(_core.sum, over(axis, keepdims)), x, dtype)
 
 
 def mean(x: ArrayLike, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
     """The arithmetic mean, as a float."""
-    return _reduce(_core.mean, x, axis, keepdims)
+    return apply(Operation(_core.mean, over(axis, keepdims)), x)
 
 
 def max(x: ArrayLike, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
     """The largest element, or NaN if any is. Ties share the derivative equally."""
-    return _reduce(_core.max, x, axis, keepdims)
+    return apply(Operation(_core.max, over(axis, keepdims)), x)
 
 
 def min(x: ArrayLike, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
     """The smallest element, or NaN if any is. Ties share the derivative equally."""
-    return _reduce(_core.min, x, axis, keepdims)
-
-
-def _reduce(
-    build: Callable[..., _core.Value], x: ArrayLike, axis: Integers | None, keepdims: bool
-) -> Tensor:
-    return apply(Operation(build, (None if axis is None else integers(axis), bool(keepdims))), x)
+    return apply(Operation(_core.min, over(axis, keepdims)), x)
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import adjoin as aj
 from adjoin import _core
 from adjoin._arguments import Integers, integers
+from adjoin._array import Array
 from adjoin._devices import Device
 from adjoin._dtypes import EXACT, DType, Precision, as_precision, kind_of
 from adjoin._errors import ArgumentError, BindingError, DTypeError
@@ -16,7 +17,8 @@ from adjoin._foreign import borrow_output
 from adjoin._graph import Graph
 from adjoin._precision import PrecisionPolicy, fields_of
 from adjoin._routing import Routing
-from adjoin._tensor import Array, ArrayLike, Value
+from adjoin._tensor import ArrayLike
+from adjoin._value import Value
 
 _UNTYPED = (*EXACT, list, tuple)
 
@@ -166,13 +168,9 @@ class Program:
             if len(values) != len(self._input_names):
                 raise BindingError(f"expected the inputs {self._input_names}, got {len(values)}")
             values = dict(zip(self._input_names, values, strict=True))
-        if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
-            raise BindingError(f"expected a dict of arrays by name, got {type(values).__name__}")
         if not self._dtypes:
             self._dtypes = {port.name: port.dtype for port in self.inputs() + self.params()}
-        return {
-            name: declared(name, value, self._dtypes.get(name)) for name, value in values.items()
-        }
+        return declared_by_name(values, self._dtypes)
 
 
 class Session:
@@ -299,6 +297,13 @@ def declared(name: str, value: ArrayLike, dtype: DType | None) -> Array:
     if kind_of(array.dtype) > kind_of(dtype):
         raise DTypeError(f"expected {dtype} for {name!r}, got {array.dtype}")
     return _core.view(aj.asarray(value, dtype))
+
+
+def declared_by_name(values: object, dtypes: Mapping[str, DType]) -> dict[str, Array]:
+    """`declared` for each of a dict's values. The library refuses a name that has no port."""
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise BindingError(f"expected a dict of arrays by name, got {type(values).__name__}")
+    return {name: declared(name, value, dtypes.get(name)) for name, value in values.items()}
 
 
 def _ports(described: Sequence[tuple[str, list[int], str]]) -> list[Port]:

@@ -14,8 +14,9 @@ from adjoin._apply import as_tensor
 from adjoin._errors import ArgumentError, TracerError
 from adjoin._jit import compile_on_demand, stage_or_run
 from adjoin._sparse import CSR
-from adjoin._tensor import ArrayLike, Tensor, Value
+from adjoin._tensor import ArrayLike, Tensor
 from adjoin._trace import active_trace
+from adjoin._value import Value
 
 LinearFunction: TypeAlias = Callable[[Any], ArrayLike]
 Operator: TypeAlias = CSR | LinearFunction

@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 from adjoin import _core
 from adjoin._apply import Operation, apply, apply_all, with_elements
 from adjoin._arguments import integer
+from adjoin._array import Array
 from adjoin._errors import ArgumentError
 from adjoin._manipulation import take
 from adjoin._statistics import count_nonzero
-from adjoin._tensor import Array, ArrayLike, Tensor
+from adjoin._tensor import ArrayLike, Tensor
 
 
 class TopK(NamedTuple):

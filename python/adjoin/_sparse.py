@@ -7,15 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, overload
 
 from adjoin import _core
-from adjoin._apply import apply_all, as_tensor
+from adjoin._apply import apply_all, as_array, as_tensor
 from adjoin._arguments import Integers, integer, integers
+from adjoin._array import Array
 from adjoin._dtypes import DType
 from adjoin._elementwise import astype
 from adjoin._errors import DTypeError
 from adjoin._jit import stage_or_run
 from adjoin._records import Record
-from adjoin._tensor import Array, ArrayLike, Tensor, Value
+from adjoin._tensor import ArrayLike, Tensor
 from adjoin._trace import Trace, active_trace
+from adjoin._value import Value
 
 
 class CSR(Record):
@@ -177,9 +179,7 @@ def _as_values(operand: ArrayLike) -> Array | Value:
 
 
 def _on_host(operand: ArrayLike, purpose: str) -> Array:
-    tensor = as_tensor(operand)
-    if isinstance(tensor, Value):
-        tensor._refuse(purpose, "Do this outside the function.")
+    tensor = as_array(operand, purpose, "Do this outside the function.")
     return tensor if tensor.device == "cpu" else _core.host_copy(tensor)
 
 

@@ -9,20 +9,10 @@ from adjoin import _core
 from adjoin._apply import Operation, apply, as_tensor
 from adjoin._arguments import Integers, integer, integers
 from adjoin._dtypes import DTypeLike
-from adjoin._elementwise import astype
 from adjoin._errors import ArgumentError, ShapeError
 from adjoin._manipulation import broadcast_to, concat
+from adjoin._reductions import over, total
 from adjoin._tensor import ArrayLike, Tensor
-
-
-def _over(axis: Integers | None, keepdims: bool) -> tuple[Any, ...]:
-    return None if axis is None else integers(axis), bool(keepdims)
-
-
-def _total(operation: Operation, x: ArrayLike, dtype: DTypeLike | None) -> Tensor:
-    if dtype is None:
-        return apply(operation, x)
-    return astype(apply(operation, astype(x, dtype)), dtype)
 
 
 def prod(
@@ -34,48 +24,48 @@ def prod(
     keepdims: bool = False,
 ) -> Tensor:
     """The product. Integers widen as in `sum`. Derivatives are exact where elements are 0."""
-    return _total(Operation(_core.prod, _over(axis, keepdims)), x, dtype)
+    return total(Operation(_core.prod, over(axis, keepdims)), x, dtype)
 
 
 def any(x: ArrayLike, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
     """Whether some element is not 0."""
-    return apply(Operation(_core.any, _over(axis, keepdims)), x)
+    return apply(Operation(_core.any, over(axis, keepdims)), x)
 
 
 def all(x: ArrayLike, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
     """Whether no element is 0."""
-    return apply(Operation(_core.all, _over(axis, keepdims)), x)
+    return apply(Operation(_core.all, over(axis, keepdims)), x)
 
 
 def count_nonzero(
     x: ArrayLike, /, axis: Integers | None = None, *, keepdims: bool = False
 ) -> Tensor:
     """How many elements are not 0."""
-    return apply(Operation(_core.count_nonzero, _over(axis, keepdims), strong=True), x)
+    return apply(Operation(_core.count_nonzero, over(axis, keepdims), strong=True), x)
 
 
 def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first NaN, or else of the first greatest element."""
-    return apply(Operation(_core.argmax, _over(axis, keepdims), strong=True), x)
+    return apply(Operation(_core.argmax, over(axis, keepdims), strong=True), x)
 
 
 def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first NaN, or else of the first least element."""
-    return apply(Operation(_core.argmin, _over(axis, keepdims), strong=True), x)
+    return apply(Operation(_core.argmin, over(axis, keepdims), strong=True), x)
 
 
 def var(
     x: ArrayLike, /, axis: Integers | None = None, *, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
     """The sum of squared deviations from the mean, over their number less `correction`."""
-    return apply(Operation(_core.var, (*_over(axis, keepdims), float(correction))), x)
+    return apply(Operation(_core.var, (*over(axis, keepdims), float(correction))), x)
 
 
 def std(
     x: ArrayLike, /, axis: Integers | None = None, *, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
     """The square root of `var`."""
-    return apply(Operation(_core.std, (*_over(axis, keepdims), float(correction))), x)
+    return apply(Operation(_core.std, (*over(axis, keepdims), float(correction))), x)
 
 
 def diff(
@@ -105,7 +95,7 @@ def cumulative_sum(
     include_initial: bool = False,
 ) -> Tensor:
     """Running sums, after a first 0 if `include_initial`. Only a vector needs no axis."""
-    return _total(_running(_core.cumulative_sum, x, axis, include_initial), x, dtype)
+    return total(_running(_core.cumulative_sum, x, axis, include_initial), x, dtype)
 
 
 def cumulative_prod(
@@ -117,7 +107,7 @@ def cumulative_prod(
     include_initial: bool = False,
 ) -> Tensor:
     """Running products, after a first 1 if `include_initial`. Only a vector needs no axis."""
-    return _total(_running(_core.cumulative_prod, x, axis, include_initial), x, dtype)
+    return total(_running(_core.cumulative_prod, x, axis, include_initial), x, dtype)
 
 
 def _running(

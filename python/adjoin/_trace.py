@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from adjoin import _core
+from adjoin._array import Array
 from adjoin._dtypes import EXACT, DType
-from adjoin._tensor import Array, ArrayLike, Value
+from adjoin._tensor import ArrayLike
+from adjoin._value import Value
 
 Result = TypeVar("Result")
 
@@ -36,6 +38,8 @@ class Trace:
         #: The positions of inputs that are weak integers, each with a dtype that it takes. Every
         #: call checks that they fit.
         self.narrowings: set[tuple[int, str]] = set()
+        #: The values that this trace and those nested in it were given, if the graph runs once.
+        self.operands: list[Value] = [] if root is None else root.operands
         self._input_count = 0
         #: Whether each operation is labelled with the user's file and line.
         self.is_labelled: bool = root is not None and root.is_labelled
@@ -78,6 +82,8 @@ class Trace:
     def lift(self, operand: ArrayLike) -> Value:
         """`operand` as a value that this trace can use."""
         if isinstance(operand, Value):
+            if self._capture is Capture.INPUT:
+                self.operands.append(operand)
             return operand
         if type(operand) in EXACT:
             array = _core.view(operand)

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from adjoin import _core
-from adjoin._apply import as_tensor
+from adjoin._apply import as_array
+from adjoin._array import Array
 from adjoin._errors import ArgumentError
-from adjoin._tensor import Array, ArrayLike, Value
+from adjoin._tensor import ArrayLike
 
 
 def load_weights(
@@ -58,10 +59,6 @@ def save_weights(
     for text in (*weights, *metadata, *metadata.values()):
         if not isinstance(text, str) or text.encode(errors="replace").decode() != text:
             raise ArgumentError(f"save_weights: expected names and metadata as text, got {text!r}")
-    arrays = {}
-    for name, weight in weights.items():
-        tensor = as_tensor(weight)
-        if isinstance(tensor, Value):
-            tensor._refuse("to save it", "Return it from the function, and save the result.")
-        arrays[name] = tensor
+    advice = "Return it from the function, and save the result."
+    arrays = {name: as_array(weight, "to save it", advice) for name, weight in weights.items()}
     _core.save_weights(os.fsencode(path), arrays, metadata)

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from adjoin import _core
+from adjoin._arguments import require_functions
+from adjoin._array import Array
 from adjoin._creation import asarray
-from adjoin._tensor import Array
 from adjoin._trace import active_trace
 
 __all__ = ["callback", "print"]
@@ -19,6 +20,7 @@ def callback(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> N
 
     Callbacks run in the order they were added, and are never merged or dropped.
     """
+    require_functions("callback", function)
     leaves, structure = _core.flatten((args, kwargs))
 
     def call(arrays: list[Any]) -> None:

@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 from adjoin import _core
 from adjoin._apply import Operation, apply
-from adjoin._arguments import Integers, integer, integers
+from adjoin._arguments import Integers, integer, optional_integer, optional_integers
 from adjoin._creation import zeros
 from adjoin._devices import Device
 from adjoin._dtypes import DEFAULT, DTypeLike
@@ -44,26 +44,18 @@ _Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 _Build: TypeAlias = Callable[..., _core.Value]
 
 
-def _optional_integer(number: int | None) -> int | None:
-    return None if number is None else integer(number)
-
-
-def _optional_integers(items: Integers | None) -> tuple[int, ...] | None:
-    return None if items is None else integers(items)
-
-
 def _name_of(norm: _Norm) -> str:
     return "backward" if norm is None else str(norm)
 
 
 def _along_axis(build: _Build, x: ArrayLike, n: int | None, axis: int, norm: _Norm) -> Tensor:
-    return apply(Operation(build, (_optional_integer(n), integer(axis), _name_of(norm))), x)
+    return apply(Operation(build, (optional_integer(n), integer(axis), _name_of(norm))), x)
 
 
 def _along_axes(
     build: _Build, x: ArrayLike, s: Integers | None, axes: Integers | None, norm: _Norm
 ) -> Tensor:
-    options = (_optional_integers(s), _optional_integers(axes), _name_of(norm))
+    options = (optional_integers(s), optional_integers(axes), _name_of(norm))
     return apply(Operation(build, options), x)
 
 
@@ -171,12 +163,12 @@ def rfftfreq(
 
 def fftshift(x: ArrayLike, /, axes: Integers | None = None) -> Tensor:
     """Moves frequency 0 to the middle of each of the axes, by default of all."""
-    return apply(Operation(_core.fftshift, (_optional_integers(axes),)), x)
+    return apply(Operation(_core.fftshift, (optional_integers(axes),)), x)
 
 
 def ifftshift(x: ArrayLike, /, axes: Integers | None = None) -> Tensor:
     """The inverse of `fftshift`."""
-    return apply(Operation(_core.ifftshift, (_optional_integers(axes),)), x)
+    return apply(Operation(_core.ifftshift, (optional_integers(axes),)), x)
 
 
 def stft(
@@ -196,7 +188,7 @@ def stft(
     half a window is added to each end of `x`, so that frame t is centred on sample `t * hop`.
     Frames are transformed by `rfft` if they are real, and otherwise by `fft`.
     """
-    options = (_optional_integer(hop), _optional_integer(n), str(padding), _name_of(norm))
+    options = (optional_integer(hop), optional_integer(n), str(padding), _name_of(norm))
     if isinstance(window, numbers.Integral):
         return apply(Operation(_core.stft_hann, (integer(window), *options)), x)
     return apply(Operation(_core.stft, options), x, window)

@@ -13,7 +13,7 @@ from adjoin import _core
 from adjoin._arguments import integer
 from adjoin._errors import ArgumentError
 from adjoin._graph import Graph
-from adjoin._tensor import Value
+from adjoin._value import Value
 
 __all__ = ["grad", "grad_with_loss", "hvp", "jvp", "vmap"]
 

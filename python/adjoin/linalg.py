@@ -13,13 +13,13 @@ from typing import Any, Literal, NamedTuple, SupportsFloat
 
 from adjoin import _core
 from adjoin._apply import Operation, apply, apply_all, as_tensor
-from adjoin._arguments import Integers, integer, integers
+from adjoin._arguments import Integers, integer, optional_integers
 from adjoin._dtype_functions import result_type
 from adjoin._dtypes import DTypeLike
 from adjoin._elementwise import astype
 from adjoin._errors import ArgumentError
 from adjoin._manipulation import matrix_transpose
-from adjoin._reductions import matmul
+from adjoin._reductions import matmul, total
 from adjoin._statistics import tensordot, vecdot
 from adjoin._tensor import ArrayLike, Tensor
 
@@ -123,10 +123,6 @@ def _tolerance(operation: str, given: float | None) -> float | None:
 
 def _order(operation: str, given: float | str) -> float | str:
     return given if isinstance(given, str) else _number(operation, "ord", given)
-
-
-def _axes(axis: Integers | None) -> tuple[int, ...] | None:
-    return None if axis is None else integers(axis)
 
 
 _READS_LOWER = {None: None, "L": True, "U": False}
@@ -247,7 +243,7 @@ def vector_norm(
     x: ArrayLike, /, *, axis: Integers | None = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
     """The norm of the elements along `axis`, or of all."""
-    options = (_number("vector_norm", "ord", ord), _axes(axis), bool(keepdims))
+    options = (_number("vector_norm", "ord", ord), optional_integers(axis), bool(keepdims))
     return apply(Operation(_core.linalg_vector_norm, options), x)
 
 
@@ -268,7 +264,8 @@ def norm(
 
     Without `ord`, the root of the sum of squares over any axes.
     """
-    options = (None if ord is None else _order("norm", ord), _axes(axis), bool(keepdims))
+    order = None if ord is None else _order("norm", ord)
+    options = (order, optional_integers(axis), bool(keepdims))
     return apply(Operation(_core.linalg_norm, options), x)
 
 
@@ -294,6 +291,4 @@ def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Tensor:
 
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """The `sum` of that diagonal."""
-    if dtype is None:
-        return apply(Operation(_core.linalg_trace, (integer(offset),)), x)
-    return astype(trace(astype(x, dtype), offset=offset), dtype)
+    return total(Operation(_core.linalg_trace, (integer(offset),)), x, dtype)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from adjoin import _core
 from adjoin._apply import Operation, apply
-from adjoin._arguments import integer
+from adjoin._arguments import integer, optional_integer
 from adjoin._convolution import avg_pool, conv, conv_transpose, max_pool
 from adjoin._mamba import MambaState, MambaWeights, causal_conv, gated_delta_rule, mamba_block
 from adjoin._selective_scan import selective_scan
@@ -118,7 +118,7 @@ def attention(
     """
     options = (
         bool(causal),
-        None if window is None else integer(window),
+        optional_integer(window),
         None if scale is None else float(scale),
     )
     operation = Operation(_core.attention, options, apart=2, takes_none=True)
@@ -177,7 +177,7 @@ def cross_entropy(
     Rows labelled `ignore_index` have no loss and no gradient, and the mean does not count them; the
     mean of no rows is 0. Any other label outside [0, classes) is an IndexError.
     """
-    options = (None if ignore_index is None else integer(ignore_index), str(reduction))
+    options = (optional_integer(ignore_index), str(reduction))
     return apply(Operation(_core.cross_entropy, options, apart=1), labels, logits)
 
 

@@ -14,8 +14,9 @@ from adjoin._apply import Operation, apply
 from adjoin._arguments import integer
 from adjoin._errors import ArgumentError
 from adjoin._jit import compile_on_demand
-from adjoin._tensor import ArrayLike, Tensor, Value
+from adjoin._tensor import ArrayLike, Tensor
 from adjoin._trace import active_trace
+from adjoin._value import Value
 
 __all__ = [
     "LossScaleState",

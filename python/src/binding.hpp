@@ -26,6 +26,7 @@ void bind_fft(nb::module_& module);
 void bind_quantized(nb::module_& module);
 void bind_quantization(nb::module_& module);
 void bind_control(nb::module_& module);
+void bind_session(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_generation(nb::module_& module);
 void bind_solvers(nb::module_& module);
@@ -58,6 +59,12 @@ std::pair<Array, bool /*weak*/> to_array(nb::handle object);
 
 /// Reads a Python bool, int or float.
 Scalar to_scalar(nb::handle number);
+
+/// Paths come as bytes, since they need not be UTF-8.
+inline std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+/// The same memory as another type of the same size. It is borrowed if `array` is.
+Array view_as(const Array& array, TensorType type);
 
 /// Throws DTypeError unless `dtype` holds each of `integers`, which are i64 or u64.
 void require_fit(const Array& integers, DType dtype);

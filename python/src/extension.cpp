@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "adjoin/debug.hpp"
+#include "adjoin/ops.hpp"
 #include "binding.hpp"
 
 namespace adjoin::python {
@@ -140,6 +141,12 @@ void add_kernels(OpDefinition& definition, const nb::dict& rules) {
 
 void bind_extension(nb::module_& module) {
   module.def("to_graphviz", to_graphviz);
+  module.def("callback", [](nb::object function, const Values& operands) {
+    const auto call = [callable = Callable(std::move(function))](Arrays arrays) {
+      callable([](nb::handle) {}, arrays);
+    };
+    debug::callback(call, operands);
+  });
   module.def("pure_callback", [](nb::object function, nb::handle results, const Values& operands) {
     const auto call = [callable = Callable(std::move(function))](Arrays arrays) {
       return callable(read_arrays, arrays);

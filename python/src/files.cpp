@@ -1,4 +1,4 @@
-// Models and weights. Paths come as bytes, since they need not be UTF-8.
+// Models, saved programs and weights.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
@@ -47,8 +47,6 @@ nb::object describe(const MetadataValue& value) {
   return std::move(items);
 }
 
-std::string as_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
-
 std::span<const std::byte> as_span(const nb::bytes& contents) {
   return {static_cast<const std::byte*>(contents.data()), contents.size()};
 }
@@ -59,7 +57,7 @@ void bind_reader(nb::module_& module, const std::string& name,
                  Result (*from_file)(const std::string&),
                  Result (*from_bytes)(std::span<const std::byte>)) {
   module.def((name + "_file").c_str(), [from_file](const nb::bytes& path) {
-    const std::string text = as_path(path);
+    const std::string text = to_path(path);
     const Unlocked unlocked;
     return from_file(text);
   });
@@ -86,12 +84,12 @@ nb::tuple load(const Source& source, const Session& session, const std::vector<C
 void bind_saved_programs(nb::module_& module) {
   using Ops = std::vector<CustomOp>;
   module.def("save_program", [](const Program& program, const nb::bytes& path) {
-    const std::string text = as_path(path);
+    const std::string text = to_path(path);
     const Unlocked unlocked;
     program.save(text);
   });
   module.def("load_program_file", [](const nb::bytes& path, const Session& session,
-                                     const Ops& ops) { return load(as_path(path), session, ops); });
+                                     const Ops& ops) { return load(to_path(path), session, ops); });
   module.def("load_program_bytes",
              [](const nb::bytes& contents, const Session& session, const Ops& ops) {
                return load(as_span(contents), session, ops);
@@ -125,7 +123,7 @@ void bind_files(nb::module_& module) {
   bind_reader<Metadata>(module, "load_metadata", load_metadata, load_metadata);
   module.def("save_weights", [](const nb::bytes& path, const NamedArrays& weights,
                                 const std::map<std::string, std::string>& metadata) {
-    const std::string text = as_path(path);
+    const std::string text = to_path(path);
     const Unlocked unlocked;
     save_weights(text, weights, {metadata});
   });

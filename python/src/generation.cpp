@@ -48,7 +48,7 @@ void bind_generation(nb::module_& module) {
       "load_decoder",
       [](const nb::bytes& path, const Session& session, std::optional<std::int64_t> context,
          bool int8_activations, std::optional<std::string_view> cache_dtype) {
-        const std::string text(path.c_str(), path.size());
+        const std::string text = to_path(path);
         DecoderOptions options{context, int8_activations};
         if (cache_dtype) options.cache_dtype = parse_dtype(*cache_dtype);
         const Unlocked unlocked;

@@ -39,6 +39,7 @@ void bind_classes(nb::module_& module) {
       .def("constant", &Graph::constant)
       .def("set_outputs", &Graph::set_outputs)
       .def("set_source", &Graph::set_source)
+      .def("is_same", &Graph::is)
       .def("subgraph", &Graph::subgraph)
       .def("call", [](Graph& self, const Graph& callee,
                       const std::vector<Value>& arguments) { return self.call(callee, arguments); })
@@ -202,23 +203,6 @@ void bind_nn(nb::module_& module) {
       optional, optional, required, required, required, optional, required, optional, optional);
 }
 
-void add_callback(nb::callable function, const std::vector<Value>& values) {
-  // Programs copy and drop their callbacks without the GIL.
-  const std::shared_ptr<PyObject> shared(function.release().ptr(), [](PyObject* object) {
-    release_with_gil([object] { Py_DECREF(object); });
-  });
-  const auto call = [shared](std::span<const Array> arrays) {
-    const nb::gil_scoped_acquire gil;
-    nb::list copies;
-    for (const Array& array : arrays) {
-      const std::span bytes(static_cast<const std::byte*>(array.data()), array.size_bytes());
-      copies.append(wrap(array.is_borrowed() ? Array::copy(array.type(), bytes) : array));
-    }
-    nb::handle(shared.get())(copies);
-  };
-  debug::callback(call, values);
-}
-
 }  // namespace
 
 void bind_graph(nb::module_& module) {
@@ -228,7 +212,6 @@ void bind_graph(nb::module_& module) {
   bind_reductions(module);
   bind_nn(module);
   module.def("barrier", barrier);
-  module.def("callback", add_callback);
 }
 
 }  // namespace adjoin::python

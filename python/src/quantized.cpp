@@ -15,10 +15,7 @@ Array with_rows_as(const Array& array, std::string_view name) {
   const std::int64_t bytes =
       type.shape.back() / block_size(array.dtype()) * size_bytes(array.dtype());
   type.shape.back() = bytes / size_bytes(type.dtype) * block_size(type.dtype);
-  std::shared_ptr<void> memory(std::make_shared<Array>(array), array.data());
-  return array.is_borrowed()
-             ? Array::borrow(std::move(type), array.data(), array.device(), std::move(memory))
-             : Array::adopt(std::move(type), std::move(memory), array.device());
+  return view_as(array, std::move(type));
 }
 
 }  // namespace

@@ -18,8 +18,6 @@ std::tuple<Array, Array, Array, Shape> parts_of(const sparse::HostCSR& matrix) {
   return {matrix.values, matrix.col_idx, matrix.row_ptr, matrix.shape};
 }
 
-std::string path_of(const nb::bytes& path) { return {path.c_str(), path.size()}; }
-
 void bind_host_functions(nb::module_& module) {
   module.def(
       "csr_transpose_pattern", [](const Array& col_idx, const Array& row_ptr, const Shape& shape) {
@@ -29,7 +27,7 @@ void bind_host_functions(nb::module_& module) {
       });
   module.def("check_pattern", sparse::check_pattern);
   module.def("load_matrix_market_file", [](const nb::bytes& path) {
-    const std::string name = path_of(path);
+    const std::string name = to_path(path);
     const Unlocked unlocked;
     return parts_of(sparse::load_matrix_market(name));
   });
@@ -41,7 +39,7 @@ void bind_host_functions(nb::module_& module) {
   module.def("save_matrix_market",
              [](const nb::bytes& path, const Array& values, const Array& col_idx,
                 const Array& row_ptr, const Shape& shape) {
-               const std::string name = path_of(path);
+               const std::string name = to_path(path);
                const Unlocked unlocked;
                sparse::save_matrix_market(name, {values, col_idx, row_ptr, shape});
              });

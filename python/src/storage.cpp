@@ -155,10 +155,7 @@ Array bitcast(const Array& array, std::string_view dtype) {
   if (size_bytes(type.dtype) != size_bytes(array.dtype())) {
     throw DTypeError("cannot view " + to_string(array.type()) + " as " + std::string(dtype));
   }
-  std::shared_ptr<void> memory(std::make_shared<Array>(array), array.data());
-  return array.is_borrowed()
-             ? Array::borrow(std::move(type), array.data(), array.device(), std::move(memory))
-             : Array::adopt(std::move(type), std::move(memory), array.device());
+  return view_as(array, std::move(type));
 }
 
 /// What a buffer that we export points to. Its handle keeps donation from overwriting the elements.
@@ -245,6 +242,13 @@ nb::object wrap(Array array, bool weak) {
   std::construct_at(&storage->array, std::move(array));
   storage->weak = weak;
   return object;
+}
+
+Array view_as(const Array& array, TensorType type) {
+  std::shared_ptr<void> memory(std::make_shared<Array>(array), array.data());
+  return array.is_borrowed()
+             ? Array::borrow(std::move(type), array.data(), array.device(), std::move(memory))
+             : Array::adopt(std::move(type), std::move(memory), array.device());
 }
 
 Scalar to_scalar(nb::handle number) {

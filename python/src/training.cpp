@@ -11,6 +11,7 @@
 #include "adjoin/optim.hpp"
 #include "adjoin/random.hpp"
 #include "binding.hpp"
+#include "operands.hpp"
 
 namespace adjoin::python {
 namespace {
@@ -20,11 +21,6 @@ using OptionalValue = std::optional<Value>;
 using Values = std::vector<Value>;
 
 Value or_absent(const OptionalValue& value) { return value.value_or(Value()); }
-
-Operand as_operand(nb::handle object) {
-  if (nb::isinstance<Value>(object)) return nb::cast<Value>(object);
-  return to_scalar(object);
-}
 
 nn::Reduction parse_reduction(std::string_view name) {
   if (name == "mean") return nn::Reduction::Mean;
@@ -112,7 +108,7 @@ void bind_random(nb::module_& module) {
   });
   module.def("random_uniform", [](const Value& key, nb::handle low, nb::handle high,
                                   const Shape& shape, std::string_view dtype) {
-    return random::uniform(key, shape, parse_dtype(dtype), as_operand(low), as_operand(high));
+    return random::uniform(key, shape, parse_dtype(dtype), to_operand(low), to_operand(high));
   });
   module.def("random_normal", [](const Value& key, const Shape& shape, std::string_view dtype) {
     return random::normal(key, shape, parse_dtype(dtype));
@@ -122,7 +118,7 @@ void bind_random(nb::module_& module) {
   });
   module.def("random_randint", [](const Value& key, nb::handle low, nb::handle high,
                                   const Shape& shape, std::string_view dtype) {
-    return random::randint(key, shape, as_operand(low), as_operand(high), parse_dtype(dtype));
+    return random::randint(key, shape, to_operand(low), to_operand(high), parse_dtype(dtype));
   });
   module.def("random_categorical", random::categorical);
   module.def("random_permutation", random::permutation);

@@ -30,7 +30,6 @@ class Structure {
   /// For each leaf, whether a record has derivatives hold it fixed.
   std::vector<bool> fixed() const;
 
-  std::size_t leaf_count() const { return leaf_count_; }
   std::size_t hash() const { return hash_; }
   /// May run Python code, to compare static objects.
   bool equals(const Structure& other) const;

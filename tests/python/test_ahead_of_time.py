@@ -258,7 +258,7 @@ def test_names_are_only_data(host, tmp_path):
     graph = aj.Graph(names[1])
     graph.set_source(names[0])
     graph.set_outputs([graph.input(names[0], ()) + graph.input(names[1], (2, 3))])
-    aj.compile_ahead_of_time(graph, tmp_path, output_names=names[2:])
+    aj.compile_ahead_of_time(graph, tmp_path, output_names=iter(names[2:]))
     source = r"""
     #include "model.h"
     int main(void) {

@@ -93,6 +93,16 @@ def test_saved_programs_run_bench_and_inspect():
     np.testing.assert_array_equal(np.load("y.npy"), x + 1)
 
 
+def test_a_comparison_counts_imaginary_parts():
+    x = np.load("x.npy")
+    aj.jit(lambda x: aj.make_complex(1.0, x @ x.T)).program(x).save("complex.adjoin")
+    words = ["run", "complex.adjoin", "--input", "x.npy", "--output", "0=z.npy"]
+    report = adjoin_json(*words, "--precision", "bf16", "--compare", "f32")
+    error = np.abs(np.load("z.npy").imag - x @ x.T).max()
+    assert error > 1e-4
+    assert report["outputs"][0]["comparison"]["largest_error"] == pytest.approx(error, 1e-2)
+
+
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
 def test_run_reports_the_error_of_a_precision(precision, device):
     words = ["run", "linear.onnx", "--input", "x.npy", "--output", "y=y.npy", "--device", device]

@@ -475,3 +475,29 @@ def test_mistakes_are_named(error, words, call):
 def test_the_example_recovers_the_parameters_of_an_ode(device):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "fit_ode.py"))
     assert_allclose(example["fit"](device, 8), example["TRUE_RATES"], rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda w, x: aj.fori_loop(0, 3, lambda _, y: y * w, x), 24),
+        (lambda w, x: aj.scan(lambda y, _: (y + w * w, None), x, length=2)[0], 11),
+        (lambda w, x: aj.while_loop(lambda y: y < 5 * w, lambda y: 2 * y, x), 12),
+        (lambda w, x: aj.cond(x > 0, lambda: w, lambda: -w), 2),
+        (lambda w, x: aj.grad(lambda y: w * y * y)(x), 12),
+        (lambda w, x: aj.vmap(lambda y: w - y)(x[None])[0], -1),
+    ],
+)
+def test_a_function_of_arrays_joins_the_graph_whose_value_it_captures(function, expected):
+    graph = aj.Graph()
+    graph.set_outputs([function(graph.param("w", ()), np.array(3, np.float32))])
+    program = aj.Session().compile(graph)
+    program.set_param("w", 2.0)
+    assert program.run()[0].item() == expected
+
+
+def test_a_body_may_not_mix_the_values_of_two_graphs():
+    graphs = aj.Graph(), aj.Graph()
+    v, w = (graph.param("w", ()) for graph in graphs)
+    with pytest.raises(aj.GraphError, match="another graph"):
+        aj.fori_loop(0, 3, lambda _, y: y * v + w, np.float32(3))

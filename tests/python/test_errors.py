@@ -271,6 +271,11 @@ def test_bad_derivatives(call, error):
         call()
 
 
+def test_a_callback_that_is_no_function_is_refused_when_traced():
+    with pytest.raises(aj.ArgumentError, match="expected a function"):
+        aj.trace(lambda x: aj.debug.callback("x is {}", x), ONES)
+
+
 def test_an_exception_in_a_callback_reaches_the_caller(device):
     def function(x):
         aj.debug.callback(lambda x: 1 / x.item(), x)
