@@ -2,13 +2,13 @@
 
 import platform
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import adjoin as aj
+from processes import execute
 
 HOST = platform.machine()
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
@@ -55,10 +55,9 @@ def tool(*names):
     return next(filter(shutil.which, names), None) or pytest.fail(f"{names[0]} is not installed")
 
 
-def output_of(*words, folder=None, status=0):
-    words = list(map(str, words))
-    result = subprocess.run(words, cwd=folder, capture_output=True, text=True, check=False)
-    assert result.returncode == status, result.stdout + result.stderr
+def output_of(*words, **options):
+    """On both streams."""
+    result = execute(*words, **options)
     return result.stdout + result.stderr
 
 

@@ -9,10 +9,16 @@ import numpy as np
 import pytest
 
 import adjoin as aj
+from present_devices import first_of
 
 
 def pytest_configure():
-    """Takes the settings that scripts/install_vulkan_tools.sh left, where the user has none."""
+    pytest.register_assert_rewrite(
+        "op_table", "quantized_weights", "sparse_matrices", "weight_files"
+    )
+    # JAX is only a reference, and would take most of a GPU's memory.
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    # The settings that scripts/install_vulkan_tools.sh left hold where the user has none.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     if (settings := cache / "adjoin-vulkan-tools" / "environment").exists():
         for line in settings.read_text().splitlines():
@@ -63,21 +69,18 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session", params=["cpu", "cuda", "vulkan", "webgpu"])
 def device(request):
     """Runs the test on each kind of device."""
-    if request.param not in {present.kind for present in aj.devices()}:
-        pytest.skip(f"this machine has no {request.param} device")
-    return request.param
+    return first_of(request.param).kind
 
 
 @pytest.fixture(scope="session")
 def keeps_subnormals(device):
     """Whether the device promises to compute with subnormal numbers."""
-    own = next(present for present in aj.devices() if present.kind == device)
-    return "may flush subnormals" not in own.abilities
+    return "may flush subnormals" not in first_of(device).abilities
 
 
 @pytest.fixture(scope="session")
 def has_f64(device):
-    return "no f64" not in next(each for each in aj.devices() if each.kind == device).abilities
+    return "no f64" not in first_of(device).abilities
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,8 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+import adjoin as aj
+
 #: The element types of 8 bits or fewer that are not among our dtypes.
 NARROW_TYPES = {code for code in TensorProto.DataType.values() if code > TensorProto.BFLOAT16}
 
@@ -21,6 +23,10 @@ def make_model(nodes, inputs, outputs, initializers=None, opset=17, **graph_fiel
     opsets = [helper.make_opsetid("", opset)]
     ir_version = max(4, helper.find_min_ir_version_for(opsets))
     return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
+
+
+def load(model):
+    return aj.load_onnx(model.SerializeToString())
 
 
 def reference_session(model):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 from scipy import special
 
@@ -78,6 +79,22 @@ class Row:
             return np.array(rng.integers(1, 5, shape, dtype=dtype))
         limits = np.iinfo(dtype)
         return np.array(rng.integers(limits.min, limits.max, shape, dtype=dtype, endpoint=True))
+
+
+def assert_matches_reference(row, operands, actual):
+    dtype = aj.asarray(operands[0]).dtype
+    wanted = row.result(dtype)
+    in_floats = dtype in FLOATS or wanted in FLOATS
+    with np.errstate(all="ignore"):
+        expected = row.reference(*(x.astype(np.float64) if in_floats else x for x in operands))
+        expected = np.asarray(expected).astype(wanted)
+    assert (actual.dtype, actual.shape) == (wanted, expected.shape), dtype
+    if wanted not in FLOATS:
+        np.testing.assert_array_equal(actual, expected, err_msg=str(dtype))
+        return
+    error = row.epsilons * float(ml_dtypes.finfo(wanted.dtype).eps)
+    actual, expected = (np.asarray(x).astype(np.float64) for x in (actual, expected))
+    np.testing.assert_allclose(actual, expected, error, error * row.scale, err_msg=str(dtype))
 
 
 def exact(name, reference, dtypes=NUMBERS, **fields):

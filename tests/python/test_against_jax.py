@@ -8,6 +8,7 @@ import os
 import random
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -18,16 +19,7 @@ PROGRAMS = int(os.environ.get("ADJOIN_TEST_PROGRAMS", "12"))
 ROWS, COLUMNS = 3, 2
 
 ADJOIN = SimpleNamespace(transforms=aj, xp=aj, nn=aj.nn, lax=aj)
-
-
-@pytest.fixture(scope="module")
-def reference():
-    import jax
-
-    # JAX would take most of a GPU's memory, and compute in 32 bits.
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_x64", True)
-    return SimpleNamespace(transforms=jax, xp=jax.numpy, nn=jax.nn, lax=jax.lax)
+JAX = SimpleNamespace(transforms=jax, xp=jax.numpy, nn=jax.nn, lax=jax.lax)
 
 
 def with_custom_jvp(lib, a, b):
@@ -117,9 +109,10 @@ def program(lib, seed, dtype=np.float64):
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
 @pytest.mark.software_cases
-def test_a_random_program_agrees_with_jax(seed, device, has_f64, reference):
+def test_a_random_program_agrees_with_jax(seed, device, has_f64):
     x = np.random.default_rng([seed, 1]).uniform(-1, 1, (ROWS, COLUMNS))
-    expected = reference.transforms.jit(program(reference, seed))(x)
+    with jax.enable_x64():
+        expected = np.asarray(jax.jit(program(JAX, seed))(x))
     dtype, rtol, atol = (np.float64, 1e-9, 1e-10) if has_f64 else (np.float32, 1e-3, 1e-4)
     actual = aj.jit(program(ADJOIN, seed, dtype), device=device)(x.astype(dtype))
-    assert_allclose(actual, np.asarray(expected, dtype), rtol, atol, strict=True)
+    assert_allclose(actual, expected.astype(dtype), rtol, atol, strict=True)

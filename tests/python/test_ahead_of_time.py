@@ -13,8 +13,8 @@ from onnx.helper import make_node
 import adjoin as aj
 from c_programs import HOST, RUN_FILES, output_of, tool
 from onnx_models import linear_model, make_model, port, reference_outputs
+from processes import COMMAND
 
-COMMAND = Path(aj.__file__).parents[2] / "cli" / "adjoin"
 UNSUPPORTED_CPU, INDEX_OUT_OF_RANGE, NUMBER_OUT_OF_RANGE = 3, 7, 8
 
 PRELUDE = r"""

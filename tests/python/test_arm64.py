@@ -12,12 +12,11 @@ from array_table import ARRAY_ROWS
 from c_programs import output_of, tool
 from mamba_table import MAMBA_ROWS
 from network_table import NETWORK_ROWS
-from op_table import ALL, FLOATS
+from op_table import ALL, FLOATS, assert_matches_reference
 from op_table import ROWS as BASIC_ROWS
+from quantized_weights import FORMATS, assert_product, random_weight, rounded
 from signal_table import SIGNAL_ROWS
 from sparse_table import SPARSE_ROWS
-from test_ops import assert_matches_reference
-from test_quantized import FORMATS, assert_product, random_weight, rounded
 
 ROWS = BASIC_ROWS + ARRAY_ROWS + NETWORK_ROWS + MAMBA_ROWS + SIGNAL_ROWS
 ROWS += [row for row in SPARSE_ROWS if row.name not in ("sparse.solve", "sparse.factorize")]

@@ -1,6 +1,5 @@
 """Every reader of weights, on small files that are cut or changed at every byte."""
 
-import io
 import os
 import re
 
@@ -9,7 +8,7 @@ import pytest
 from safetensors.numpy import save
 
 import adjoin as aj
-from test_gguf import write
+from weight_files import archived, write_gguf
 
 ARRAYS = {"matrix": np.arange(16, dtype=np.float32).reshape(2, 8), "é": np.arange(32, dtype="i1")}
 
@@ -19,20 +18,14 @@ def gguf_file(folder):
         writer.add_custom_alignment(16)
         writer.add_array("lists", [[1, 2], ["a", "b"]])
 
-    return write(folder / "whole", ARRAYS, prepare).read_bytes()
-
-
-def archive(save):
-    file = io.BytesIO()
-    save(file, **ARRAYS)
-    return file.getvalue()
+    return write_gguf(folder / "whole", ARRAYS, prepare).read_bytes()
 
 
 FILES = {
     "gguf": gguf_file,
     "safetensors": lambda _: save(ARRAYS, {"format": "pt"}),
-    "npz": lambda _: archive(np.savez),
-    "compressed npz": lambda _: archive(np.savez_compressed),
+    "npz": lambda _: archived(np.savez, **ARRAYS),
+    "compressed npz": lambda _: archived(np.savez_compressed, **ARRAYS),
 }
 
 

@@ -1,7 +1,6 @@
 """include/adjoin/adjoin.h, from C and from ctypes."""
 
 import ctypes
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p, sizeof
 from pathlib import Path
@@ -10,11 +9,10 @@ import numpy as np
 import pytest
 
 import adjoin as aj
+from c_programs import STRICT
 from onnx_models import linear_model, reference_outputs
+from processes import BUILD, ROOT, built_example, execute
 
-ROOT = Path(__file__).parents[2]
-# The package is imported from <build>/python/adjoin.
-BUILD = Path(aj.__file__).parents[2]
 LIBRARY = BUILD / "src" / "libadjoin.so"
 # These numbers are a promise.
 OK, BINDING, UNSUPPORTED = 0, 4, 12
@@ -78,12 +76,6 @@ def load(library, data, status=OK, **members):
     return program
 
 
-def execute(*words):
-    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
 @pytest.fixture
 def saved(tmp_path):
     """What c_interface_test.c expects."""
@@ -99,13 +91,13 @@ def saved(tmp_path):
 
 def test_from_c(saved, tmp_path):
     source, test = Path(__file__).with_name("c_interface_test.c"), tmp_path / "test"
-    flags = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT / 'include'}"]
+    flags = ["-std=c99", *STRICT, f"-I{ROOT / 'include'}"]
     execute("cc", *flags, source, LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}", "-o", test)
-    assert execute(test, saved, tmp_path / "again.adjoin") == f"{aj.__version__}\n"
+    assert execute(test, saved, tmp_path / "again.adjoin").stdout == f"{aj.__version__}\n"
 
 
 def test_the_example(saved):
-    lines = execute(BUILD / "examples" / "run_model", saved).splitlines()
+    lines = built_example("run_model", saved).stdout.splitlines()
     assert lines[1:3] == ["input at []", "output  [2, 2] starts with 0"]
 
 

@@ -1,11 +1,8 @@
-"""The `adjoin` command and the examples, run as a user runs them."""
+"""The `adjoin` command, run as a user runs it."""
 
-import io
 import json
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,34 +12,7 @@ from onnx.helper import make_node
 
 import adjoin as aj
 from onnx_models import linear_model, make_model, port, reference_outputs
-
-ROOT = Path(__file__).parents[2]
-# The package is imported from <build>/python/adjoin.
-BUILD = Path(aj.__file__).parents[2]
-COMMAND = BUILD / "cli" / "adjoin"
-DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
-
-
-def execute(*words, status=0):
-    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
-    assert result.returncode == status, result.stderr
-    return result
-
-
-def adjoin(*words):
-    result = execute(COMMAND, *words)
-    assert result.stderr == ""
-    return result.stdout
-
-
-def adjoin_json(*words):
-    return json.loads(adjoin(*words, "--json"), parse_constant=pytest.fail)
-
-
-def adjoin_error(*words, status=1):
-    result = execute(COMMAND, *words, status=status)
-    assert result.stdout == ""
-    return result.stderr
+from processes import COMMAND, adjoin, adjoin_error, adjoin_json, execute
 
 
 @pytest.fixture(autouse=True)
@@ -258,124 +228,3 @@ def test_errors(words, message):
 @pytest.mark.parametrize("words", ["", "walk", "run", "devices --fast", "bench m.onnx --runs 0"])
 def test_bad_usage(words):
     assert "--help" in adjoin_error(*words.split(), status=2)
-
-
-# .npy files
-
-
-def npy_bytes(array, version=None):
-    stream = io.BytesIO()
-    np.lib.format.write_array(stream, array, version)
-    return stream.getvalue()
-
-
-def through_the_command(contents):
-    """The files that Adjoin writes after it has read those with these `contents`."""
-    ports, words = [], []
-    for index, content in enumerate(contents):
-        Path(f"in{index}.npy").write_bytes(content)
-        ports.append(port(f"a{index}", None, np.load(f"in{index}.npy").dtype.newbyteorder("=")))
-        words += ["--input", f"a{index}=in{index}.npy", "--output", f"a{index}=out{index}.npy"]
-    onnx.save(make_model([], ports, ports), "identity.onnx")
-    adjoin("run", "identity.onnx", *words)
-    return [Path(f"out{index}.npy") for index in range(len(contents))]
-
-
-@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)], ids=str)
-@pytest.mark.parametrize("byte_order", ["<", ">"], ids=["little", "big"])
-@pytest.mark.parametrize("axis_order", ["C", "F"])
-def test_npy_variants(version, byte_order, axis_order, rng):
-    arrays = [
-        np.asarray(rng.integers(0, 2 if code == "?" else 127, shape), byte_order + code, axis_order)
-        for code in DTYPES
-        for shape in [(), (5,), (0, 2), (3, 5, 71)]
-    ]
-    written = through_the_command([npy_bytes(array, version) for array in arrays])
-    for array, path in zip(arrays, written, strict=True):
-        expected = array.astype(array.dtype.newbyteorder("="))
-        np.testing.assert_array_equal(np.load(path), expected, strict=True)
-        assert (path.stat().st_size - array.nbytes) % 64 == 0
-
-
-@pytest.mark.parametrize("code", ["<c8", ">c8", ">c16"])
-def test_complex_npy(code):
-    np.save("z.npy", np.array([[0.1 - 2j, 3], [4j, -5 + 6j]], code, order="F"))
-    assert adjoin("inspect", "z.npy") == f"c{8 * int(code[2:])}[2, 2] 0.1-2j 3+0j 0+4j -5+6j\n"
-    assert adjoin_json("inspect", "z.npy")["first_values"][1:] == [-2, 3, 0, 0, 4, -5, 6]
-
-
-def with_header(header, elements=b""):
-    return b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header.encode() + elements
-
-
-@pytest.mark.filterwarnings("ignore:Reading `.npy`")
-def test_npy_headers_from_other_writers():
-    headers = [
-        '{"shape":(2,3),"fortran_order":False,"descr":"<i2"}\n',
-        "{'descr': '<i2', 'fortran_order': False, 'shape': (2L, 3L), }\n",
-        "{ 'descr' : '=i2' , 'fortran_order' : False , 'shape' : ( 2 , 3 , ) , }\n",
-    ]
-    array = np.int16([[1, 2, 3], [4, 5, 6]])
-    for path in through_the_command([with_header(header, array.tobytes()) for header in headers]):
-        np.testing.assert_array_equal(np.load(path), array, strict=True)
-
-
-def header_with_shape(shape):
-    return with_header(f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}")
-
-
-BAD_NPY = {
-    "dates": (npy_bytes(np.zeros(2, "M8[s]")), "elements of type '<M8"),
-    "objects": (npy_bytes(np.array([None])), "elements of type '|O'"),
-    "records": (npy_bytes(np.zeros(2, [("a", "f4")])), "records"),
-    "version": (b"\x93NUMPY\x04\x00", "at byte 6: expected version 1, 2 or 3, got 4"),
-    "long header": (b"\x93NUMPY\x02\x00\xff\xff\xff\xff", "at most 65535 bytes"),
-    "missing key": (with_header("{'descr': '<f4'}"), "expected the keys"),
-    "negative": (header_with_shape("(-1,)"), "expected an extent"),
-    "overflow": (header_with_shape((2**40, 2**40)), "at most 2^56 elements"),
-    "huge": (header_with_shape((2**50,)), "truncated"),
-}
-
-
-@pytest.mark.parametrize("kind", BAD_NPY)
-def test_bad_npy(kind):
-    content, message = BAD_NPY[kind]
-    Path("bad.npy").write_bytes(content)
-    assert message in adjoin_error("inspect", "bad.npy")
-
-
-# Examples
-
-
-def test_the_cpp_example_finds_the_least_squares_line(device, has_f64):
-    if not has_f64:
-        assert "needs f64" in execute(BUILD / "examples" / "fit_line", device, status=1).stderr
-        return
-    output = execute(BUILD / "examples" / "fit_line", device).stdout
-    found = re.search(r"y = (\S+) x \+ (\S+)", output).groups()
-    expected = np.polyfit([0, 1, 2, 3, 4], [1.1, 2.9, 5.2, 6.8, 9.1], 1)
-    np.testing.assert_allclose(np.float64(found), expected, atol=1e-5)
-
-
-def test_the_custom_operation_has_the_derivatives_of_its_matrix(device, has_f64):
-    if not has_f64:
-        assert "needs f64" in execute(BUILD / "examples" / "custom_op", device, status=1).stderr
-        return
-    output = execute(BUILD / "examples" / "custom_op", device).stdout
-    matrix = np.tril(0.5 ** np.subtract.outer(np.arange(4), np.arange(4)))
-    x = np.array([[1, 2, 3, 4], [0, -1, 0, 2]])
-    hessian = 2 * matrix.T @ matrix
-    expected = np.sum((x @ matrix.T) ** 2, 1), x @ hessian, [hessian @ [1, 0, 0, -1]] * 2
-    for line, values in zip(output.splitlines(), expected, strict=False):
-        np.testing.assert_allclose(np.float64(line.split()[1:]), np.ravel(values), rtol=1e-5)
-    assert ("[cpu custom kernel] decaying_sum" in output) == (device == "cpu")
-
-
-def test_the_demo_differentiates_and_ranks():
-    sentences = ["Interest rates rose again.", "A kitten naps on the sofa.", "It may snow."]
-    demo = ROOT / "examples" / "demo.py"
-    output = execute(sys.executable, demo, "--query", "The cat is asleep.", *sentences).stdout
-    derivatives = re.findall(r"= (\[.*?\]) +by hand.*= (\[.*?\])", output)
-    assert len(derivatives) == 2
-    assert all(computed == by_hand for computed, by_hand in derivatives)
-    assert output.splitlines()[-len(sentences)].endswith(sentences[1])

@@ -3,7 +3,6 @@ values, and unrolled into a graph for transforms."""
 
 import runpy
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
+from processes import EXAMPLES
 
 pytestmark = pytest.mark.software_cases
 
@@ -473,7 +473,7 @@ def test_mistakes_are_named(error, words, call):
 
 
 def test_the_example_recovers_the_parameters_of_an_ode(device):
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "fit_ode.py"))
+    example = runpy.run_path(str(EXAMPLES / "fit_ode.py"))
     assert_allclose(example["fit"](device, 8), example["TRUE_RATES"], rtol=0.03)
 
 

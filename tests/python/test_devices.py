@@ -1,39 +1,22 @@
 """Listing and choosing devices, and keeping whole programs on one."""
 
-import json
-import os
-import subprocess
-import sys
-import textwrap
+import signal
 
 import numpy as np
-import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 
 import adjoin as aj
+from onnx_models import reference_outputs
+from present_devices import first_of, words_without_cuda
+from processes import adjoin_json
 
 pytestmark = pytest.mark.software_cases(1)
 
 
 @pytest.fixture
 def with_vulkan():
-    if "vulkan" not in {present.kind for present in aj.devices()}:
-        pytest.skip("this machine has no vulkan device")
-
-
-def output_of(script, **environment):
-    """Of a new process that has no CUDA device."""
-    done = subprocess.run(
-        [sys.executable, "-c", "import numpy as np, adjoin as aj\n" + textwrap.dedent(script)],
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
+    first_of("vulkan")
 
 
 def test_auto_picks_the_first_real_gpu_or_else_the_cpu():
@@ -57,7 +40,7 @@ def test_auto_passes_over_a_device_that_cannot_run_the_graph():
         print(aj.jit(lambda x: x.astype(aj.float64) / 3, device="auto")(double(x[:3])).device)
     """
     small = "buffer_bytes=4000000"
-    places = output_of(
+    places = words_without_cuda(
         script, ADJOIN_VULKAN_LIMIT=f"software=0,f64=0,{small}", ADJOIN_WEBGPU_LIMIT=small
     )
     assert places == ["vulkan:0", "cpu", "cpu", "cpu"]
@@ -66,9 +49,7 @@ def test_auto_passes_over_a_device_that_cannot_run_the_graph():
 @pytest.fixture(params=["vulkan", "webgpu"])
 def kind(request):
     """Runs the test on each back end that takes shaders, be it software or not."""
-    if request.param not in {present.kind for present in aj.devices()}:
-        pytest.skip(f"this machine has no {request.param} device")
-    return request.param
+    return first_of(request.param).kind
 
 
 def small_buffers(kind):
@@ -94,7 +75,7 @@ def test_a_workspace_may_be_larger_than_any_buffer(kind):
         print(program.statistics().workspace_bytes > 2**21)
         print(np.array_equal(program.run(dict(x=x, w=w))[0], chain(x, w)))
     """
-    assert output_of(script, **small_buffers(kind)) == ["True", "True"]
+    assert words_without_cuda(script, **small_buffers(kind)) == ["True", "True"]
 
 
 def test_auto_passes_over_a_device_too_small_for_a_loops_results(kind):
@@ -104,7 +85,7 @@ def test_auto_passes_over_a_device_too_small_for_a_loops_results(kind):
             stack = aj.jit(count, device="auto")(np.zeros(size, np.float32))
             print(stack.device == aj.devices()[0], np.asarray(stack)[:, -1].sum())
     """
-    assert output_of(script, **small_buffers(kind)) == ["False", "3.0", "True", "3.0"]
+    assert words_without_cuda(script, **small_buffers(kind)) == ["False", "3.0", "True", "3.0"]
 
 
 @pytest.mark.usefixtures("with_vulkan")
@@ -116,7 +97,7 @@ def test_auto_counts_inputs_and_does_not_try_a_full_gpu_again_through_webgpu():
         in_place = aj.jit(lambda x: x * 2, device="auto", donate_argnums=0)
         print(in_place(aj.device_put(x, "auto")).device)
     """
-    places = output_of(
+    places = words_without_cuda(
         script,
         ADJOIN_VULKAN_LIMIT=f"software=0,memory_bytes={2**22}",
         ADJOIN_WEBGPU_LIMIT="software=0",
@@ -133,35 +114,35 @@ def test_without_a_driver_vulkan_is_absent_and_auto_is_the_cpu(tmp_path):
             print("refused")
     """
     absent = str(tmp_path / "absent.json")
-    assert output_of(script, VK_DRIVER_FILES=absent) == ["cpu", "cpu", "refused"]
+    assert words_without_cuda(script, VK_DRIVER_FILES=absent) == ["cpu", "cpu", "refused"]
 
 
-@pytest.mark.usefixtures("with_vulkan")
-def test_a_forked_process_gets_an_error_from_vulkan():
-    script = """
-        import os
-        double = aj.jit(lambda x: x * 2, device="vulkan")
+def test_a_forked_process_gets_an_error_and_any_other_abort_still_aborts(kind):
+    script = f"""
+        import os, resource, signal
+        double = aj.jit(lambda x: x * 2, device="{kind}")
         x = double(np.ones(3, np.float32))
-        if os.fork() == 0:
-            try:
-                double(x)
-            except aj.DeviceError as error:
-                del double, x
-                print("fork" in str(error), *aj.devices(), flush=True)
-            os._exit(0)
-        print(os.wait()[1], np.asarray(double(x)).sum())
+        for aborts in (False, True):
+            if os.fork() == 0:
+                try:
+                    double(x)
+                except aj.DeviceError as error:
+                    del double, x
+                    print("fork" in str(error), *aj.devices(), flush=True)
+                if aborts:
+                    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                    signal.raise_signal(signal.SIGABRT)
+                os._exit(0)
+            print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+        print(np.asarray(double(x)).sum())
     """
-    assert output_of(script) == ["True", "cpu", "0", "12.0"]
+    refused = ["True", "cpu"]
+    assert words_without_cuda(script) == [*refused, "0", *refused, str(-signal.SIGABRT), "12.0"]
 
 
 @pytest.mark.usefixtures("with_vulkan")
 def test_the_command_shows_each_devices_abilities():
-    script = """
-        import subprocess
-        print(subprocess.check_output(["adjoin", "devices", "--json"], text=True))
-    """
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    listed = json.loads(" ".join(output_of(script, ADJOIN_VULKAN_LIMIT="f64=0,tiles=0", PATH=path)))
+    listed = adjoin_json("devices", ADJOIN_VULKAN_LIMIT="f64=0,tiles=0", CUDA_VISIBLE_DEVICES="")
     cpu, gpu, *_ = listed
     assert (cpu["device"], cpu["is_software"], gpu["device"]) == ("cpu", False, "vulkan:0")
     assert "no f64" in gpu["abilities"]
@@ -184,8 +165,7 @@ def test_the_encoder_has_no_step_on_the_host(device, model_path, rng):
     program = aj.Session(device).compile(model.graph(dict.fromkeys(inputs, (1, 8))))
     program.set_params(model.params)
     assert_all_on(device, program.explain())
-    reference = onnxruntime.InferenceSession(model_path, providers=["CPUExecutionProvider"])
-    assert_allclose(program.run(inputs)[0], reference.run(None, inputs)[0], 0, 1e-4)
+    assert_allclose(program.run(inputs)[0], reference_outputs(model_path, inputs)[0], 0, 1e-4)
 
 
 @pytest.mark.without_f64

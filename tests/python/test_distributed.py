@@ -3,22 +3,20 @@
 ADJOIN_TEST_MPIRUN names another launcher, with any options that it needs.
 """
 
+import functools
 import os
 import shlex
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import adjoin as aj
+from processes import BUILD, EXAMPLES, ROOT
 
-ROOT = Path(__file__).parents[2]
-EXAMPLE = ROOT / "examples" / "train_distributed.py"
-# The package is imported from <build>/python/adjoin.
-BUILD = Path(aj.__file__).parents[2]
+EXAMPLE = EXAMPLES / "train_distributed.py"
 MPIRUN = shlex.split(os.environ.get("ADJOIN_TEST_MPIRUN", "mpirun"))
 SECONDS_TO_HANG = 300
 needs_cuda = pytest.mark.skipif(
@@ -213,11 +211,15 @@ def arguments(digits, checkpoint, batch):
 
 @pytest.fixture(scope="module")
 def uninterrupted(digits):
-    """The last checkpoint of two ranks, by the size of the batch."""
-    paths = {batch: digits / f"{batch}.safetensors" for batch in (64, 37)}
-    for batch, path in paths.items():
+    """Gives the last checkpoint of two ranks for a size of the batch, which is trained once."""
+
+    @functools.cache
+    def train(batch):
+        path = digits / f"{batch}.safetensors"
         launch(2, sys.executable, EXAMPLE, *arguments(digits, path, batch))
-    return {batch: aj.load_weights(path) for batch, path in paths.items()}
+        return aj.load_weights(path)
+
+    return train
 
 
 @pytest.mark.parametrize("batch", [64, 37])
@@ -228,7 +230,7 @@ def test_two_ranks_learn_the_weights_of_one_process(batch, uninterrupted, digits
     monkeypatch.setattr(train_digits, "BATCH", batch)
     expected = train_digits.train(*train_digits.load_digits(digits)[0], STEPS, "cpu")
     for name, weight in expected.items():
-        np.testing.assert_allclose(uninterrupted[batch][f"params.{name}"], weight, atol=1e-5)
+        np.testing.assert_allclose(uninterrupted(batch)[f"params.{name}"], weight, atol=1e-5)
 
 
 @pytest.mark.parametrize("victim", [0, 1])
@@ -251,6 +253,6 @@ def test_a_job_resumes_after_a_rank_is_killed(victim, uninterrupted, digits, tmp
     launch(2, *python(killed_in_step_27), *words, fails=True)
     assert "resuming after step 20" in launch(2, sys.executable, EXAMPLE, *words)
     resumed = aj.load_weights(checkpoint)
-    assert resumed.keys() == uninterrupted[37].keys()
-    for name, array in uninterrupted[37].items():
+    assert resumed.keys() == uninterrupted(37).keys()
+    for name, array in uninterrupted(37).items():
         np.testing.assert_array_equal(resumed[name], array)

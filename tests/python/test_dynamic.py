@@ -10,8 +10,8 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
+from encoder_inputs import OUTPUT, sentences
 from onnx_models import reference_session
-from test_model import OUTPUT, sentences
 
 WIDTH = 24
 WEIGHT = np.random.default_rng(0).standard_normal((WIDTH, 40), np.float32)

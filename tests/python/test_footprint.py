@@ -1,15 +1,12 @@
 """What a fresh process keeps in memory."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 
-LIBRARY_PAGES = """
-import numpy as np
-import adjoin as aj
+from processes import in_new_process
 
+LIBRARY_PAGES = """
 def print_resident_kib():
     total = 0
     for words in map(str.split, open("/proc/self/smaps")):
@@ -30,7 +27,6 @@ assert float(aj.sum(large)) == 1 << 22
 
 @pytest.mark.skipif(not os.access("/proc/self/pagemap", os.R_OK), reason="no map of pages")
 def test_the_compiler_makes_room_for_large_arrays_and_still_works(tmp_path):
-    environment = os.environ | {"ADJOIN_CACHE_DIR": str(tmp_path)}
-    printed = subprocess.check_output([sys.executable, "-c", LIBRARY_PAGES], env=environment)
+    printed = in_new_process(LIBRARY_PAGES, ADJOIN_CACHE_DIR=tmp_path)
     compiling, running = map(int, printed.split())
     assert running < compiling / 2

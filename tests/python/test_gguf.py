@@ -9,8 +9,8 @@ from gguf import GGMLQuantizationType as TensorType
 from gguf import GGUFValueType as ValueType
 
 import adjoin as aj
-from test_cli import adjoin, adjoin_error, adjoin_json
-from test_weights import assert_same
+from processes import adjoin, adjoin_error, adjoin_json
+from weight_files import assert_same, write_gguf
 
 SCALARS = {
     ValueType.UINT8: 255,
@@ -40,19 +40,6 @@ def tensors(rng):
     return arrays
 
 
-def write(path, tensors, prepare=None, **options):
-    writer = gguf.GGUFWriter(path, "test", **options)
-    if prepare:
-        prepare(writer)
-    for name, array in tensors.items():
-        writer.add_tensor(name, array)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
-
-
 def text(string):
     return struct.pack("<Q", len(string)) + string
 
@@ -77,7 +64,7 @@ def packed(keys=(), tensors=(), data=b"", version=3, counts=None, alignment=32):
 
 @pytest.mark.parametrize("alignment", [None, 1, 8, 64, 4096])
 def test_reads_what_the_package_writes(alignment, tensors, tmp_path):
-    path = write(
+    path = write_gguf(
         tmp_path / "w", tensors, alignment and (lambda w: w.add_custom_alignment(alignment))
     )
     assert_same({t.name: t.data for t in gguf.GGUFReader(path).tensors}, tensors)
@@ -104,7 +91,7 @@ def test_metadata_of_every_type(tmp_path):
             writer.add_key_value(f"list.{kind.name}", [value] * 3, ValueType.ARRAY, sub_type=kind)
         writer.add_token_list([f"token {number}" for number in range(2000)])
 
-    path = write(tmp_path / "w", {}, prepare)
+    path = write_gguf(tmp_path / "w", {}, prepare)
     fields = gguf.GGUFReader(path).fields
     expected = {name: field.contents() for name, field in fields.items() if name[:5] != "GGUF."}
     for source in (path, path.read_bytes()):
@@ -113,7 +100,7 @@ def test_metadata_of_every_type(tmp_path):
 
 def test_nested_and_empty_lists_and_text_that_is_not_utf8(tmp_path):
     nested = [[1, 2], ["a"], [[0.5], [True, False]]]
-    path = write(tmp_path / "w", {}, lambda writer: writer.add_array("nested", nested))
+    path = write_gguf(tmp_path / "w", {}, lambda writer: writer.add_array("nested", nested))
     assert aj.load_metadata(path)["nested"] == nested
     keys = [key(kind.name.encode(), ValueType.ARRAY, listed(kind, 0)) for kind in ValueType]
     assert aj.load_metadata(packed(keys)) == {kind.name: [] for kind in ValueType}
@@ -123,7 +110,7 @@ def test_nested_and_empty_lists_and_text_that_is_not_utf8(tmp_path):
 
 
 def test_tensors_map_the_file(tmp_path):
-    path = write(tmp_path / "mapped.gguf", {"x": np.arange(5000.0)})
+    path = write_gguf(tmp_path / "mapped.gguf", {"x": np.arange(5000.0)})
     loaded = aj.load_weights(path)
     with open("/proc/self/maps") as maps:
         assert str(path) in maps.read()
@@ -133,7 +120,9 @@ def test_tensors_map_the_file(tmp_path):
 
 @pytest.mark.parametrize("small_first_shard", [False, True])
 def test_any_part_of_a_split_model_gives_the_whole(small_first_shard, tensors, tmp_path):
-    write(tmp_path / "m.gguf", tensors, split_max_tensors=4, small_first_shard=small_first_shard)
+    write_gguf(
+        tmp_path / "m.gguf", tensors, split_max_tensors=4, small_first_shard=small_first_shard
+    )
     parts = sorted(tmp_path.iterdir())
     assert len(parts) == 3 + small_first_shard
     for part in parts:
@@ -171,7 +160,7 @@ def test_other_versions_and_byte_orders_are_named(tensors, tmp_path):
         with pytest.raises(aj.UnsupportedError, match=f"version {version}"):
             aj.load_weights(packed(version=version))
     with pytest.raises(aj.UnsupportedError, match="big-endian"):
-        aj.load_weights(write(tmp_path / "w", tensors, endianess=gguf.GGUFEndian.BIG))
+        aj.load_weights(write_gguf(tmp_path / "w", tensors, endianess=gguf.GGUFEndian.BIG))
 
 
 ONE = key(b"k", ValueType.UINT8, b"\1")
@@ -222,7 +211,7 @@ def test_inspect(tmp_path):
         writer.add_float32("epsilon", 1e-5)
         writer.add_bool("flag", True)
 
-    path = write(tmp_path / "no ending", {"w": np.zeros((3, 5), np.float16)}, prepare)
+    path = write_gguf(tmp_path / "no ending", {"w": np.zeros((3, 5), np.float16)}, prepare)
     assert adjoin("inspect", path).splitlines() == [
         "weights     1 tensors, 15 elements, 0.0 MiB",
         "metadata    epsilon: 1e-05",

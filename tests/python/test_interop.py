@@ -8,6 +8,7 @@ import subprocess
 import sys
 import weakref
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -189,7 +190,6 @@ def test_torch_tensors_are_shared(device):
 
 @pytest.mark.parametrize("dtype", [aj.bool, aj.int32, aj.bfloat16, aj.float32])
 def test_jax_reads_arrays(dtype, device):
-    jnp = pytest.importorskip("jax.numpy", reason="JAX comes with the bench extra only")
     theirs = jnp.asarray(aj.asarray([[0, 1, 1]], dtype, device=device))
     assert (theirs.dtype.name, theirs.tolist()) == (str(dtype), [[0, 1, 1]])
 

@@ -1,9 +1,5 @@
 """Dense linear algebra against NumPy and SciPy: shapes, hard matrices, failures and threads."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import scipy.linalg
@@ -12,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import adjoin as aj
 from adjoin import linalg as la
 from linalg_table import Reference
+from processes import in_new_process
 
 # One matrix, a few large ones and many small ones take different routines.
 SQUARE = [(1, 1), (2, 67, 67), (3, 5, 7, 7), (389, 389)]
@@ -417,18 +414,6 @@ def test_results_do_not_depend_on_the_thread_count(rng):
     one, three = (aj.Session("cpu", threads=count).compile(graph).run([a]) for count in (1, 3))
     for first, second in zip(one, three, strict=True):
         assert_array_equal(first, second)
-
-
-def in_new_process(script, **environment):
-    command = [sys.executable, "-c", "import adjoin as aj, numpy as np\n" + script]
-    return subprocess.run(
-        command,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=True,
-    ).stdout
 
 
 @pytest.mark.parametrize("library", ["/no/such/liblapack.so", "libm.so.6"])

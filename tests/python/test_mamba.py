@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 import adjoin as aj
 import mamba_table as reference
-from test_training_examples import script
+from processes import python_example
 
 BATCH = 3
 
@@ -134,9 +134,11 @@ def test_the_example_generates_from_a_checkpoint(device, rng, tmp_path):
             x = x + reference.mamba_block(norm(x, scale), block)[0]
         tokens.append(int(np.argmax(head @ norm(x[0, -1], scales[2]))))
     words = ("--tokens", 3, 1, 4, "--count", 12, "--device", device)
-    assert script("mamba_generate.py", tmp_path, *words).stdout.split() == [*map(str, tokens[3:])]
+    assert python_example("mamba_generate.py", tmp_path, *words).stdout.split() == [
+        *map(str, tokens[3:])
+    ]
 
 
 def test_the_example_learns_to_copy(device):
-    lines = script("mamba_copying.py", "--device", device).stdout.splitlines()
+    lines = python_example("mamba_copying.py", "--device", device).stdout.splitlines()
     assert "500 of 500" in lines[-1]

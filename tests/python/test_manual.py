@@ -9,7 +9,8 @@ import pytest
 import adjoin as aj
 from manual.files import write_files
 from manual.pages import LANGUAGES, MARKS, PAGES, ROOT, anchors_of, blocks_of, links_of, prose_of
-from manual.running import build_cpp, check_printed, is_run, output_of, run_page
+from manual.running import build_cpp, check_printed, is_run, run_page
+from processes import execute
 from scripts import write_op_table
 
 BLOCKS = [block for page in PAGES for block in blocks_of(page)]
@@ -57,7 +58,7 @@ def test_cpp_blocks(enter_new_folder, tmp_path):
     for number, blocks in enumerate(pages):
         print(blocks[0].page)
         enter_new_folder()
-        check_printed(filter(is_run, blocks), output_of(tmp_path / "blocks", str(number)))
+        check_printed(filter(is_run, blocks), execute(tmp_path / "blocks", number).stdout)
 
 
 def test_no_block_escapes():
@@ -91,7 +92,7 @@ def test_a_block_that_is_not_run_here_parses(block):
     if block.language == "python":
         ast.parse(block.code)
     elif block.language == "sh":
-        output_of("bash", "-n", "-c", block.code)
+        execute("bash", "-n", "-c", block.code)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import adjoin as aj
-
-OUTPUT = "last_hidden_state"
+from encoder_inputs import OUTPUT, sentences
 
 
 @pytest.fixture(scope="module")
@@ -21,18 +20,6 @@ def model(model_path, device):
 def reference(model_path):
     session = onnxruntime.InferenceSession(model_path, providers=["CPUExecutionProvider"])
     return lambda inputs: session.run([OUTPUT], inputs)[0]
-
-
-def sentences(model, rng, batch, length):
-    """Random tokens. Every row but the first is padded."""
-    vocabulary = model.params["embeddings.word_embeddings.weight"].shape[0]
-    lengths = np.array([length, *rng.integers(1, length + 1, batch - 1)])
-    mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
-    return {
-        "input_ids": rng.integers(1, vocabulary, (batch, length)) * mask,
-        "attention_mask": mask,
-        "token_type_ids": rng.integers(0, 2, (batch, length)) * mask,
-    }
 
 
 @pytest.mark.parametrize(

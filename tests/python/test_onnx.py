@@ -11,14 +11,10 @@ from onnx.helper import make_node
 
 import adjoin as aj
 from adjoin import onnx_backend
-from onnx_models import NARROW_TYPES, linear_model, make_model, port, reference_outputs
+from onnx_models import NARROW_TYPES, linear_model, load, make_model, port, reference_outputs
 
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
-
-
-def load(model):
-    return aj.load_onnx(model.SerializeToString())
 
 
 def returning(tensor, dtype=np.float32):

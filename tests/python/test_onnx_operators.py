@@ -1,7 +1,6 @@
 """Each ONNX operator against ONNX Runtime, in every opset that changed it."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 import adjoin as aj
 from onnx_models import make_model, port, reference_outputs
+from processes import ROOT
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
@@ -452,6 +452,6 @@ def test_exactly_the_tested_operators_load_in_every_revision():
 
 
 def test_the_manual_lists_every_operator():
-    manual = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "onnx.md").read_text(encoding="utf-8")
     words = set(manual.replace(",", " ").split())
     assert words >= TESTED

@@ -1,7 +1,5 @@
 """Models as ONNX Runtime's quantiser saves them, and the operators that it adds to the standard."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -12,6 +10,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 import adjoin as aj
 from onnx_models import make_model, port, reference_outputs
+from processes import ROOT
 
 generator = np.random.default_rng(0)
 
@@ -37,7 +36,7 @@ def quantized(*shape):
     return [levels(*shape), steps(), levels()]
 
 
-def classifier():
+def classifier(normal):
     nodes = [
         make_node("Conv", ["x", "kernel", "bias"], ["a"], pads=[1, 1, 1, 1]),
         make_node("LeakyRelu", ["a"], ["b"], alpha=0.1),
@@ -52,14 +51,14 @@ def classifier():
         make_node("Gemm", ["j", "hidden", "offset"], ["k"], transB=1),
         make_node("MatMul", ["k", "head"], ["y"]),
     ]
-    weights = {"kernel": real(5, 3, 3, 3) / 4, "bias": real(5), "hidden": real(11, 10) / 3}
-    weights |= {"offset": real(11), "head": real(11, 7) / 3}
+    weights = {"kernel": normal(5, 3, 3, 3) / 4, "bias": normal(5), "hidden": normal(11, 10) / 3}
+    weights |= {"offset": normal(11), "head": normal(11, 7) / 3}
     return make_model(nodes, [port("x", ["n", 3, 9, 7])], [port("y", ["n", 7])], weights, opset=21)
 
 
-def recurrent():
+def recurrent(normal):
     node = make_node("LSTM", ["x", "w", "r", "b"], ["y"], hidden_size=5, direction="bidirectional")
-    weights = {"w": real(2, 20, 7) / 2, "r": real(2, 20, 5) / 2, "b": real(2, 40)}
+    weights = {"w": normal(2, 20, 7) / 2, "r": normal(2, 20, 5) / 2, "b": normal(2, 40)}
     return make_model([node], [port("x", ["n", 3, 7])], [port("y", ["n", 2, 3, 5])], weights)
 
 
@@ -99,10 +98,13 @@ class Samples(quantization.CalibrationDataReader):
         ),
     ],
 )
-def test_a_quantised_model_agrees(build, options, operator, tmp_path):
+def test_a_quantised_model_agrees(build, options, operator, tmp_path, rng):
+    def normal(*shape):
+        return rng.standard_normal(shape, np.float32)
+
     source, path = tmp_path / "float.onnx", tmp_path / "quantised.onnx"
-    onnx.save(build(), source)
-    x = real(4, *aj.load_onnx(source).inputs[0].shape[1:])
+    onnx.save(build(normal), source)
+    x = normal(4, *aj.load_onnx(source).inputs[0].shape[1:])
     reduce_range = options.get("weight_type") is None
     if "quant_format" in options:
         quantization.quantize_static(source, path, Samples(x), reduce_range=reduce_range, **options)
@@ -201,5 +203,5 @@ def test_a_contributed_operator(operator, inputs, outputs, attributes):
             np.testing.assert_allclose(actual[result.name], wanted, 1e-5, 2e-6, strict=True)
         else:
             np.testing.assert_array_equal(actual[result.name], wanted, strict=True)
-    manual = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "onnx.md").read_text(encoding="utf-8")
     assert operator in manual.replace(",", " ").split()

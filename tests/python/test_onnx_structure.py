@@ -7,13 +7,9 @@ from onnx import AttributeProto, TensorProto, helper
 from onnx.helper import make_node
 
 import adjoin as aj
-from onnx_models import linear_model, make_model, port, reference_outputs
+from onnx_models import linear_model, load, make_model, port, reference_outputs
 
 FLAG = port("flag", [], bool)
-
-
-def load(model):
-    return aj.load_onnx(model.SerializeToString())
 
 
 def assert_agrees(model, loaded, **inputs):

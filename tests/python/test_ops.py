@@ -3,7 +3,6 @@ batches against a loop."""
 
 import itertools
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -12,7 +11,7 @@ from array_table import ARRAY_ROWS
 from linalg_table import LINALG_ROWS
 from mamba_table import MAMBA_ROWS
 from network_table import NETWORK_ROWS
-from op_table import FLOATS
+from op_table import FLOATS, assert_matches_reference
 from op_table import ROWS as BASIC_ROWS
 from signal_table import SIGNAL_ROWS
 from solver_table import SOLVER_ROWS
@@ -21,20 +20,17 @@ from sparse_table import SPARSE_ROWS
 pytestmark = pytest.mark.software_cases
 
 ROWS = BASIC_ROWS + ARRAY_ROWS + NETWORK_ROWS + MAMBA_ROWS
-ROWS += SIGNAL_ROWS + SPARSE_ROWS
-ROWS += LINALG_ROWS
-ROWS += SOLVER_ROWS
+ROWS += SIGNAL_ROWS + SPARSE_ROWS + LINALG_ROWS + SOLVER_ROWS
 
 NOT_OPERATIONS = {"block_until_ready", "device_put", "devices", "from_dlpack", "load_onnx"}
 NOT_OPERATIONS |= {"load_metadata", "load_weights", "oscillation_score", "save_weights"}
 NOT_OPERATIONS |= {"can_cast", "finfo", "iinfo", "isdtype", "result_type"}
+NOT_OPERATIONS |= {"compile_ahead_of_time", "load_program"}
+NOT_OPERATIONS |= {"calibrate", "quantize", "quantize_model"}
 # These work on whole blocks, which the tables have none of: see test_quantized.py.
 NOT_OPERATIONS |= {"dequantize", "from_blocks", "round_to_int8", "to_blocks"}
 # Its derivative is not that of its values, so test_quantizers.py checks it in place of a row.
 NOT_OPERATIONS |= {"fake_quantize"}
-NOT_OPERATIONS |= {"load_program"}
-NOT_OPERATIONS |= {"calibrate", "quantize", "quantize_model"}
-NOT_OPERATIONS |= {"compile_ahead_of_time"}
 TRANSFORMS = {"grad", "hvp", "jit", "jvp", "trace", "value_and_grad", "vmap", "checkpoint"}
 TRANSFORMS |= {"custom_jvp", "custom_vjp", "hessian", "jacfwd", "jacrev", "linearize", "vjp"}
 # These take functions too. The C++ table holds the loops and `cond` to every rule.
@@ -59,22 +55,6 @@ def widest_of(row, has_f64):
     dtypes = dtypes_of(row, has_f64)
     widest = aj.float64 if has_f64 else aj.float32
     return widest if widest in dtypes else dtypes[0]
-
-
-def assert_matches_reference(row, operands, actual):
-    dtype = aj.asarray(operands[0]).dtype
-    wanted = row.result(dtype)
-    in_floats = dtype in FLOATS or wanted in FLOATS
-    with np.errstate(all="ignore"):
-        expected = row.reference(*(x.astype(np.float64) if in_floats else x for x in operands))
-        expected = np.asarray(expected).astype(wanted)
-    assert (actual.dtype, actual.shape) == (wanted, expected.shape), dtype
-    if wanted not in FLOATS:
-        np.testing.assert_array_equal(actual, expected, err_msg=str(dtype))
-        return
-    error = row.epsilons * float(ml_dtypes.finfo(wanted.dtype).eps)
-    actual, expected = (np.asarray(x).astype(np.float64) for x in (actual, expected))
-    np.testing.assert_allclose(actual, expected, error, error * row.scale, err_msg=str(dtype))
 
 
 def test_every_public_operation_has_a_row():

@@ -13,8 +13,8 @@ import adjoin as aj
 from examples.demo import QUERY, SENTENCES, download, tokenize
 from network_table import conv
 from onnx_models import make_model, port, reference_outputs
-from test_cli import adjoin, adjoin_json
-from test_quantizers import kind_of
+from processes import adjoin, adjoin_json
+from quantized_weights import kind_of
 
 CALIBRATION = (
     "The ferry leaves the harbour at six, unless there is fog.",

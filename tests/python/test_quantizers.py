@@ -8,6 +8,7 @@ from onnx.helper import make_node
 
 import adjoin as aj
 from onnx_models import make_model, port, reference_outputs
+from quantized_weights import kind_of
 
 ROUNDED = [aj.q8_0, aj.q4_0, aj.q4_1, aj.q5_0, aj.q5_1]
 # The root mean square error of llama.cpp's ggml_quantize_chunk, without an importance matrix, over
@@ -19,10 +20,6 @@ LLAMA_CPP_ERRORS = {
     aj.q5_k: (0.03641, 0.04362),
     aj.q6_k: (0.01777, 0.02284),
 }
-
-
-def kind_of(dtype):
-    return gguf.GGMLQuantizationType[dtype.value.upper()]
 
 
 def decoded(blocks):

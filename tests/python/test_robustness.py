@@ -1,8 +1,5 @@
 """What a long-lived process meets: Ctrl-C, fork, idleness, years of calls, and a damaged cache."""
 
-import os
-import subprocess
-import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,16 +8,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import adjoin as aj
+from present_devices import first_of
+from processes import in_new_process
 
 pytestmark = pytest.mark.software_cases
 
-#: Seconds after which a process that would otherwise hang fails its test.
-PATIENCE = 120
 
 PRELUDE = """
 import os, signal, threading, time
-import numpy as np
-import adjoin as aj
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -44,18 +39,8 @@ def footprint():
 """
 
 
-def run(script, **environment):
-    """Runs `script` in a process of its own, and gives what it prints."""
-    done = subprocess.run(
-        [sys.executable, "-c", PRELUDE + textwrap.dedent(script)],
-        env=os.environ | {name: str(value) for name, value in environment.items()},
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def run(script, **variables):
+    return in_new_process(PRELUDE + textwrap.dedent(script), **variables)
 
 
 # Each counts to `end` in `size` numbers, and never gets to a negative one.
@@ -236,8 +221,7 @@ def test_an_idle_session_uses_no_processor(device):
 
 
 def test_memory_is_flat_over_many_runs(device):
-    is_software = next(each for each in aj.devices() if each.kind == device).is_software
-    runs = 3_000 if is_software else 100_000
+    runs = 3_000 if first_of(device).is_software else 100_000
     run(f"""
         step = aj.jit(lambda p, x: {{"y": aj.nn.softmax(x @ p["w"])}}, device={device!r})
         arguments = {{"w": np.ones((8, 8), np.float32)}}, np.ones((2, 8), np.float32)
@@ -304,7 +288,7 @@ def test_too_much_memory_is_an_error_and_the_device_still_works(device, case):
 
 def test_results_that_fit_one_by_one_but_not_together_are_refused():
     # Linux would grant each of these, and kill the process as they were filled.
-    size = next(each for each in aj.devices() if each.kind == "cpu").memory_bytes // 16
+    size = first_of("cpu").memory_bytes // 16
     fill = aj.jit(lambda xs: [aj.broadcast_to(x, (size,)) for x in xs], device="cpu")
     with pytest.raises(aj.MemoryError):
         fill([np.float32(1)] * 100)

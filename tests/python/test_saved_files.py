@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import adjoin as aj
+from processes import ROOT
 from saved_format import NO_TAGS, File, Graph, Node, decode, encode, single
 
 FIXTURE = Path(__file__).parent / "saved" / "version1.adjoin"
-MANUAL = Path(__file__).parents[2] / "docs" / "saved-programs.md"
+MANUAL = ROOT / "docs" / "saved-programs.md"
 
 
 def f32(*shape):

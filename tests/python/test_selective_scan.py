@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
 
-jax.config.update("jax_platforms", "cpu")
-
 scan = partial(aj.nn.selective_scan, return_state=True)
 
 

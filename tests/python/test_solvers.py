@@ -3,7 +3,6 @@
 import runpy
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
 from adjoin.sparse import CSR, ConvergenceWarning, bicgstab, cg, gmres, lsqr, pcg
+from processes import EXAMPLES
 
 pytestmark = pytest.mark.filterwarnings("error::adjoin.sparse.ConvergenceWarning")
 
@@ -381,7 +381,7 @@ def test_mistakes_are_named(error, words, call):
 
 
 def test_the_example_recovers_a_conductivity(device, tmp_path):
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "conductivity.py"))
+    example = runpy.run_path(str(EXAMPLES / "conductivity.py"))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         truth, found = example["recover"](side=12, steps=12, device=device)

@@ -1,6 +1,5 @@
 """Calls from several threads at once."""
 
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adjoin as aj
+from processes import in_new_process
 
 pytestmark = pytest.mark.software_cases(1)
 
@@ -96,7 +96,7 @@ def test_a_call_releases_the_gil():
 
 def test_the_process_exits_cleanly_during_a_daemon_threads_call():
     script = """
-import threading, adjoin as aj
+import threading
 function, running = aj.jit(aj.sin), threading.Event()
 def spin():
     while True:
@@ -105,4 +105,4 @@ def spin():
 threading.Thread(target=spin, daemon=True).start()
 running.wait()
 """
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=PATIENCE)
+    in_new_process(script)

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import adjoin as aj
-from test_devices import output_of
+from present_devices import words_without_cuda
+from processes import ROOT
 
-DECLARATIONS = Path(__file__).parents[2] / "src" / "backends" / "webgpu" / "declarations.hpp"
+DECLARATIONS = ROOT / "src" / "backends" / "webgpu" / "declarations.hpp"
 INSTALLED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "adjoin-webgpu"
 
 COMPARISON = """
@@ -73,7 +74,7 @@ def test_without_the_library_webgpu_is_absent_and_the_error_says_how_to_get_it(l
         except aj.DeviceError as error:
             print("scripts/install_webgpu.sh" in str(error))
     """
-    assert output_of(script, ADJOIN_WEBGPU_LIBRARY=library) == ["False", "True"]
+    assert words_without_cuda(script, ADJOIN_WEBGPU_LIBRARY=library) == ["False", "True"]
 
 
 @pytest.mark.usefixtures("with_webgpu")
@@ -108,7 +109,7 @@ def test_auto_takes_webgpu_only_for_a_graph_that_it_can_run():
             assert (np.asarray(double(x)) == 2).all()
             print(double(x).device)
     """
-    places = output_of(
+    places = words_without_cuda(
         script,
         ADJOIN_VULKAN_LIMIT="buffer_bytes=0",
         ADJOIN_WEBGPU_LIMIT="software=0,binding_bytes=1048576",
@@ -119,25 +120,5 @@ def test_auto_takes_webgpu_only_for_a_graph_that_it_can_run():
 @pytest.mark.usefixtures("with_webgpu")
 def test_abilities_name_what_the_device_lacks():
     script = 'print(next(each for each in aj.devices() if each.kind == "webgpu").abilities)'
-    abilities = " ".join(output_of(script, ADJOIN_WEBGPU_LIMIT="f16=0,i64=0,subgroups=0"))
+    abilities = " ".join(words_without_cuda(script, ADJOIN_WEBGPU_LIMIT="f16=0,i64=0,subgroups=0"))
     assert "no f64, f16 in software, i64 in pairs, no subgroups" in abilities
-
-
-@pytest.mark.usefixtures("with_webgpu")
-def test_a_forked_process_gets_an_error_and_any_other_abort_still_aborts():
-    script = """
-        import os, resource, signal
-        double = aj.jit(lambda x: x * 2, device="webgpu")
-        x = double(np.ones(3, np.float32))
-        if os.fork() == 0:
-            try:
-                double(x)
-            except aj.DeviceError as error:
-                del double, x
-                print("fork" in str(error), flush=True)
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            signal.raise_signal(signal.SIGABRT)
-            os._exit(0)
-        print(os.WTERMSIG(os.wait()[1]) == signal.SIGABRT, np.asarray(double(x)).sum())
-    """
-    assert output_of(script) == ["True", "True", "12.0"]

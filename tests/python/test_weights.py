@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save, save_file
 
 import adjoin as aj
 from op_table import ALL
+from weight_files import archived, assert_same
 
 VECTOR = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}
 
@@ -23,12 +24,6 @@ def weights(rng):
     arrays["empty"] = np.zeros((0, 7), np.float16)
     arrays['größe/"[{\\\n' + "[" * 40] = rng.standard_normal(7)
     return arrays
-
-
-def assert_same(actual, expected):
-    assert actual.keys() == expected.keys()
-    for name, array in expected.items():
-        np.testing.assert_array_equal(np.asarray(actual[name]), array, strict=True)
 
 
 def packed(header, data=bytes(8)):
@@ -149,12 +144,6 @@ def test_a_failed_save_keeps_the_old_file(name, tmp_path):
     with pytest.raises(aj.ArgumentError):
         aj.save_weights(tmp_path / "w", {name: np.ones(2)})
     assert (tmp_path / "w").read_text() == "old"
-
-
-def archived(save, **arrays):
-    file = io.BytesIO()
-    save(file, **arrays)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("is_wide", [False, True])

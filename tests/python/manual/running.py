@@ -5,17 +5,14 @@ import contextlib
 import io
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import adjoin as aj
-from manual.pages import ROOT
+from processes import BUILD, COMMAND, ROOT, execute
 
-# The package is imported from <build>/python/adjoin.
-BUILD = Path(aj.__file__).parents[2]
 LIBRARIES = BUILD / "src"
 INCLUDE = f"-I{ROOT / 'include'}"
 LINK = [f"-L{LIBRARIES}", "-ladjoin", f"-Wl,-rpath,{LIBRARIES}"]
@@ -61,19 +58,6 @@ def check_printed(blocks, output):
             assert any(says(shown, line) for line in lines), f"{block}: no {shown!r} in\n{output}"
 
 
-def output_of(*words, **environment):
-    result = subprocess.run(
-        words,
-        env=os.environ | environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert result.returncode == 0, f"{words} gave {result.returncode}:\n{result.stderr}"
-    return result.stdout
-
-
 def run_python(block, namespace):
     # Blank lines give tracebacks the page's own line numbers.
     source = "\n" * (block.line - 1) + code_of(block)
@@ -92,18 +76,18 @@ def run_python(block, namespace):
 
 def run_c(block):
     Path("block.c").write_text(code_of(block), encoding="utf-8")
-    output_of("cc", "-std=c99", "-Wall", "-Werror", INCLUDE, "block.c", *LINK, "-o", "block")
-    check_printed([block], output_of("./block"))
+    execute("cc", "-std=c99", "-Wall", "-Werror", INCLUDE, "block.c", *LINK, "-o", "block")
+    check_printed([block], execute("./block").stdout)
 
 
 def run_shell(block):
     """The command, Python and pkg-config all find this build."""
     package = f"Name: adjoin\nDescription:\nVersion:\nCflags: {INCLUDE}\nLibs: {' '.join(LINK)}\n"
     Path("adjoin.pc").write_text(f"libdir={LIBRARIES}\n{package}", encoding="utf-8")
-    folders = [BUILD / "cli", Path(sys.executable).parent, *os.get_exec_path()]
+    folders = [COMMAND.parent, Path(sys.executable).parent, *os.get_exec_path()]
     path = os.pathsep.join(map(str, folders))
     command = ["bash", "-euo", "pipefail", "-c", code_of(block)]
-    check_printed([block], output_of(*command, PATH=path, PKG_CONFIG_PATH="."))
+    check_printed([block], execute(*command, PATH=path, PKG_CONFIG_PATH=".").stdout)
 
 
 def run_page(blocks):
@@ -149,4 +133,4 @@ def build_cpp(pages, program):
     source = program.with_suffix(".cpp")
     text = "\n".join([*whole, *includes, CPP_START, start, *functions, "}"])
     source.write_text(text, encoding="utf-8")
-    output_of("c++", "-std=c++20", "-O0", INCLUDE, source, *LINK, "-o", program)
+    execute("c++", "-std=c++20", "-O0", INCLUDE, source, *LINK, "-o", program)
