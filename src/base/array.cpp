@@ -240,6 +240,11 @@ void ArrayAccess::set_aside(const Array& array) {
   unmap_file_pages(state.data, state.size_bytes);
 }
 
+void ArrayAccess::trim(const Array& array) {
+  const Array::State& state = *array.state_;
+  if (state.tenure == Tenure::Owned) trim_host(state.owner, state.size_bytes);
+}
+
 void ArrayAccess::keep_alive(const Array& array, std::shared_ptr<const void> object) {
   array.state_->kept = std::move(object);
 }

@@ -32,6 +32,9 @@ struct ArrayAccess {
   /// the process's memory.
   static void set_aside(const Array& array);
 
+  /// Says that a new array will last, so that it holds no more pages than its elements need.
+  static void trim(const Array& array);
+
   /// Has an array that is being written keep `object` alive, in place of what it kept before.
   static void keep_alive(const Array& array, std::shared_ptr<const void> object);
   static const std::shared_ptr<const void>& kept_by(const Array& array);

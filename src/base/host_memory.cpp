@@ -147,6 +147,12 @@ class BlockCache {
   int64_t bytes_ = 0;
 };
 
+struct GiveBack {
+  Block block;
+
+  void operator()(void* /*data*/) const { BlockCache::instance().give(block); }
+};
+
 /// One heap allocation holds both the reference count and the bytes.
 std::shared_ptr<void> allocate_small(int64_t bytes) {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): the length is known only at run time.
@@ -164,7 +170,7 @@ std::shared_ptr<void> allocate_cached(int64_t bytes) {
     block.data = acquire(bytes);
   }
   if (block.data == nullptr) throw std::bad_alloc();
-  return {block.data, [block](void* /*data*/) { BlockCache::instance().give(block); }};
+  return {block.data, GiveBack{block}};
 }
 
 }  // namespace
@@ -202,6 +208,16 @@ void clear_host(void* data, int64_t bytes) {
   }
   std::memset(start, 0, gap);
   std::memset(start + gap + whole, 0, bytes - gap - whole);
+}
+
+void trim_host(const std::shared_ptr<void>& memory, int64_t used_bytes) {
+  const GiveBack* const loan = std::get_deleter<GiveBack>(memory);
+  if (loan == nullptr) return;
+  std::byte* const end = static_cast<std::byte*>(loan->block.data) + used_bytes;
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t gap = gap_to_boundary(end, page);
+  const int64_t spare = loan->block.bytes - used_bytes - gap;
+  if (spare >= page) madvise(end + gap, round_down(spare, page), MADV_DONTNEED);
 }
 
 void unmap_file_pages(void* data, int64_t bytes) {

@@ -22,6 +22,10 @@ std::shared_ptr<void> allocate_host(std::int64_t bytes);
 /// they are written, so a large buffer that fills slowly costs only what it holds.
 void clear_host(void* data, std::int64_t bytes);
 
+/// Takes the pages after the first `used_bytes` of memory from `allocate_host` out of the process.
+/// For an array that will last, since it may have been given a larger block that was in use before.
+void trim_host(const std::shared_ptr<void>& memory, std::int64_t used_bytes);
+
 /// Takes the pages in a range that are unchanged pages of a file out of the process. They stay in
 /// the system's cache, and come back when they are touched. No byte's value changes.
 void unmap_file_pages(void* data, std::int64_t bytes);

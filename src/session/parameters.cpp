@@ -287,7 +287,7 @@ exec::SharedArrays Parameters::compute(std::string_view operation,
   }
   exec::SharedArrays results;
   for (const TensorType& type : plan.outputs) {
-    results.arrays.push_back(allocate_array(runtime_, type));
+    ArrayAccess::trim(results.arrays.emplace_back(allocate_array(runtime_, type)));
   }
   std::vector<void*> table;
   table.reserve(plan.table_size());

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "adjoin/array.hpp"
+#include "base/array_access.hpp"
 
 namespace adjoin {
 namespace {
@@ -29,16 +30,33 @@ TEST(CompilerMemory, ReleasingKeepsWhatWasWrittenOverTheFile) {
   EXPECT_EQ(+bytes[1], 2);
 }
 
+/// How many bytes the resident pages have, of those from the one that holds `start`.
+std::int64_t resident_bytes(std::byte* start, std::int64_t bytes) {
+  const std::int64_t page = sysconf(_SC_PAGESIZE);
+  std::byte* const first = start - (reinterpret_cast<std::uintptr_t>(start) % page);
+  std::vector<unsigned char> is_resident(bytes / page);
+  EXPECT_EQ(mincore(first, bytes / page * page, is_resident.data()), 0);
+  return std::ranges::count(is_resident, 1) * page;
+}
+
 TEST(HostMemory, ZerosTakeNoPagesUntilTheyAreWritten) {
   // More than any block that is kept for reuse.
   constexpr std::int64_t kBytes = (std::int64_t{300} << 20) + 3;
   const Array zeros = Array::full({kBytes}, 0, DType::U8);
-  const std::int64_t page = sysconf(_SC_PAGESIZE);
-  auto* const start = static_cast<std::byte*>(zeros.data());
-  std::byte* const first = start - (reinterpret_cast<std::uintptr_t>(start) % page);
-  std::vector<unsigned char> is_resident(kBytes / page);
-  ASSERT_EQ(mincore(first, kBytes / page * page, is_resident.data()), 0);
-  EXPECT_LT(std::ranges::count(is_resident, 1) * page, kBytes / 50);
+  EXPECT_LT(resident_bytes(static_cast<std::byte*>(zeros.data()), kBytes), kBytes / 50);
+}
+
+TEST(HostMemory, TrimmingDropsTheRestOfALargerBlock) {
+  constexpr std::int64_t kBlockBytes = std::int64_t{16} << 20;
+  // Of the same size class, so that it takes the block that was freed last.
+  constexpr std::int64_t kBytes = kBlockBytes - 300'001;
+  auto* const block = static_cast<std::byte*>(Array::full({kBlockBytes}, 1, DType::U8).data());
+  const Array array = Array::full({kBytes}, 2, DType::U8);
+  ASSERT_EQ(array.data(), block);
+  const std::int64_t before = resident_bytes(block, kBlockBytes);
+  ArrayAccess::trim(array);
+  EXPECT_LT(resident_bytes(block, kBlockBytes), before);
+  EXPECT_EQ(std::ranges::count(array.span<std::uint8_t>(), 2), kBytes);
 }
 
 TEST(HostMemory, ZerosAreZerosInUsedMemory) {
