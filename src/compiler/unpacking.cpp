@@ -137,10 +137,7 @@ class Unpacker {
     } else if (node.op == &ops::kReshape) {
       learn(x, reshape(y, x.shape()));
     } else if (node.op == &ops::kTranspose) {
-      const Axes& permutation = node.attributes.integers("permutation");
-      Axes inverse(permutation.size());
-      for (int64_t axis = 0; axis < y.rank(); ++axis) inverse[permutation[axis]] = axis;
-      learn(x, permute_dims(y, inverse));
+      learn(x, permute_dims(y, ops::inverse_permutation(node.attributes.integers("permutation"))));
     } else if (node.op == &ops::kPad) {
       Axes steps = node.attributes.integers("interior");
       for (int64_t& step : steps) ++step;

@@ -119,6 +119,12 @@ std::vector<int64_t> permuted(const std::vector<int64_t>& items, const Axes& per
   return result;
 }
 
+Axes inverse_permutation(const Axes& permutation) {
+  Axes inverse(permutation.size());
+  for (int64_t axis = 0; axis < std::ssize(inverse); ++axis) inverse[permutation[axis]] = axis;
+  return inverse;
+}
+
 std::vector<TensorType> types_of(std::span<const Value> values) {
   std::vector<TensorType> types;
   types.reserve(values.size());

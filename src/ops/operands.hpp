@@ -43,6 +43,9 @@ Shape replace_axes(Shape shape, int64_t axis, int64_t count, const Shape& insert
 /// Item i of the result is item `permutation[i]`.
 std::vector<int64_t> permuted(const std::vector<int64_t>& items, const Axes& permutation);
 
+/// The permutation that undoes this one.
+Axes inverse_permutation(const Axes& permutation);
+
 std::vector<TensorType> types_of(std::span<const Value> values);
 
 /// Slices `axis`, counted from the start, and keeps the others whole.

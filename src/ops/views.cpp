@@ -118,9 +118,7 @@ void evaluate_transpose(const ir::OpDef& /*op*/, std::span<const Array> operands
 
 std::vector<Value> transpose_transpose(const ir::Call& call, Types /*types*/, Values cotangents) {
   const Axes& permutation = call.attributes.integers("permutation");
-  Axes inverse(permutation.size());
-  for (int64_t axis = 0; axis < std::ssize(inverse); ++axis) inverse[permutation[axis]] = axis;
-  return {permute_dims(cotangents[0], inverse)};
+  return {permute_dims(cotangents[0], inverse_permutation(permutation))};
 }
 
 ir::Batched transpose_batch(const ir::Call& call, const Flags& /*is_batched*/, int64_t /*size*/) {

@@ -101,11 +101,8 @@ Array Layout::apply(Array array) const {
 Value Layout::undo(Value value) const {
   for (std::size_t count = steps_.size(); count > 0; --count) {
     const Axes& permutation = steps_[count - 1].permutation;
-    Axes inverse(permutation.size());
-    for (int64_t axis = 0; axis < std::ssize(permutation); ++axis)
-      inverse[permutation[axis]] = axis;
-    value =
-        permutation.empty() ? reshape(value, shape_after(count - 1)) : permute_dims(value, inverse);
+    value = permutation.empty() ? reshape(value, shape_after(count - 1))
+                                : permute_dims(value, ops::inverse_permutation(permutation));
   }
   return value;
 }
