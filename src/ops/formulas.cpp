@@ -13,7 +13,7 @@
 #include "ops/families.hpp"
 #include "ops/halves.hpp"
 #include "ops/operands.hpp"
-#include "ops/tangents.hpp"
+#include "ops/slopes.hpp"
 
 namespace adjoin::ops {
 namespace {
@@ -113,15 +113,6 @@ Value next_float(const Value& x, const Value& toward) {
   return bitcast(where(isnan(x), bits, where(stays, bits_of(toward), next)), x.dtype());
 }
 
-// Slopes
-
-/// One operand of a function, its other operand if it has two, and its result.
-struct Point {
-  const Value& x;
-  const Value& other;
-  const Value& y;
-};
-
 // The rows
 
 template <auto formula>
@@ -145,17 +136,6 @@ struct Formula {
     }
   }
 };
-
-template <class Slope>
-std::vector<Value> slope_jvp(const ir::Call& call, Values results, Values tangents) {
-  Value tangent;
-  for (std::size_t i = 0; i < tangents.size(); ++i) {
-    if (!tangents[i]) continue;
-    const Point at{call.operands[i], call.operands[tangents.size() - 1 - i], results[0]};
-    tangent = add_tangents(tangent, scale(tangents[i], Slope()(at)));
-  }
-  return {tangent};
-}
 
 /// A function of one operand, or a symmetric one of two.
 template <auto formula, class Slope>

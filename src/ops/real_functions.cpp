@@ -9,22 +9,11 @@
 #include "ops/families.hpp"
 #include "ops/operands.hpp"
 #include "ops/primitives.hpp"
+#include "ops/slopes.hpp"
 #include "ops/tangents.hpp"
 
 namespace adjoin::ops {
 namespace {
-
-/// What a slope is written in terms of.
-struct Point {
-  const Value& x;
-  const Value& y;
-};
-
-template <class Slope>
-std::vector<Value> slope_jvp(const ir::Call& call, std::span<const Value> results,
-                             std::span<const Value> tangents) {
-  return {scale(tangents[0], Slope()(Point{call.operands[0], results[0]}))};
-}
 
 template <class Function, class Slope>
 constexpr ir::OpDef smooth(std::string_view name, Function function, Slope /*slope*/,
