@@ -133,13 +133,18 @@ Graph close(const Graph& graph) {
   return body;
 }
 
+Duals add_dual_inputs(Graph& target, const Graph& body, const Flags& has_tangent) {
+  Duals inputs{.primals = body.inputs(), .tangents = Values(ir::input_count(body))};
+  for (Value& primal : inputs.primals) primal = add_body_input(target, primal.type());
+  for (std::size_t i = 0; i < has_tangent.size(); ++i) {
+    if (has_tangent[i]) inputs.tangents[i] = add_body_input(target, inputs.primals[i].type());
+  }
+  return inputs;
+}
+
 FlaggedBody jvp_of_body(const Graph& body, const Flags& has_tangent, const Flags& at_least) {
   FlaggedBody result{.body = Graph(body.name())};
-  Duals inputs{.primals = body.inputs(), .tangents = Values(has_tangent.size())};
-  for (Value& primal : inputs.primals) primal = add_body_input(result.body, primal.type());
-  for (std::size_t i = 0; i < has_tangent.size(); ++i) {
-    if (has_tangent[i]) inputs.tangents[i] = add_body_input(result.body, inputs.primals[i].type());
-  }
+  const Duals inputs = add_dual_inputs(result.body, body, has_tangent);
   const Duals duals = push_forward(result.body, body, inputs, body.outputs().size());
 
   Values outputs = duals.primals;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "adjoin/graph.hpp"
+#include "transforms/forward.hpp"
 
 namespace adjoin::transforms {
 
@@ -19,6 +20,10 @@ using Flags = std::vector<bool>;
 
 /// Adds an input named after its position.
 Value add_body_input(Graph& body, const TensorType& type);
+
+/// Adds an input for each of `body`'s, then one for the tangent of each that is flagged. Those
+/// beyond the last flag have none.
+Duals add_dual_inputs(Graph& target, const Graph& body, const Flags& has_tangent);
 
 /// `graph` as a body, whose inputs stand for `ir::leaves_of(graph)`: its captures come last.
 Graph close(const Graph& graph);

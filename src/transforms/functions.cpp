@@ -84,12 +84,7 @@ std::vector<Variable> first_inputs(const Graph& body, std::size_t count) {
 /// the first `differentiated`.
 Graph with_tangents(const Graph& body, std::size_t varied, std::size_t differentiated) {
   Graph target(body.name());
-  transforms::Duals inputs{.primals = body.inputs()};
-  for (Value& primal : inputs.primals) primal = transforms::add_body_input(target, primal.type());
-  inputs.tangents.resize(inputs.primals.size());
-  for (std::size_t i = 0; i < varied; ++i) {
-    inputs.tangents[i] = transforms::add_body_input(target, inputs.primals[i].type());
-  }
+  const transforms::Duals inputs = transforms::add_dual_inputs(target, body, Flags(varied, true));
   const transforms::Duals duals = transforms::push_forward(target, body, inputs, differentiated);
   Values outputs = duals.primals;
   for (std::size_t i = 0; i < differentiated; ++i) {
