@@ -1,11 +1,10 @@
 #include "backends/cuda/runtime.hpp"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
 
 #include "backends/cuda/context.hpp"
 #include "backends/cuda/control_flow.hpp"
+#include "backends/gpu/registry.hpp"
 
 namespace adjoin::cuda {
 namespace {
@@ -29,13 +28,8 @@ std::int64_t workspace_bytes_of(const exec::Plan& plan) {
 }
 
 std::shared_ptr<Runtime> Runtime::open(int index) {
-  gpu::refuse_if_forked("cuda");
-  static std::mutex mutex;
-  // Never destroyed: other threads may still be running when the process exits.
-  static auto& opened = *new std::map<int, std::shared_ptr<Runtime>>();
-  const std::scoped_lock lock(mutex);
-  if (!opened.contains(index)) opened.emplace(index, std::make_shared<Runtime>(index));
-  return opened.at(index);
+  const auto make = [index] { return std::make_shared<Runtime>(index); };
+  return gpu::Registry<Runtime>::of("cuda").open(index, make);
 }
 
 Runtime::Runtime(int index) : index_(index), properties_(properties_of(index)) {

@@ -25,20 +25,28 @@ class Registry {
     return registry;
   }
 
-  /// Makes the device's runtime if it has none yet. `find` lists the usable devices' abilities, and
-  /// adds to its argument what the others lack. `noun` is what the back end calls a device.
+  /// Calls `make` if the device has no runtime yet.
+  template <class Make>
+  std::shared_ptr<Runtime> open(int index, const Make& make) {
+    const std::scoped_lock lock(mutex_);
+    if (!opened_.contains(index)) opened_.emplace(index, make());
+    return opened_.at(index);
+  }
+
+  /// For a back end that can use only some devices. `find` lists their abilities, and adds to its
+  /// argument what the others lack. `noun` is what the back end calls a device.
   template <class Find>
   std::shared_ptr<Runtime> open(Device device, std::string_view noun, const Find& find) {
-    const std::scoped_lock lock(mutex_);
     const int index = device.index;
-    if (opened_.contains(index)) return opened_.at(index);
-    std::string refusals;
-    const auto found = find(&refusals);
-    if (index < 0 || index >= std::ssize(found)) {
-      fail<DeviceError>("device {} is absent: {} {}{} can be used{}", to_string(device),
-                        found.size(), noun, found.size() == 1 ? "" : "s", refusals);
-    }
-    return opened_.emplace(index, std::make_shared<Runtime>(index, found[index])).first->second;
+    return open(index, [&] {
+      std::string refusals;
+      const auto found = find(&refusals);
+      if (index < 0 || index >= std::ssize(found)) {
+        fail<DeviceError>("device {} is absent: {} {}{} can be used{}", to_string(device),
+                          found.size(), noun, found.size() == 1 ? "" : "s", refusals);
+      }
+      return std::make_shared<Runtime>(index, found[index]);
+    });
   }
 
   void install(const std::shared_ptr<Runtime>& runtime) {
