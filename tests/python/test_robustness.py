@@ -84,6 +84,31 @@ def test_ctrl_c_ends_a_loop_on_any_device(device):
     """)
 
 
+# A driver may block on these until the loop ahead of them ends.
+SEQUELS = {
+    "a full queue": "functools.reduce(lambda y, _: aj.cumulative_sum(y) / 3, range(1500), x)",
+    "a library's kernel": "aj.linalg.solve(aj.eye(3) + x * x[:, None], x)",
+    "another loop": "aj.while_loop(lambda y: aj.sum(y) < 99, lambda y: y + 1, aj.sin(x))",
+}
+
+
+@pytest.mark.parametrize("sequel", SEQUELS)
+def test_ctrl_c_ends_a_cuda_loop_whatever_follows_it(sequel):
+    first_of("cuda")
+    run(f"""
+        import functools
+        def function(end):
+            x = aj.while_loop(lambda i: i != end, lambda i: i + 1, end * 0) + aj.arange(3.0)
+            return {SEQUELS[sequel]}
+
+        on_gpu, endless = aj.jit(function, device="cuda"), np.float32(-1)
+        on_gpu.explain(endless)
+        for _ in range(3):
+            assert is_interrupted(on_gpu, endless)
+            assert np.allclose(on_gpu(np.float32(2)), aj.jit(function)(np.float32(2)), atol=1e-5)
+    """)
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_ends_a_kernel_that_would_take_many_minutes(threads):
     run(f"""

@@ -1,7 +1,6 @@
 #include "backends/cuda/context.hpp"
 
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "backends/cuda/control_flow.hpp"
@@ -25,6 +24,17 @@ constexpr int kRunsToSettle = 16;
 /// An input of up to this size that moves is copied, if it would split a recording many times.
 constexpr std::int64_t kMostCopiedBytes = 64 << 10;
 constexpr int kFewestReadersOfCopy = 4;
+
+bool has_loop(const exec::ControlFlow& control) {
+  const auto is_or_has_loop = [](const exec::Step& step) {
+    const exec::ControlFlow* const nested = exec::control_flow_of(step);
+    return nested != nullptr && has_loop(*nested);
+  };
+  return control.kind != exec::ControlFlow::Kind::Cond ||
+         std::ranges::any_of(control.plans, [&](const exec::Plan& branch) {
+           return std::ranges::any_of(branch.steps, is_or_has_loop);
+         });
+}
 
 class Context final : public exec::Context {
  public:
@@ -123,23 +133,23 @@ class Context final : public exec::Context {
   exec::IndexFault& fault() { return *static_cast<exec::IndexFault*>(fault_.get()); }
 
   void wait() {
-    if (std::exchange(has_queued_control_, false)) watch_control();
     check(driver().synchronize(stream_.get()), "run a program");
     throw_if_cancelled();
   }
 
-  /// Spins, as the driver would, until the stream is idle. A cancelled run's loops are stopped.
-  void watch_control() {
+  /// Spins, as the driver would, until the stream is idle, and stops `loops` if the run is
+  /// cancelled. No other call may come first: one that blocks behind a loop, as a launch into a
+  /// full queue does, could never be interrupted.
+  void watch(const RecordedControl& loops) {
     Owned<StreamHandle> side;
     while (driver().query_stream(stream_.get()) == kNotReady) {
       if (!is_cancelled()) continue;
       if (!side) side = create_stream(runtime_.context(), kIndependentStream);
-      // Again and again, since a loop that starts later begins by clearing its fault.
-      for (const Nested& nested : nested_) {
-        if (nested.recorded) nested.recorded->stop(side.get());
-      }
+      // Again and again, since a loop that has yet to start begins by clearing its fault.
+      loops.stop(side.get());
       driver().synchronize(side.get());
     }
+    wait();
   }
 
   void queue_copy(void* target, const void* source, std::size_t entry) {
@@ -246,7 +256,7 @@ class Context final : public exec::Context {
     if (!nested.driven) {
       if (!nested.recorded) nested.recorded = record_control(runtime_, control, fault_on_device_);
       if (nested.recorded && nested.recorded->launch(buffers, stream_.get())) {
-        has_queued_control_ = true;
+        if (has_loop(control)) watch(*nested.recorded);
         return true;
       }
     }
@@ -302,7 +312,6 @@ class Context final : public exec::Context {
   std::vector<Recording> recordings_;
   bool has_run_ = false;
   bool is_recorded_ = false;
-  bool has_queued_control_ = false;
 
   /// The step being launched: see Launch.
   std::vector<void*> buffers_;
