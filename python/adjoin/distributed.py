@@ -17,6 +17,7 @@ from adjoin import _core
 from adjoin._apply import apply_all
 from adjoin._arguments import integer
 from adjoin._devices import Device
+from adjoin._errors import ArgumentError
 from adjoin._trace import active_trace
 
 __all__ = [
@@ -55,6 +56,10 @@ def local_device(kind: str = "auto") -> Device:
 
     "auto" picks CUDA, or else the CPU.
     """
+    if ":" in str(kind):
+        raise ArgumentError(
+            f"local_device: expected a kind of device without an index, got {str(kind)!r}"
+        )
     return Device(_core.distributed_local_device(str(Device(kind))))
 
 

@@ -442,6 +442,7 @@ def test_dicts_may_be_in_any_order():
         (lambda: dist.all_gather(1.0, tiled=True), aj.ShapeError, "all_gather"),
         (lambda: dist.reduce_scatter(np.ones(SIZE + 1)), aj.ShapeError, "an entry for each"),
         (lambda: dist.local_device("abacus"), aj.DeviceError, "abacus"),
+        (lambda: dist.local_device("cuda:1"), aj.ArgumentError, "without an index"),
     ],
 )
 def test_bad_arguments(call, error, message):
