@@ -14,6 +14,7 @@ import adjoin as aj
 from c_programs import HOST, RUN_FILES, output_of, tool
 from onnx_models import linear_model, make_model, port, reference_outputs
 from processes import COMMAND
+from quantized_weights import assert_product, random_weight, rounded
 
 UNSUPPORTED_CPU, INDEX_OUT_OF_RANGE, NUMBER_OUT_OF_RANGE = 3, 7, 8
 
@@ -196,6 +197,24 @@ def test_a_lesser_processor_gets_an_error(architecture, cpu, processor, machine_
         processor=processor,
         status=UNSUPPORTED_CPU,
     )
+
+
+@pytest.mark.parametrize(
+    ("cpu", "flag"), [("avx2", "avx2"), ("avx512", "avx512vl"), ("avx512-vnni", "avx512_vnni")]
+)
+def test_code_for_each_x86_processor_that_this_one_can_run(cpu, flag, host, tmp_path, rng):
+    if flag not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip(f"this processor has no {flag}")
+    weight, matrix = random_weight(rng, aj.q4_0, 37, 5)
+    x = rng.standard_normal((13, 160)).astype(np.float32)
+
+    def function(x):
+        return [x @ x.T, aj.round_to_int8(x) @ aj.dequantize(weight).T, aj.tanh(x[:, 3:])]
+
+    plain, quantised, mapped = host.call(tmp_path, function, x, cpu=cpu)
+    assert_product(plain, x, x.T)
+    assert_product(quantised, rounded(x), matrix.T)
+    assert_allclose(mapped, np.tanh(x[:, 3:]), 1e-6)
 
 
 def test_a_number_beyond_the_half_is_a_code(host, tmp_path):
