@@ -32,7 +32,7 @@ PEERS_PYTHON := PYTHONPATH=$(BUILD)/python $(PEERS_BIN)/python
 CPP_FILES = $(shell find bench include src cli examples python tests -name '*.[ch]pp')
 
 .PHONY: build demo test wheel test-install test-models sanitize fuzz lint format bench bench-call
-.PHONY: clean product configure lint-tools peers-venv
+.PHONY: clean product configure gpu-tools lint-tools peers-venv
 .NOTPARALLEL:
 
 build: configure
@@ -42,11 +42,9 @@ demo: product
 	@$(BIN)/python scripts/install_python_packages.py demo
 	$(BIN)/python examples/demo.py --device $(DEVICE)
 
-test: build
+test: build gpu-tools
 	@scripts/install_system_packages.sh test
 	@$(BIN)/python scripts/install_python_packages.py demo test
-	@scripts/install_vulkan_tools.sh
-	@scripts/install_webgpu.sh --if-possible
 	scripts/run_cpp_tests.sh $(BUILD) $(WORKERS)
 	$(BIN)/python -m pytest -n $(WORKERS)
 
@@ -63,7 +61,7 @@ test-models: product peers-venv
 	@$(PEERS_PYTHON) scripts/install_python_packages.py test-models
 	$(PEERS_PYTHON) -m pytest tests/models
 
-sanitize: configure
+sanitize: gpu-tools
 	scripts/build_sanitized.sh address adjoin_tests
 	ADJOIN_GUARD_PAGES=after scripts/run_cpp_tests.sh build/address $(WORKERS)
 	scripts/build_sanitized.sh thread adjoin_tests
@@ -105,6 +103,11 @@ product: configure
 
 configure:
 	@PYTHON='$(PYTHON)' scripts/configure.sh $(BUILD)
+
+# Without these, the tests skip Vulkan and WebGPU where there is no GPU.
+gpu-tools: configure
+	@scripts/install_vulkan_tools.sh
+	@scripts/install_webgpu.sh --if-possible
 
 lint-tools: configure
 	@scripts/install_system_packages.sh lint
