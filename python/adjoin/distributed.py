@@ -79,6 +79,7 @@ def all_reduce(
     A sum keeps the dtype, and a mean of integers is a float. Leaves of one dtype travel together,
     in buckets of up to `bucket_bytes`, and a larger leaf travels alone.
     """
+    _refuse_patterns("all_reduce", x)
     return _over_leaves(_in_buckets, (str(op), integer(bucket_bytes)), x)
 
 
@@ -93,6 +94,7 @@ def reduce_scatter(x: Any, /, op: _Reduction = "sum", *, axis: int = 0, tiled: b
 
     With a sum, it is the transpose of `all_gather`.
     """
+    _refuse_patterns("reduce_scatter", x)
     options = (_core.distributed_reduce_scatter, (str(op), integer(axis), bool(tiled)))
     return _over_leaves(_one_by_one, options, x)
 
@@ -102,24 +104,35 @@ def broadcast(x: Any, /, root: int = 0) -> Any:
     return _over_leaves(_one_by_one, (_core.distributed_broadcast, (integer(root),)), x)
 
 
+def _refuse_patterns(operation: str, tree: Any) -> None:
+    if any(_core.flatten(tree)[1].fixed()):
+        raise ArgumentError(
+            f"{operation}: a sparse matrix's pattern and factors cannot be reduced; where all "
+            "ranks have one pattern, reduce A.values, and give the result to A.with_values"
+        )
+
+
 def _in_buckets(*arguments: Any) -> _Nodes:
-    *nodes, op, bucket_bytes = arguments
-    return _core.distributed_all_reduce(nodes, op, bucket_bytes)
+    *nodes, op, bucket_bytes, name = arguments
+    return _core.distributed_all_reduce(nodes, op, bucket_bytes, name)
 
 
 def _one_by_one(*arguments: Any) -> _Nodes:
-    *nodes, collective, options = arguments
-    return [collective(node, *options) for node in nodes]
+    *nodes, collective, options, name = arguments
+    return [collective(node, *options, name) for node in nodes]
 
 
 def _over_leaves(build: Callable[..., _Nodes], options: tuple[Any, ...], tree: Any) -> Any:
-    """Leaves go in the order of their keys, since ranks may have filled a dict in any order."""
+    """Leaves go in the order of their keys, since ranks may have filled a dict in any order.
+
+    The keys are the collective's name, so that ranks with different ones get an error.
+    """
     leaves, structure = _core.flatten(tree)
     if not leaves:
         return tree
     keys = [[(len(str(key)), str(key)) for key in path] for path in structure.paths()]
     order = sorted(range(len(leaves)), key=keys.__getitem__)
-    results = dict(
-        zip(order, apply_all(build, options, *(leaves[at] for at in order)), strict=True)
-    )
+    name = ", ".join(".".join(ascii(key) for _, key in keys[at]) for at in order)
+    built = apply_all(build, (*options, name), *(leaves[at] for at in order))
+    results = dict(zip(order, built, strict=True))
     return structure.build([results[at] for at in range(len(leaves))])

@@ -38,17 +38,18 @@ void bind_distributed(nb::module_& module) {
 
   module.def("distributed_barrier_in", [](const Graph& graph) { distributed::barrier(graph); });
   module.attr("DEFAULT_BUCKET_BYTES") = distributed::kDefaultBucketBytes;
-  module.def("distributed_all_reduce",
-             [](const std::vector<Value>& values, std::string_view op, int64_t bucket_bytes) {
-               return distributed::all_reduce_in_buckets(values, to_reduction(op), bucket_bytes);
-             });
-  module.def("distributed_all_gather", [](const Value& x, int64_t axis, bool tiled) {
-    return distributed::all_gather(x, {axis, tiled});
+  module.def("distributed_all_reduce", [](const std::vector<Value>& values, std::string_view op,
+                                          int64_t bucket_bytes, std::string_view name) {
+    return distributed::all_reduce_in_buckets(values, to_reduction(op), bucket_bytes, name);
   });
-  module.def("distributed_reduce_scatter",
-             [](const Value& x, std::string_view op, int64_t axis, bool tiled) {
-               return distributed::reduce_scatter(x, to_reduction(op), {axis, tiled});
+  module.def("distributed_all_gather",
+             [](const Value& x, int64_t axis, bool tiled, std::string_view name) {
+               return distributed::all_gather(x, {axis, tiled}, name);
              });
+  module.def("distributed_reduce_scatter", [](const Value& x, std::string_view op, int64_t axis,
+                                              bool tiled, std::string_view name) {
+    return distributed::reduce_scatter(x, to_reduction(op), {axis, tiled}, name);
+  });
   module.def("distributed_broadcast", distributed::broadcast);
 }
 

@@ -5,17 +5,25 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "adjoin/dtype.hpp"
 
 namespace adjoin::distributed {
 
+/// The user's call that a step belongs to.
+struct Origin {
+  std::string call;
+  DType dtype = DType::F32;
+  std::string shapes = {};
+  std::string name = {};
+};
+
 /// Travels as bytes.
 struct Announcement {
-  /// `step` is the part of the user's `call` that is next.
-  static Announcement of(std::string_view call, DType dtype, std::string_view shapes,
-                         std::string_view step);
+  /// `step` is the part of the user's call that is next.
+  static Announcement of(const Origin& origin, std::string_view step);
   /// Of a rank that takes no further part.
   static Announcement farewell();
 
@@ -25,13 +33,17 @@ struct Announcement {
   std::uint64_t call = 0;
   std::uint64_t dtype = 0;
   std::uint64_t shapes = 0;
+  std::uint64_t name = 0;
   std::uint64_t step = 0;
   /// All that in words, as far as there is room.
-  std::array<char, 160> words{};
+  std::array<char, 208> words{};
+  /// How many of this rank's runs that hold collectives have ended in an error.
+  std::uint64_t failed_runs = 0;
 };
 
-/// Throws unless the announcements of all ranks agree: ArgumentError for different calls, then
-/// DTypeError, ShapeError, or DeviceError for different ways of carrying one out.
+/// Throws unless the announcements of all ranks agree: DeviceError if they may be out of step,
+/// then ArgumentError for different calls, DTypeError, ShapeError, ArgumentError for different
+/// names, or DeviceError for different ways of carrying a call out.
 void require_agreement(std::span<const Announcement> announcements);
 
 }  // namespace adjoin::distributed

@@ -15,8 +15,8 @@ namespace {
 using std::int64_t;
 using Values = std::vector<Value>;
 
-Origin origin_of(std::string call, const Value& x) {
-  return {std::move(call), x.dtype(), to_string(x.shape())};
+Origin origin_of(std::string call, const Value& x, std::string_view name = {}) {
+  return {std::move(call), x.dtype(), to_string(x.shape()), std::string(name)};
 }
 
 void require_plain(std::string_view operation, const Value& x) {
@@ -76,8 +76,8 @@ std::vector<Bucket> fill_buckets(const Values& values, int64_t bucket_bytes) {
 }
 
 /// Replaces the values that are in `bucket`.
-void reduce_bucket(Values& values, const Bucket& bucket, Reduction reduction, std::string call) {
-  Origin origin{std::move(call), values[bucket.front()].dtype()};
+void reduce_bucket(Values& values, const Bucket& bucket, Reduction reduction, Origin origin) {
+  origin.dtype = values[bucket.front()].dtype();
   Values members;
   for (const std::size_t i : bucket) {
     members.push_back(values[i]);
@@ -94,34 +94,36 @@ void barrier(const Graph& graph) {
   all_reduce_step({nothing}, origin_of("barrier", nothing));
 }
 
-Value all_reduce(const Value& x, Reduction reduction) {
-  return all_reduce_in_buckets({x}, reduction)[0];
+Value all_reduce(const Value& x, Reduction reduction, std::string_view name) {
+  return all_reduce_in_buckets({x}, reduction, kDefaultBucketBytes, name)[0];
 }
 
-Values all_reduce_in_buckets(const Values& values, Reduction reduction, int64_t bucket_bytes) {
+Values all_reduce_in_buckets(const Values& values, Reduction reduction, int64_t bucket_bytes,
+                             std::string_view name) {
   if (bucket_bytes < 0) {
     fail<ArgumentError>("all_reduce: expected a bucket size that is not negative, got {}",
                         bucket_bytes);
   }
-  std::string call;
-  for (const Value& value : values) call = checked_call("all_reduce", reduction, value);
+  Origin origin{.name = std::string(name)};
+  for (const Value& value : values) origin.call = checked_call("all_reduce", reduction, value);
   Values results = values;
   for (const Bucket& bucket : fill_buckets(values, bucket_bytes)) {
-    reduce_bucket(results, bucket, reduction, call);
+    reduce_bucket(results, bucket, reduction, origin);
   }
   return results;
 }
 
-Value all_gather(const Value& x, const Parts& parts) {
+Value all_gather(const Value& x, const Parts& parts, std::string_view name) {
   require_plain("all_gather", x);
   const int64_t axis =
       ops::resolve_axis("all_gather", x, parts.axis, x.rank() + (parts.tiled ? 0 : 1));
   const Value stacked =
-      ops::with_axis_moved(all_gather_step(x, origin_of("all_gather", x)), 0, axis);
+      ops::with_axis_moved(all_gather_step(x, origin_of("all_gather", x, name)), 0, axis);
   return parts.tiled ? ops::with_axes_merged(stacked, axis) : stacked;
 }
 
-Value reduce_scatter(const Value& x, Reduction reduction, const Parts& parts) {
+Value reduce_scatter(const Value& x, Reduction reduction, const Parts& parts,
+                     std::string_view name) {
   const std::string call = checked_call("reduce_scatter", reduction, x);
   const int64_t axis = ops::resolve_axis("reduce_scatter", x, parts.axis, x.rank());
   const int64_t extent = x.extent(axis);
@@ -134,17 +136,17 @@ Value reduce_scatter(const Value& x, Reduction reduction, const Parts& parts) {
       parts.tiled ? reshape(x, ops::replace_axes(x.shape(), axis, 1, {size(), extent / size()}))
                   : x;
   return reduce_own_part(ops::with_axis_moved(stacked, axis, 0), reduction,
-                         origin_of(fmt::format("{} along axis {}", call, axis), x));
+                         origin_of(fmt::format("{} along axis {}", call, axis), x, name));
 }
 
-Value broadcast(const Value& x, int64_t root) {
+Value broadcast(const Value& x, int64_t root, std::string_view name) {
   require_plain("broadcast", x);
   if (root < 0 || root >= size()) {
     ops::reject<ArgumentError>(x, "broadcast: expected a root from 0 to {}, got {}", size() - 1,
                                root);
   }
   return broadcast_step(x, static_cast<int>(root),
-                        origin_of(fmt::format("broadcast from rank {}", root), x));
+                        origin_of(fmt::format("broadcast from rank {}", root), x, name));
 }
 
 }  // namespace adjoin::distributed

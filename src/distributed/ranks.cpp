@@ -41,8 +41,15 @@ void barrier() {
   World* const world = World::get();
   if (world == nullptr) return;
   // No rank hears all announcements until all have been made.
-  world->communicate(Announcement::of("barrier", DType::F32, "[0]", "all_reduce of 0 bytes by MPI"),
-                     std::nullopt, [](Transport&) {});
+  const Origin origin{"barrier", DType::F32, "[0]"};
+  try {
+    world->communicate(Announcement::of(origin, "all_reduce of 0 bytes by MPI"), std::nullopt,
+                       [](Transport&) {});
+  } catch (...) {
+    // The other ranks may have met the same error in a run.
+    World::count_failed_run();
+    throw;
+  }
 }
 
 }  // namespace adjoin::distributed

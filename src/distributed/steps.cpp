@@ -37,12 +37,13 @@ Attributes attributes_of(const Origin& origin, std::int64_t root = 0) {
   return {{"call", origin.call},
           {"dtype", std::string(to_string(origin.dtype))},
           {"shapes", origin.shapes},
+          {"name", origin.name},
           {"root", root}};
 }
 
 Origin origin_of(const Attributes& attributes) {
-  return {attributes.text("call"), parse_dtype(attributes.text("dtype")),
-          attributes.text("shapes")};
+  return {attributes.text("call"), parse_dtype(attributes.text("dtype")), attributes.text("shapes"),
+          attributes.text("name")};
 }
 
 /// The origin of a step that a transform has made, so that it is not taken for the one it is from.
@@ -128,14 +129,12 @@ void run(const Step& step, const KernelCall& call, const std::optional<GpuQueue>
   }
   std::int64_t bytes = 0;
   for (const Array& operand : call.operands) bytes += operand.size_bytes();
-  const Origin origin = origin_of(call.attributes);
   const std::string way =
       fmt::format("{} of {} bytes by {}", step.name, bytes, queue ? "NCCL" : "MPI");
   const auto move = [&](Transport& transport) {
     if (bytes > 0) step.move(transport, call);
   };
-  world->communicate(Announcement::of(origin.call, origin.dtype, origin.shapes, way), queue,
-                     std::cref(move));
+  world->communicate(Announcement::of(origin_of(call.attributes), way), queue, std::cref(move));
 }
 
 CustomOp define(const Step& step) {
@@ -153,7 +152,8 @@ CustomOp define(const Step& step) {
        .cuda = on_gpu,
        .may_run_on_host = true,
        .has_effect = true,
-       .can_use_cuda = [] { return World::get() == nullptr || has_nccl(); }});
+       .can_use_cuda = [] { return World::get() == nullptr || has_nccl(); }},
+      World::count_failed_run);
 }
 
 constexpr Step kAllReduce{

@@ -2,19 +2,12 @@
 // one's transpose is made of these again, so they have derivatives of every order.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "adjoin/graph.hpp"
+#include "distributed/announcement.hpp"
 
 namespace adjoin::distributed {
-
-/// The user's call that a step belongs to. The ranks compare it before they move any memory.
-struct Origin {
-  std::string call;
-  DType dtype = DType::F32;
-  std::string shapes;
-};
 
 /// The sums over the ranks of a bucket of f32 or of f64 values, which stay where they lie.
 std::vector<Value> all_reduce_step(const std::vector<Value>& bucket, const Origin& origin);

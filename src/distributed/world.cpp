@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <utility>
 
@@ -10,6 +11,11 @@
 #include "distributed/launcher.hpp"
 
 namespace adjoin::distributed {
+namespace {
+
+std::atomic<std::uint64_t> failed_runs = 0;
+
+}  // namespace
 
 World* World::get() {
   static World* const world = join();
@@ -66,7 +72,10 @@ void World::communicate(const Announcement& announcement, const std::optional<Gp
   is_out_of_step_ = false;
 }
 
-void World::announce(const Announcement& announcement) {
+void World::count_failed_run() noexcept { ++failed_runs; }
+
+void World::announce(Announcement announcement) {
+  announcement.failed_runs = failed_runs;
   is_out_of_step_ = true;
   host_.all_gather(&announcement, announcements_.data(), sizeof(Announcement));
   is_out_of_step_ = false;

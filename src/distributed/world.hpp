@@ -35,11 +35,15 @@ class World {
   void communicate(const Announcement& announcement, const std::optional<GpuQueue>& queue,
                    const std::function<void(Transport&)>& move);
 
+  /// From now on this rank's announcements agree only with those of ranks that have failed as
+  /// often.
+  static void count_failed_run() noexcept;
+
  private:
   static World* join();
   explicit World(std::unique_ptr<Mpi> mpi);
 
-  void announce(const Announcement& announcement);
+  void announce(Announcement announcement);
   Transport& transport_for(const GpuQueue& queue);
   /// So that a rank which waits for this one gets an error.
   void say_farewell() noexcept;

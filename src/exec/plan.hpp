@@ -31,6 +31,8 @@ struct Queue {
   void* stream = nullptr;
 };
 
+using FailureListener = void (*)() noexcept;
+
 /// A function of the user's, called on the host. It has either a `function` or a `kernel`.
 struct HostCall {
   /// Gets host copies of the step's buffers, and fills the last `result_count` of them.
@@ -41,6 +43,8 @@ struct HostCall {
   std::function<void(std::span<void* const>, const Queue&)> kernel = nullptr;
   /// Whether `function` runs an operation's CPU kernel, for a device that has none of its own.
   bool is_stand_in = false;
+  /// Told once when a run of the plan fails, whether or not it came to this step.
+  FailureListener on_failed_run = nullptr;
 };
 
 /// The steps expect an output to start as a copy of an input, so it may as well be its memory.

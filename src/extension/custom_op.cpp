@@ -214,7 +214,10 @@ struct CustomOp::State : compiler::ExternalOp {
         run_on_cpu(rules, call, *queue.pool);
       }
     };
-    return {.types = types, .result_count = node.results.size(), .kernel = run};
+    return {.types = types,
+            .result_count = node.results.size(),
+            .kernel = run,
+            .on_failed_run = of(*node.op).on_failed_run};
   }
 
   static exec::HostCall call_on_copies(const ir::Node& node, const Types& types) {
@@ -228,12 +231,14 @@ struct CustomOp::State : compiler::ExternalOp {
     return {.function = std::make_shared<std::function<void(std::span<const Array>)>>(run),
             .types = types,
             .result_count = node.results.size(),
-            .is_stand_in = true};
+            .is_stand_in = true,
+            .on_failed_run = of(*node.op).on_failed_run};
   }
 
   const OpDefinition definition;
-  /// Set before anyone else has the operation.
+  // Set before anyone else has the operation.
   mutable bool is_process_bound = false;
+  mutable exec::FailureListener on_failed_run = nullptr;
 };
 
 CustomOp::CustomOp(OpDefinition definition) {
@@ -270,9 +275,13 @@ std::optional<CustomOp> CustomOpAccess::handle_of(const ir::OpDef& op) {
   return CustomOp(CustomOp::State::of(op));
 }
 
-CustomOp CustomOpAccess::make_process_bound(OpDefinition definition) {
+CustomOp CustomOpAccess::make_process_bound(OpDefinition definition,
+                                            exec::FailureListener on_failed_run) {
   const CustomOp op(std::move(definition));
   op.state_->is_process_bound = true;
+  op.state_->on_failed_run = on_failed_run;
+  if (op.state_->on_host != nullptr)
+    CustomOp::State::of(*op.state_->on_host).on_failed_run = on_failed_run;
   return op;
 }
 

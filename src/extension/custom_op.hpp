@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "adjoin/extension.hpp"
+#include "exec/plan.hpp"
 #include "ir/op.hpp"
 
 namespace adjoin {
@@ -14,8 +15,8 @@ struct CustomOpAccess {
   static std::optional<CustomOp> handle_of(const ir::OpDef& op);
 
   /// An operation of the library's whose nodes mean something only in this process, and so cannot
-  /// be saved.
-  static CustomOp make_process_bound(OpDefinition definition);
+  /// be saved. Its steps have that `on_failed_run`.
+  static CustomOp make_process_bound(OpDefinition definition, exec::FailureListener on_failed_run);
   static bool is_process_bound(const CustomOp& op);
 };
 

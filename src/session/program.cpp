@@ -1,6 +1,7 @@
 #include "session/program.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/array_access.hpp"
 #include "base/fail.hpp"
@@ -29,6 +30,27 @@ int64_t written_bytes(const exec::Plan& plan) {
   int64_t total = exec::workspace_bytes(plan);
   for (const TensorType& output : plan.outputs) total = saturated_sum(total, size_bytes(output));
   return total;
+}
+
+void find_failure_listeners(const exec::Plan& plan, std::set<exec::FailureListener>& found) {
+  for (const exec::Step& step : plan.steps) {
+    const auto* const call = std::get_if<exec::HostCall>(&step.action);
+    if (call != nullptr && call->on_failed_run != nullptr) found.insert(call->on_failed_run);
+    if (const exec::ControlFlow* const control = exec::control_flow_of(step)) {
+      for (const exec::Plan& body : control->plans) find_failure_listeners(body, found);
+    }
+  }
+}
+
+/// Gives what `run` does. If that throws, the listeners of the plan's steps are told.
+template <class Run>
+auto reporting_failure(const exec::Plan& plan, const Run& run) try {
+  return run();
+} catch (const std::exception&) {
+  std::set<exec::FailureListener> listeners;
+  find_failure_listeners(plan, listeners);
+  for (const exec::FailureListener listener : listeners) listener();
+  throw;
 }
 
 }  // namespace
@@ -279,19 +301,21 @@ void Program::set_params(const NamedArrays& values) {
   state_->parameters.set("set_params", changes);
 }
 
-std::vector<Array> Program::run(const NamedArrays& inputs) const { return state_->run(inputs); }
+std::vector<Array> Program::run(const NamedArrays& inputs) const {
+  return reporting_failure(state_->compilation.plan, [&] { return state_->run(inputs); });
+}
 
 std::vector<Array> Program::run_positional(std::span<const Array> inputs) const {
-  return state_->run(inputs);
+  return reporting_failure(state_->compilation.plan, [&] { return state_->run(inputs); });
 }
 
 void Program::run_into(const NamedArrays& inputs, std::span<const Array> outputs) const {
-  state_->run_into(inputs, outputs);
+  reporting_failure(state_->compilation.plan, [&] { state_->run_into(inputs, outputs); });
 }
 
 void Program::run_positional_into(std::span<const Array> inputs,
                                   std::span<const Array> outputs) const {
-  state_->run_into(inputs, outputs);
+  reporting_failure(state_->compilation.plan, [&] { state_->run_into(inputs, outputs); });
 }
 
 std::string Program::explain() const {
@@ -305,7 +329,7 @@ std::string Program::explain() const {
 }
 
 Profile Program::profile(const NamedArrays& inputs, int runs) const {
-  return state_->profile(inputs, runs);
+  return reporting_failure(state_->compilation.plan, [&] { return state_->profile(inputs, runs); });
 }
 
 ProgramStatistics Program::statistics() const {

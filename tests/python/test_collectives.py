@@ -429,6 +429,21 @@ def test_dicts_may_be_in_any_order():
 # Mistakes
 
 
+def sparse():
+    return aj.sparse.CSR(np.ones(2), np.arange(2), np.arange(3), (2, 2))
+
+
+@several_ranks
+@pytest.mark.parametrize(
+    "collective", [dist.all_reduce, dist.all_gather, dist.reduce_scatter, dist.broadcast]
+)
+def test_dicts_with_other_keys_are_an_error_on_every_rank(collective):
+    keys = ("accuracy", "loss") if RANK == 0 else ("loss", "tokens")
+    with pytest.raises(aj.ArgumentError, match=r"same names.*'loss', 'accuracy'.*'loss', 'tokens'"):
+        collective({key: np.ones(SIZE) for key in keys})
+    assert float(dist.all_reduce(1.0)) == SIZE
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -443,6 +458,8 @@ def test_dicts_may_be_in_any_order():
         (lambda: dist.reduce_scatter(np.ones(SIZE + 1)), aj.ShapeError, "an entry for each"),
         (lambda: dist.local_device("abacus"), aj.DeviceError, "abacus"),
         (lambda: dist.local_device("cuda:1"), aj.ArgumentError, "without an index"),
+        (lambda: dist.all_reduce({"a": sparse()}), aj.ArgumentError, "reduce A.values"),
+        (lambda: dist.reduce_scatter(sparse(), tiled=True), aj.ArgumentError, "reduce A.values"),
     ],
 )
 def test_bad_arguments(call, error, message):

@@ -189,6 +189,26 @@ def test_a_rank_that_raises_ends_the_job(host):
     assert "rank 1 has left the job" in launch(2, *python(code), fails=True)
 
 
+@pytest.mark.parametrize("step", ["total(i)", "aj.scan(lambda _, j: (0, total(j)), 0, i[None])[1]"])
+def test_a_run_that_fails_on_one_rank_is_an_error_on_all(step):
+    code = f"""
+        import pytest
+        total = lambda i: dist.all_reduce(aj.arange(3.0)[i])
+        step = aj.jit(lambda i: aj.sum({step}))
+        with pytest.raises(aj.IndexError):
+            step(7)
+        assert step(1) == 2
+        if dist.rank() == 1:
+            with pytest.raises(aj.IndexError):
+                step(7)
+        for _ in range(2):
+            with pytest.raises(aj.DeviceError, match="failed on rank 1 and not on rank 0"):
+                step(1)
+        print("checked")
+    """
+    assert launch(2, *python(code)).count("checked") == 2
+
+
 # The training example
 
 STEPS = 40
