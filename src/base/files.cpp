@@ -43,17 +43,67 @@ bool write_all(const Descriptor& file, std::string_view bytes) {
   return true;
 }
 
-/// Creates a file beside `path` that no other thread or process is writing.
-Descriptor create_temporary(const std::string& path, std::string& name) {
+/// Offers `create` names in `folder` that no other thread or process uses, until it makes a file.
+/// Returns that name, or an empty one with the reason in errno.
+template <class Create>
+std::string create_with_free_name(const std::string& folder, const Create& create) {
   static std::atomic<std::uint64_t> counter = 0;
-  const std::string folder = folder_prefix(path);
   while (true) {
-    name = fmt::format("{}.adjoin-{}-{}.tmp", folder, ::getpid(), counter++);
-    const int number = ::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (number >= 0) return Descriptor(number);
-    if (errno != EEXIST) fail_with_errno("write", path);
+    std::string name = fmt::format("{}.adjoin-{}-{}.tmp", folder, ::getpid(), counter++);
+    if (create(name.c_str())) return name;
+    if (errno != EEXIST) return {};
   }
 }
+
+/// The next contents of a file. Where the system allows, they have no name until they are complete,
+/// so that a process which is killed leaves nothing behind.
+class Draft {
+ public:
+  explicit Draft(std::string target) : target_(std::move(target)), file_(create()) {}
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    if (!name_.empty()) ::unlink(name_.c_str());
+  }
+
+  /// Negative, with the reason in errno, if it could not be made.
+  const Descriptor& file() const { return file_; }
+
+  /// Returns false, with the reason in errno, if the target is as it was.
+  bool replace_target() {
+    const std::string own = fmt::format("{}/{}", kOpenFiles, file_.number());
+    const auto link = [&](const char* name) {
+      return ::linkat(AT_FDCWD, own.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+    };
+    // A link cannot replace a file, and a rename needs a name to start from.
+    if (name_.empty()) name_ = create_with_free_name(folder_prefix(target_), link);
+    if (name_.empty() || std::rename(name_.c_str(), target_.c_str()) != 0) return false;
+    name_.clear();
+    return true;
+  }
+
+ private:
+  static constexpr const char* kOpenFiles = "/proc/thread-self/fd";
+
+  int create() {
+    constexpr int kFlags = O_WRONLY | O_CLOEXEC;
+    const std::string folder = folder_prefix(target_);
+    int number = -1;
+    if (::access(kOpenFiles, X_OK) == 0) {
+      number = ::open((folder + ".").c_str(), kFlags | O_TMPFILE, DEFFILEMODE);
+    }
+    if (number >= 0) return number;
+    name_ = create_with_free_name(folder, [&](const char* name) {
+      number = ::open(name, kFlags | O_CREAT | O_EXCL, DEFFILEMODE);
+      return number >= 0;
+    });
+    return number;
+  }
+
+  const std::string target_;
+  std::string name_;
+  const Descriptor file_;
+};
 
 /// The file that writing to `path` should replace: not a link, but what it points to.
 std::string resolve_links(const std::string& path) {
@@ -122,19 +172,15 @@ void replace_file(const std::string& path, const std::vector<std::string_view>& 
     fail<FileError>("cannot write '{}': not a regular file", path);
   }
 
-  std::string temporary;
-  const Descriptor file = create_temporary(target, temporary);
+  Draft draft(target);
+  const Descriptor& file = draft.file();
+  if (file.number() < 0) fail_with_errno("write", path);
   if (exists) ::fchmod(file.number(), old.st_mode & ACCESSPERMS);  // Some file systems have none.
   bool written = true;
   for (const std::string_view part : parts) written = written && write_all(file, part);
   // Otherwise a power cut could leave neither the old contents nor the new.
   if (written && exists) written = ::fdatasync(file.number()) == 0 || errno == EINVAL;
-  if (written && std::rename(temporary.c_str(), target.c_str()) == 0) return;
-
-  const int reason = errno;
-  ::unlink(temporary.c_str());
-  errno = reason;
-  fail_with_errno("write", path);
+  if (!written || !draft.replace_target()) fail_with_errno("write", path);
 }
 
 }  // namespace adjoin
