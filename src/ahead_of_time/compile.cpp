@@ -52,7 +52,7 @@ AheadOfTimeResult compile_ahead_of_time(const Graph& graph, const NamedArrays& p
   // The largest goes first, so that a full disk is likely to leave the old set as it was.
   plan.weights.write(result.weights);
   replace_file(result.object, {object});
-  replace_file(result.header, {aot::header_of(interface)});
+  replace_file(result.header, {aot::header_of(interface, plan.donors)});
   replace_file(result.runtime_header, {aot::kRuntimeHeader});
   replace_file(result.runtime_source, {aot::kRuntimeSource});
   return result;

@@ -1,7 +1,6 @@
 #include "ahead_of_time/interface.hpp"
 
 #include <algorithm>
-#include <span>
 
 #include "ahead_of_time/runtime/checksum.hpp"
 #include "base/dtype_info.hpp"
@@ -129,9 +128,14 @@ std::string symbol_of(const Interface& interface) {
   return fmt::format("{}_model_{:016x}", interface.name, checksum.value());
 }
 
-std::string header_of(const Interface& interface) {
+std::string header_of(const Interface& interface, std::span<const std::int64_t> donors) {
   const Declarations inputs(interface.name, interface.inputs, "input", "const ");
-  const Declarations outputs(interface.name, interface.outputs, "output", "");
+  Declarations outputs(interface.name, interface.outputs, "output", "");
+  outputs.macros += "\n/* The input whose buffer an output may be, or -1. */\n";
+  for (std::size_t i = 0; i < donors.size(); ++i) {
+    outputs.macros +=
+        fmt::format("#define {}_OUTPUT_{}_DONOR ({})\n", in_capitals(interface.name), i, donors[i]);
+  }
   return fmt::format(kHeader, fmt::arg("name", interface.name),
                      fmt::arg("symbol", symbol_of(interface)), fmt::arg("inputs", inputs.macros),
                      fmt::arg("outputs", outputs.macros),

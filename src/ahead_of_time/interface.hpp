@@ -1,6 +1,7 @@
 // A model as its C program sees it.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,8 @@ void check_name(const std::string& name);
 /// its header is that of an object with other shapes.
 std::string symbol_of(const Interface& interface);
 
-std::string header_of(const Interface& interface);
+/// `donors` has, for each output, the input whose buffer it may be, or -1.
+std::string header_of(const Interface& interface, std::span<const std::int64_t> donors);
 
 /// What a buffer's address must be a multiple of.
 std::int64_t alignment_of(DType dtype);

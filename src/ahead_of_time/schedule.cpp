@@ -52,7 +52,12 @@ void refuse_host_calls(const exec::Plan& plan) {
     list.append(list.empty() ? "" : "; ").append(description);
   }
   if (descriptions.contains("callback")) {
-    list += ". An iterative solver has a callback, for its warning, unless its info is asked for";
+    list +=
+        ". A callback may also be that of check_finite, or the warning of an iterative solve that "
+        "is differentiated or whose info is not asked for";
+  }
+  if (list.find("csr_check") != std::string::npos) {
+    list += ". A sparse pattern is checked by the library, so capture it rather than pass it";
   }
   fail<UnsupportedError>(
       "compile: these steps need the Adjoin library, and cannot be compiled ahead of time: {}",
