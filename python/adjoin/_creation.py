@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from adjoin import _core
+from adjoin import _core, _errors
 from adjoin._apply import Operation, apply, as_tensor
 from adjoin._arguments import Integers, integer, integers
 from adjoin._array import Array
@@ -202,7 +202,11 @@ def arange(
         return astype(values if (start, step) == (0, 1) else values * step + start, wanted)
     import numpy as np
 
-    return asarray(np.arange(count, dtype=EXACT[kind].dtype) * step + start, wanted, device=device)
+    try:
+        exact = np.arange(count, dtype=EXACT[kind].dtype) * step + start
+    except (MemoryError, ValueError):
+        raise _errors.MemoryError(f"arange: the host has no room for {count} elements") from None
+    return asarray(exact, wanted, device=device)
 
 
 def _number(bound: Any) -> float:

@@ -14,6 +14,8 @@ namespace {
 /// The module `adjoin._errors`, whose classes are named as the library's are.
 nb::handle error_classes;
 
+constexpr const char* kOutOfMemory = "the host is out of memory";
+
 template <class Kind>
 bool is_a(const Error& error) {
   return dynamic_cast<const Kind*>(&error) != nullptr;
@@ -50,6 +52,8 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
     set_error(class_name(error), error.what());
+  } catch (const std::bad_alloc&) {
+    set_error("MemoryError", kOutOfMemory);
   }
 }
 
@@ -78,8 +82,8 @@ void raise_current_exception() noexcept {
   } catch (const nb::builtin_exception& error) {
     const bool is_buffer = error.type() == nb::exception_type::buffer_error;
     PyErr_SetString(is_buffer ? PyExc_BufferError : PyExc_TypeError, error.what());
-  } catch (const std::bad_alloc& error) {
-    set_error("MemoryError", error.what());
+  } catch (const std::bad_alloc&) {
+    set_error("MemoryError", kOutOfMemory);
   } catch (const std::exception& error) {
     set_error("InternalError", error.what());
   }

@@ -311,6 +311,14 @@ def test_too_much_memory_is_an_error_and_the_device_still_works(device, case):
     assert_array_equal(aj.jit(lambda x: x + 1, device=device)(x), [2, 3])
 
 
+@pytest.mark.parametrize(
+    "call", [lambda: aj.arange(2**45), lambda: aj.arange(2**62), lambda: aj.fft.fft([1j], n=2**40)]
+)
+def test_too_much_memory_outside_a_run_is_the_same_error(call):
+    with pytest.raises(aj.MemoryError):
+        call()
+
+
 def test_results_that_fit_one_by_one_but_not_together_are_refused():
     # Linux would grant each of these, and kill the process as they were filled.
     size = first_of("cpu").memory_bytes // 16
