@@ -107,6 +107,12 @@ Array invent(const Shape& shape, DType dtype, std::minstd_rand& generator) {
                                  input.name, to_string(input)));
 }
 
+[[noreturn]] void fail_open(const ModelPort& input, const Dimension& dimension) {
+  if (dimension.name.empty()) fail_missing(input);
+  throw BindingError(fmt::format("input '{}' is {}; fix its shape with --dimension {}=EXTENT",
+                                 input.name, to_string(input), dimension.name));
+}
+
 }  // namespace
 
 std::map<std::string, std::string> assign_files(std::string_view flag,
@@ -135,6 +141,9 @@ NamedArrays read_or_invent_inputs(const Subject& model, const Options& options) 
     Shape shape;
     for (const Dimension& dimension : *input.dimensions) {
       const auto found = extents.find(dimension.name);
+      if (!dimension.extent && found == extents.end() && options.command == Command::Compile) {
+        fail_open(input, dimension);
+      }
       shape.push_back(dimension.extent.value_or(found == extents.end() ? 1 : found->second));
     }
     arrays.emplace(input.name, invent(shape, input.dtype, generator));

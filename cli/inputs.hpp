@@ -20,7 +20,8 @@ std::map<std::string, std::string> assign_files(std::string_view flag,
 NamedArrays read_inputs(const Subject& model, const Options& options);
 
 /// As `read_inputs`, but makes up those that have no file: floats are random in [-1, 1), and
-/// integers and bools are 1, which suits both indices and masks.
+/// integers and bools are 1, which suits both indices and masks. A dimension that nothing fixes is
+/// 1, but for `compile`, which refuses it.
 NamedArrays read_or_invent_inputs(const Subject& model, const Options& options);
 
 }  // namespace adjoin::cli

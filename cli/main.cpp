@@ -47,11 +47,24 @@ void require_distinct(const std::map<std::string, std::string>& files) {
   }
 }
 
+/// Without those that determine a shape, which `graph` has as constants.
+NamedArrays taken_by(const Graph& graph, const NamedArrays& inputs) {
+  NamedArrays taken;
+  for (const Value& input : graph.inputs()) taken.insert(*inputs.find(input.name()));
+  return taken;
+}
+
 RunReport run(const Options& options) {
   const Session session = open_session(options);
   const Subject model(options.file);
   RunReport report{session.device(), model.precision(options), options.quantized_dtype};
   if (options.compared_precision) report.reference = parse_precision(*options.compared_precision);
+  if (report.reference && model.may_have_rounded_weights()) {
+    std::fputs(
+        "adjoin: warning: the file was saved at half precision, so its weights may be rounded "
+        "already, and --compare cannot see that part of the error\n",
+        stderr);
+  }
   const auto files = assign_files("--output", options.outputs, model.outputs());
   require_distinct(files);
   const NamedArrays inputs = read_inputs(model, options);
@@ -61,7 +74,7 @@ RunReport run(const Options& options) {
     source.options.donate.clear();  // The inputs may be needed again.
     const Program program = load_program(source, session);
     if (precision == report.precision) report.device = program.device();
-    return program.run(inputs);
+    return program.run(taken_by(source.graph, inputs));
   };
   const std::vector<Array> results = run_at(model.quantized(options, inputs), report.precision);
   const auto references =
@@ -103,9 +116,10 @@ BenchReport bench(const Options& options) {
   Program program = session.compile(source.graph, source.options);
   report.compile_time = stopwatch.lap();
   report.device = program.device();
+  inputs = taken_by(source.graph, inputs);
   for (auto& [name, array] : inputs) array = device_put(array, program.device());
   stopwatch.lap();
-  program.set_params(model.params());
+  program.set_params(source.params);
   report.set_params_time = stopwatch.lap();
   const std::vector<Array> outputs = program.run(inputs);
   report.first_run_time = stopwatch.lap();
@@ -178,8 +192,8 @@ CompileReport compile(const Options& options) {
                             source.options};
   CompileReport report{.result =
                            compile_ahead_of_time(graph, source.params, options.folder, wanted)};
-  for (const ModelPort& input : model.inputs()) {
-    report.inputs.push_back({input.name, inputs.at(input.name).type()});
+  for (const Value& input : graph.inputs()) {
+    report.inputs.push_back({std::string(input.name()), input.type()});
   }
   for (const Value& output : graph.outputs()) {
     report.outputs.push_back({model.outputs()[report.outputs.size()].name, output.type()});

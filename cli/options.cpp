@@ -39,7 +39,7 @@ void add_model_options(CLI::App& command, Options& options) {
 
 void add_dimensions(CLI::App& command, Options& options) {
   add_assignments(command, "--dimension", options.dimensions, "NAME=EXTENT",
-                  "Size a symbolic dimension of the inputs that have no file; others are 1");
+                  "Size a symbolic dimension of the inputs that have no file");
 }
 
 }  // namespace

@@ -39,6 +39,11 @@ Precision Subject::precision(const Options& options) const {
   return saved_ ? saved_->options.precision.value_or(Precision::F32) : Precision::F32;
 }
 
+bool Subject::may_have_rounded_weights() const {
+  return saved_ && !saved_->params.empty() &&
+         saved_->options.precision.value_or(Precision::F32) != Precision::F32;
+}
+
 Subject Subject::quantized(const Options& options, const NamedArrays& inputs) const {
   if (!options.quantized_dtype) return *this;
   if (!model_) {

@@ -27,6 +27,8 @@ class Subject {
 
   /// That of `--precision`, or else that of a saved program, or else f32.
   Precision precision(const Options& options) const;
+  /// A program that held weights only as halves has saved them as those.
+  bool may_have_rounded_weights() const;
 
   /// With its weights as `--quantize` asks. `inputs` are an example.
   Subject quantized(const Options& options, const NamedArrays& inputs) const;

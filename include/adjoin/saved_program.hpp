@@ -28,7 +28,9 @@ struct SavedProgram {
   std::vector<std::string> output_names = {};
 };
 
-/// `model.graph(shapes, read)`, with the model's weights, dynamic axes and output names.
+/// `model.graph(shapes, read)`, with the model's weights, dynamic axes and output names. The inputs
+/// and parameters that `read` is asked for become constants, since no other elements would be
+/// right.
 ADJOIN_API SavedProgram program_for(const Model& model, const NamedShapes& shapes = {},
                                     const InputReader& read = {});
 

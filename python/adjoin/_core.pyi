@@ -500,12 +500,12 @@ def compile_ahead_of_time(
     /,
 ) -> tuple[list[bytes], str, str, int, int, int]: ...
 def save_program(program: Program, path: bytes, /) -> None: ...
-def save_graph(
+def save_model(
     path: bytes,
-    graph: Graph,
+    model: Model,
+    shapes: Mapping[str, Sequence[int]],
+    read: Callable[[str], Array],
     params: Mapping[str, Array],
-    output_names: Sequence[str],
-    dynamic_axes: Mapping[str, Sequence[int]],
     precision: str,
     policy: _Policy | None,
     /,

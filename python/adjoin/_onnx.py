@@ -188,18 +188,9 @@ class Model:
         `values` has the inputs and parameters whose elements determine a shape, and the graph is
         right only for those. Give `params` to the compiled program's `set_params`.
         """
-        extents = {name: integers(shape) for name, shape in (shapes or {}).items()}
-        known = {}
-        for name, value in (values or {}).items():
-            if name in self._compiler.params:
-                known[name] = declared(name, value, self._compiler.params[name].dtype)
-            elif name in self._inputs:
-                known[name] = declared(name, value, self._inputs[name].dtype)
-                extents.setdefault(name, integers(known[name].shape))
-            else:
-                raise BindingError(f"model: unknown input {name!r}")
+        extents, elements = self._signature(shapes, values)
         try:
-            return Graph._wrap(self._compiler.model.graph(extents, _Elements(known).read))
+            return Graph._wrap(self._compiler.model.graph(extents, elements.read))
         except _ElementsNeededError as error:
             raise error.for_user() from None
 
@@ -211,22 +202,42 @@ class Model:
     ) -> None:
         """Writes `graph(shapes, values)` as a saved program, for `load_program`, without compiling.
 
-        It has the model's weights, output names, precision and policy.
+        It has the model's weights, output names, precision and policy. Those of `values` that
+        determine a shape become constants, which the program does not take.
         """
         compiler = self._compiler
         known = {**compiler.params, **(values or {})}
         params = {
             name: declared(name, known[name], own.dtype) for name, own in compiler.params.items()
         }
-        _core.save_graph(
-            os.fsencode(path),
-            self.graph(shapes, values)._graph,
-            params,
-            compiler.output_names,
-            compiler.dynamic_axes,
-            as_precision(compiler.target.precision).value,
-            fields_of(compiler.target.policy),
-        )
+        extents, elements = self._signature(shapes, values)
+        try:
+            _core.save_model(
+                os.fsencode(path),
+                compiler.model,
+                extents,
+                elements.read,
+                params,
+                as_precision(compiler.target.precision).value,
+                fields_of(compiler.target.policy),
+            )
+        except _ElementsNeededError as error:
+            raise error.for_user() from None
+
+    def _signature(
+        self, shapes: Mapping[str, Integers] | None, values: Mapping[str, ArrayLike] | None
+    ) -> tuple[dict[str, tuple[int, ...]], _Elements]:
+        extents = {name: integers(shape) for name, shape in (shapes or {}).items()}
+        known = {}
+        for name, value in (values or {}).items():
+            if name in self._compiler.params:
+                known[name] = declared(name, value, self._compiler.params[name].dtype)
+            elif name in self._inputs:
+                known[name] = declared(name, value, self._inputs[name].dtype)
+                extents.setdefault(name, integers(known[name].shape))
+            else:
+                raise BindingError(f"model: unknown input {name!r}")
+        return extents, _Elements(known)
 
     def _run(
         self,

@@ -63,6 +63,9 @@ Scalar to_scalar(nb::handle number);
 /// Paths come as bytes, since they need not be UTF-8.
 inline std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 
+/// An InputReader that calls `read`, which must outlive it, and takes the GIL to do so.
+std::function<Array(const std::string&)> to_reader(nb::handle read);
+
 /// The same memory as another type of the same size. It is borrowed if `array` is.
 Array view_as(const Array& array, TensorType type);
 

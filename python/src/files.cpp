@@ -98,6 +98,13 @@ void bind_saved_programs(nb::module_& module) {
 
 }  // namespace
 
+std::function<Array(const std::string&)> to_reader(nb::handle read) {
+  return [read](const std::string& name) {
+    const nb::gil_scoped_acquire locked;
+    return nb::cast<Array>(read(name));
+  };
+}
+
 void bind_files(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("name", &Model::name)
@@ -107,10 +114,7 @@ void bind_files(nb::module_& module) {
       .def("params", &Model::params)
       .def("graph", [](const Model& self, const NamedShapes& shapes, const nb::callable& read) {
         const Unlocked unlocked;
-        return self.graph(shapes, [&](const std::string& name) {
-          const nb::gil_scoped_acquire locked;
-          return nb::cast<Array>(read(name));
-        });
+        return self.graph(shapes, to_reader(read));
       });
   bind_reader<Model>(module, "load_onnx", load_onnx, load_onnx);
   bind_saved_programs(module);

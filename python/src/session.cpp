@@ -104,18 +104,19 @@ std::optional<PrecisionPolicy> to_policy(const std::optional<PolicyFields>& fiel
                          to_precision(classes.at(2)), to_precision(classes.at(3)), pinned};
 }
 
-void bind_save_graph(nb::module_& module) {
+void bind_save_model(nb::module_& module) {
   module.def(
-      "save_graph",
-      [](const nb::bytes& path, const Graph& graph, NamedArrays params,
-         std::vector<std::string> output_names, DynamicAxes dynamic_axes,
-         std::string_view precision, const std::optional<PolicyFields>& policy) {
+      "save_model",
+      [](const nb::bytes& path, const Model& model, const NamedShapes& shapes,
+         const nb::callable& read, const NamedArrays& params, std::string_view precision,
+         const std::optional<PolicyFields>& policy) {
         const std::string text = to_path(path);
-        const CompileOptions options{.precision = parse_precision(precision),
-                                     .policy = to_policy(policy).value_or(PrecisionPolicy()),
-                                     .dynamic_axes = std::move(dynamic_axes)};
         const Unlocked unlocked;
-        save_program(text, {graph, std::move(params), options, std::move(output_names)});
+        SavedProgram program = program_for(model, shapes, to_reader(read));
+        for (auto& [name, array] : program.params) array = params.at(name);
+        program.options.precision = parse_precision(precision);
+        program.options.policy = to_policy(policy).value_or(PrecisionPolicy());
+        save_program(text, program);
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
@@ -169,7 +170,7 @@ void bind_session(nb::module_& module) {
       [](const Array& weights) { return oscillation_score(device_put(weights, Device::cpu())); },
       kUnlocked);
   bind_program(module);
-  bind_save_graph(module);
+  bind_save_model(module);
   bind_ahead_of_time(module);
   nb::class_<Session>(module, "Session")
       .def("device", [](const Session& self) { return to_string(self.device()); })

@@ -217,6 +217,11 @@ SavedProgram for_shapes(const Model& model, const adjoin_options& options) {
         [&](std::size_t position, const adjoin_tensor& tensor) {
           shapes[model.inputs()[position].name] = shape_of(tensor);
         });
+  for (const auto& [name, axes] : model.dynamic_axes()) {
+    if (shapes.contains(name)) continue;
+    throw BindingError(
+        fmt::format("input {:?} has open dimensions; give its shape in input_shapes", name));
+  }
   return program_for(model, shapes);
 }
 

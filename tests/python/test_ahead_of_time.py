@@ -47,7 +47,9 @@ def lookup_graph():
 def test_the_encoder_matches_onnx_runtime(architecture, machine_for, model_path, tmp_path, rng):
     machine = machine_for(architecture)
     words = ["--target", machine.target, "--dimension", "sequence_length=7"]
-    report = compile_file(model_path, "-o", tmp_path, *words)
+    error = output_of(COMMAND, "compile", model_path, "-o", tmp_path, *words, status=1)
+    assert "--dimension batch_size=EXTENT" in error
+    report = compile_file(model_path, "-o", tmp_path, *words, "--dimension", "batch_size=1")
     inputs = {
         "input_ids": rng.integers(1, 30_000, (1, 7)),
         "attention_mask": np.array([[1, 1, 1, 1, 1, 1, 0]]),
@@ -291,6 +293,27 @@ def test_names_are_only_data(host, tmp_path):
     assert host.start(tmp_path).split("|") == names * 2
 
 
+def test_the_header_says_which_outputs_may_be_in_place(host, tmp_path):
+    square = np.ones((5, 5), np.float32)
+    graph = aj.trace(lambda a, b: [a.T + b, b * 2], square, square)
+    aj.compile_ahead_of_time(graph, tmp_path, donate=["b"])
+    source = r"""
+    #include "model.h"
+    int main(void) {
+      float a[25] = {0}, b[25] = {3}, other[25];
+      const int donors[] = {MODEL_OUTPUT_0_DONOR, MODEL_OUTPUT_1_DONOR};
+      CHECK(donors[0] + donors[1] == 0 && abs(donors[0]) == 1);
+      float *first = donors[0] == 1 ? b : other, *second = donors[1] == 1 ? b : other;
+      adjoin_aot_instance* it;
+      CHECK(adjoin_aot_open(model_model(), "model.weights", 1, &it) == ADJOIN_AOT_OK);
+      CHECK(model_run(it, a, b, second, first) == ADJOIN_AOT_BAD_ARGUMENT);
+      CHECK(model_run(it, a, b, first, second) == ADJOIN_AOT_OK && first[0] == 3 && second[0] == 6);
+    }
+    """
+    host.link(tmp_path, PRELUDE + source)
+    host.start(tmp_path)
+
+
 def test_a_header_with_other_shapes_does_not_link(host, tmp_path):
     header = Path(aj.compile_ahead_of_time(aj.trace(aj.exp, np.ones(3)), tmp_path).header)
     stale = header.read_text()
@@ -371,7 +394,8 @@ def test_the_command_takes_shapes_from_files(host, tmp_path, monkeypatch, rng):
     expected = reference_outputs("linear.onnx", {"x": x})
     for found, wanted in zip(host.run(tmp_path, [x], expected), expected, strict=True):
         assert_allclose(found, wanted, 1e-5, 1e-6)
-    assert "x.npy" in output_of(COMMAND, "compile", "linear.onnx", "-o", "x.npy/out", status=1)
+    words = ["linear.onnx", "--dimension", 7, "-o", "x.npy/out"]
+    assert "x.npy" in output_of(COMMAND, "compile", *words, status=1)
 
 
 def test_the_command_makes_up_no_shape(host, tmp_path, monkeypatch):
@@ -381,10 +405,11 @@ def test_the_command_makes_up_no_shape(host, tmp_path, monkeypatch):
     onnx.save(make_model(nodes, inputs, [port("y", ["rows", "columns"])]), "reshape.onnx")
     error = output_of(COMMAND, "compile", "reshape.onnx", "-o", ".", status=1)
     assert "'shape' determine a shape" in error
-    np.save("shape.npy", shape := np.array([2, 3]))
-    compile_file("reshape.onnx", "-o", ".", "--input", "shape=shape.npy")
+    np.save("shape.npy", np.array([2, 3]))
+    report = compile_file("reshape.onnx", "-o", ".", "--input", "shape=shape.npy")
+    assert [each["name"] for each in report["inputs"]] == ["x"]
     x = np.arange(6, dtype=np.float32)
-    assert_array_equal(host.run(tmp_path, [x, shape], [x.reshape(2, 3)])[0], x.reshape(2, 3))
+    assert_array_equal(host.run(tmp_path, [x], [x.reshape(2, 3)])[0], x.reshape(2, 3))
 
 
 def test_the_command_takes_a_saved_program(host, tmp_path, rng):

@@ -107,6 +107,7 @@ def test_an_onnx_model_from_several_threads(library, device, rng):
     model = proto.SerializeToString()
     batches = rng.standard_normal((8, 7, 5), np.float32)
     load(library, model, BINDING)
+    assert b"input_shapes" in library.adjoin_last_error()
     assert b"x" in library.adjoin_last_error()
     shapes = tensors(x=batches[0])
     program = load(library, model, device=device.encode(), input_shapes=shapes, input_shape_count=1)

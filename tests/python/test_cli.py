@@ -35,6 +35,17 @@ def test_run_writes_outputs(device):
     np.testing.assert_allclose(shown["first_values"], z, rtol=1e-5, atol=1e-6)
 
 
+def test_an_input_may_determine_a_shape():
+    inputs = [port("x", [7, 5]), port("shape", [1], np.int64)]
+    nodes = [make_node("Reshape", ["x", "shape"], ["y"])]
+    onnx.save(make_model(nodes, inputs, [port("y", ["length"])]), "flat.onnx")
+    np.save("shape.npy", np.array([-1]))
+    words = ["flat.onnx", "--input", "x=x.npy", "--input", "shape=shape.npy"]
+    adjoin("run", *words, "--output", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), np.load("x.npy").ravel())
+    assert [each["name"] for each in adjoin_json("bench", *words)["inputs"]] == ["x"]
+
+
 def test_saved_programs_run_bench_and_inspect():
     x = np.load("x.npy")
     model = aj.load_onnx("linear.onnx", precision="bf16")
@@ -45,6 +56,7 @@ def test_saved_programs_run_bench_and_inspect():
     adjoin(*words, "--precision", "f32")
     expected, _ = reference_outputs("linear.onnx", {"x": x})
     np.testing.assert_allclose(np.load("y.npy"), expected, rtol=1e-5, atol=1e-6)
+    assert "may be rounded" in execute(COMMAND, *words, "--compare", "f32").stderr
     assert "quantise before saving" in adjoin_error(*words, "--quantize", "int8")
     assert adjoin_json("compile", "linear.adjoin", "-o", "out")["outputs"][1]["name"] == "z"
     np.save("short.npy", x[:2])

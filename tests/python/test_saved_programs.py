@@ -1,21 +1,22 @@
 """Saving programs and loading them again. test_saved_files.py has the format and bad files."""
 
 import gc
-import resource
 import signal
-import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from onnx.helper import make_node
 
 import adjoin as aj
 import saved_format
 from linalg_table import LINALG_ROWS
 from mamba_table import MAMBA_ROWS
-from onnx_models import linear_model, reference_outputs
+from onnx_models import linear_model, make_model, port, reference_outputs
+from processes import execute
 from signal_table import SIGNAL_ROWS
 from solver_table import SOLVER_ROWS
 from sparse_table import SPARSE_ROWS
@@ -114,7 +115,7 @@ def test_a_model_keeps_its_names_and_precision(path, rng, tmp_path):
     x = rng.standard_normal((7, 5), np.float32)
     aj.load_onnx(tmp_path / "linear.onnx").save(path, {"x": x.shape})
     loaded = reloaded(aj.load_program(path.read_bytes(), threads=1), path)
-    assert [port.name for port in loaded.outputs()] == ["y", "z"]
+    assert [each.name for each in loaded.outputs()] == ["y", "z"]
     expected = reference_outputs(str(tmp_path / "linear.onnx"), {"x": x})
     for actual, wanted in zip(loaded.run({"x": x}), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, rtol=1e-5, atol=1e-6)
@@ -123,6 +124,23 @@ def test_a_model_keeps_its_names_and_precision(path, rng, tmp_path):
     halved = aj.load_onnx(tmp_path / "linear.onnx", precision="bf16")
     halved.save(path, {"x": x.shape})
     assert_same(aj.load_program(path).run({"x": x}), halved(x=x).values())
+
+
+def test_inputs_that_determine_a_shape_become_constants(path, tmp_path):
+    inputs = [port("x", ["n"]), port("start", ["one"], np.int64), port("end", [1], np.int64)]
+    nodes = [make_node("Slice", ["x", "start", "end"], ["part"])]
+    nodes += [make_node("Add", ["start", "end"], ["total"])]
+    outputs = [port("part", ["m"]), port("total", [1], np.int64)]
+    onnx.save(make_model(nodes, inputs, outputs), tmp_path / "slice.onnx")
+    model, x = aj.load_onnx(tmp_path / "slice.onnx"), np.arange(6, dtype=np.float32)
+    with pytest.raises(aj.UnsupportedError, match="elements of 'end'"):
+        model.save(path, {"x": x.shape}, values={"start": [1]})
+
+    model.save(path, {"x": x.shape}, values={"start": [1], "end": [4]})
+    program = aj.load_program(path)
+    assert [each.tolist() for each in program.run({"x": x})] == [[1, 2, 3], [5]]
+    with pytest.raises(aj.BindingError, match="start"):
+        program.run({"x": x, "start": np.array([3])})
 
 
 def test_the_encoder(model_path, path, rng):
@@ -239,15 +257,19 @@ def test_custom_operations_must_be_given(path):
         aj.jit(lambda x: twin(op(x, by=(1, 2), unit=""), by=(1, 2), unit="")).program(x).save(path)
 
 
-def test_a_failed_save_leaves_the_old_file(path):
-    def limit_files():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_failed_save_leaves_the_old_file_and_no_other(is_killed, path):
+    script = f"""
+        import resource, signal
+        w = aj.ones(1 << 16)
+        program = aj.jit(lambda x: x * w).program(1.0)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if {is_killed} else signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))
-
+        program.save({str(path)!r})
+    """
     path.write_text("old")
-    script = "import sys, adjoin as aj; w = aj.ones(1 << 16);"
-    script += "aj.jit(lambda x: x * w).program(1.0).save(sys.argv[1])"
-    command = [sys.executable, "-c", script, path]
-    result = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit_files)
-    assert "FileError: cannot write" in result.stderr
+    code = "import adjoin as aj" + textwrap.dedent(script)
+    result = execute(sys.executable, "-c", code, status=-signal.SIGXFSZ if is_killed else 1)
+    assert is_killed or "FileError: cannot write" in result.stderr
     assert [each.read_text() for each in path.parent.iterdir()] == ["old"]

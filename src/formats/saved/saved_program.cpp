@@ -5,6 +5,26 @@
 #include "session/program_access.hpp"
 
 namespace adjoin {
+namespace {
+
+/// `graph` with constants in place of the inputs and parameters that `fixed` names.
+Graph with_fixed_leaves(const Graph& graph, const NamedArrays& fixed) {
+  Graph result(graph.name());
+  std::vector<Value> arguments;
+  const auto add = [&](const Value& leaf, auto add_leaf) {
+    const std::string name(leaf.name());
+    const auto found = fixed.find(name);
+    arguments.push_back(found != fixed.end()
+                            ? result.constant(found->second)
+                            : (result.*add_leaf)(name, leaf.shape(), leaf.dtype()));
+  };
+  for (const Value& input : graph.inputs()) add(input, &Graph::input);
+  for (const Value& param : graph.params()) add(param, &Graph::param);
+  result.set_outputs(result.call(graph, arguments));
+  return result;
+}
+
+}  // namespace
 
 void Program::save(const std::string& path) const {
   formats::saved::write_file(path, {ProgramAccess::graph_of(*this), ProgramAccess::params_of(*this),
@@ -12,8 +32,18 @@ void Program::save(const std::string& path) const {
 }
 
 SavedProgram program_for(const Model& model, const NamedShapes& shapes, const InputReader& read) {
-  SavedProgram program{
-      model.graph(shapes, read), model.params(), {.dynamic_axes = model.dynamic_axes()}};
+  NamedArrays fixed;
+  const InputReader read_and_keep = [&](const std::string& name) {
+    return fixed[name] = device_put(read(name), Device::cpu());
+  };
+  SavedProgram program{model.graph(shapes, read ? read_and_keep : read),
+                       model.params(),
+                       {.dynamic_axes = model.dynamic_axes()}};
+  if (!fixed.empty()) program.graph = with_fixed_leaves(program.graph, fixed);
+  for (const auto& [name, array] : fixed) {
+    program.params.erase(name);
+    program.options.dynamic_axes.erase(name);
+  }
   for (const ModelPort& output : model.outputs()) program.output_names.push_back(output.name);
   return program;
 }
