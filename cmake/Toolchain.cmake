@@ -38,7 +38,9 @@ function(adjoin_shrink target)
     target_link_options(${target} PRIVATE $<$<CONFIG:Release>:LINKER:--icf=all,-O2>)
     # The C library's loader reads packed relocations if its header names them.
     check_symbol_exists(DT_RELR elf.h ADJOIN_HAS_RELR)
-    if(ADJOIN_HAS_RELR)
+    check_linker_flag(CXX "-fuse-ld=lld;LINKER:--fatal-warnings,-z,pack-relative-relocs"
+                      ADJOIN_LINKS_RELR)
+    if(ADJOIN_HAS_RELR AND ADJOIN_LINKS_RELR)
       target_link_options(${target} PRIVATE $<$<CONFIG:Release>:LINKER:-z,pack-relative-relocs>)
     endif()
   endif()

@@ -44,7 +44,7 @@ nb::object describe(const MetadataValue& value) {
       items.append(describe(list));
     }
   }
-  return std::move(items);
+  return items;
 }
 
 std::span<const std::byte> as_span(const nb::bytes& contents) {

@@ -68,7 +68,7 @@ class Lines {
     const std::size_t sign = text.find_first_of("+-", 1);
     if (sign != std::string::npos && text.find('e') == std::string::npos && text.find('.') < sign &&
         text.size() == sign + 4) {
-      text.insert(sign, "e");
+      text.insert(sign, 1, 'e');
     }
     // The wider type takes numbers that round to 0 or infinity.
     const std::errc outcome = parse(text, number);

@@ -75,7 +75,7 @@ TEST(Donation, TakesOnlyMemoryThatNobodyElseCanSee) {
     const Array y = program.run_positional({&x, 1})[0];
     EXPECT_EQ(y.to_vector<float>(), std::vector<float>(2, 2));
     EXPECT_EQ(y.data() == address, x.is_donated());
-    if (!x.is_donated()) EXPECT_EQ(x.to_vector<float>(), std::vector<float>(2, 1));
+    EXPECT_TRUE(x.is_donated() || x.to_vector<float>() == std::vector<float>(2, 1));
     return x.is_donated();
   };
   const auto memory = std::make_shared<float[]>(2, 1.0F);

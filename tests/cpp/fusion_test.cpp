@@ -184,7 +184,8 @@ TEST(Fusion, AllPairsOfAParameterAreNeverStored) {
 TEST(Fusion, ADeepProductKeepsItsDigits) {
   constexpr int64_t kDepth = 1'000'003;
   Graph graph;
-  graph.set_outputs({matmul(graph.input("a", {2, kDepth}), graph.input("b", {kDepth, 3}))});
+  const Value a = graph.input("a", {2, kDepth});
+  graph.set_outputs({matmul(a, graph.input("b", {kDepth, 3}))});
   const std::vector arguments = {Array::full({2, kDepth}, 0.3), Array::full({kDepth, 3}, 1)};
   EXPECT_TRUE(test::all_close(test::run_in(Session(), graph, arguments).front(),
                               Array::full({2, 3}, 0.3 * kDepth), {.relative = 5e-5}));

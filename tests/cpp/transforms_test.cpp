@@ -128,7 +128,7 @@ TEST_P(Derivatives, HessianVectorProductOfRosenbrockIsOneKernel) {
     expected[i] += (((1200 * x[i] * x[i]) - (400 * x[i + 1]) + 2) * v[i]) - (400 * x[i] * v[i + 1]);
     expected[i + 1] += (200 * v[i + 1]) - (400 * x[i] * v[i]);
   }
-  Graph graph = hvp(trace(rosenbrock, {kLength}), {"x"});
+  Graph graph = hvp(trace(rosenbrock, Shape{kLength}), {"x"});
   graph.set_outputs({graph.outputs().back()});
   expect_outputs(graph, arguments, {expected}, 1e-10);
   EXPECT_LE(count_ops(graph, "multiply_or_zero"), 3);

@@ -46,8 +46,8 @@ class WebGpu : public testing::Test {
                                          const std::function<Values(const Values&)>& function,
                                          Tolerance tolerance = {}) {
     const Graph graph = graph_of(inputs, function);
-    return all_close(run_in(Session(Device::webgpu()), graph, inputs), ops::evaluate(graph, inputs),
-                     tolerance);
+    const Arrays results = run_in(Session(Device::webgpu()), graph, inputs);
+    return all_close(results, ops::evaluate(graph, inputs), tolerance);
   }
 
   static Array bytes(int64_t count) {

@@ -23,7 +23,7 @@ Target detect_host() {
 }  // namespace
 
 bool Target::has(std::string_view feature) const {
-  return (features + ",").find("+" + std::string(feature) + ",") != std::string::npos;
+  return (features + ",").find('+' + std::string(feature) + ',') != std::string::npos;
 }
 
 Target describe_target(Architecture architecture, std::string processor, std::string features) {
