@@ -28,7 +28,7 @@ BUILD := build/release
 BIN := .venv/bin
 # `transformers` needs an older `tokenizers` than the examples do, and so gets a venv of its own.
 PEERS_BIN := build/peers-venv/bin
-PEERS_PYTHON := PYTHONPATH=$(BUILD)/python $(PEERS_BIN)/python
+PEERS_PYTHON := PYTHONPATH="$(abspath $(BUILD))/python" $(PEERS_BIN)/python
 CPP_FILES = $(shell find bench include src cli examples python tests -name '*.[ch]pp')
 
 .PHONY: build demo test wheel test-install test-models sanitize fuzz lint format bench bench-call
