@@ -1,7 +1,6 @@
 #include "backends/cpu/guards.hpp"
 
 #include <map>
-#include <tuple>
 #include <utility>
 
 #include "exec/control_flow.hpp"
@@ -129,14 +128,6 @@ class GuardedRuntime final : public exec::Runtime {
   GuardSide side_;
 };
 
-/// What a thread keeps from call to call, since mapping pages costs more than most tasks.
-struct ThreadScratch {
-  std::map<std::tuple<GuardSide, std::size_t, int64_t>, std::shared_ptr<void>> blocks;
-  std::vector<void*> arguments;
-};
-
-constexpr std::size_t kMostKeptBlocks = 64;
-
 }  // namespace
 
 std::shared_ptr<exec::Runtime> with_guard_pages(std::shared_ptr<exec::Runtime> plain,
@@ -155,21 +146,22 @@ GuardedScratch::GuardedScratch(kernel::Kernel& kernel, GuardSide side) : side_(s
   }
 }
 
-void GuardedScratch::call(KernelFunction function, void* const* arguments, exec::IndexFault* fault,
-                          int64_t begin, int64_t end) const {
-  thread_local ThreadScratch kept;
-  // A kernel that polls may have a signal handler run another.
-  ThreadScratch scratch = std::exchange(kept, {});
-  if (scratch.blocks.size() > kMostKeptBlocks) scratch.blocks.clear();
-  scratch.arguments.assign(arguments, arguments + argument_count_);
-  for (const int64_t bytes : scratch_bytes_) {
-    std::shared_ptr<void>& block = scratch.blocks[{side_, scratch.arguments.size(), bytes}];
-    if (!block) block = allocate_guarded(bytes, side_);
-    scratch.arguments.push_back(block.get());
+void GuardedScratch::reserve(Memory& memory) const {
+  memory.arguments.reserve(argument_count_ + scratch_bytes_.size() + 1);
+  for (std::size_t i = 0; i < scratch_bytes_.size(); ++i) {
+    std::shared_ptr<void>& block = memory.blocks[{i, scratch_bytes_[i]}];
+    if (!block) block = allocate_guarded(scratch_bytes_[i], side_);
   }
-  scratch.arguments.push_back(arguments[argument_count_]);  // The kernel's sizes.
-  function(scratch.arguments.data(), nullptr, fault, begin, end);
-  kept = std::move(scratch);
+}
+
+void GuardedScratch::call(KernelFunction function, void* const* arguments, Memory& memory,
+                          exec::IndexFault* fault, int64_t begin, int64_t end) const {
+  memory.arguments.assign(arguments, arguments + argument_count_);
+  for (std::size_t i = 0; i < scratch_bytes_.size(); ++i) {
+    memory.arguments.push_back(memory.blocks.at({i, scratch_bytes_[i]}).get());
+  }
+  memory.arguments.push_back(arguments[argument_count_]);  // The kernel's sizes.
+  function(memory.arguments.data(), nullptr, fault, begin, end);
 }
 
 }  // namespace adjoin::cpu

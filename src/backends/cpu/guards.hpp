@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/abi.hpp"
@@ -19,12 +21,21 @@ std::shared_ptr<exec::Runtime> with_guard_pages(std::shared_ptr<exec::Runtime> p
 /// The scratch buffers of a kernel that takes them as further arguments.
 class GuardedScratch {
  public:
+  /// What one thread needs to call kernels. They share the blocks of one position and size.
+  struct Memory {
+    std::map<std::pair<std::size_t, int64_t>, std::shared_ptr<void>> blocks;
+    std::vector<void*> arguments;
+  };
+
   /// Changes `kernel` so that it does.
   GuardedScratch(kernel::Kernel& kernel, GuardSide side);
 
+  /// Adds what `call` needs, so that it allocates nothing.
+  void reserve(Memory& memory) const;
+
   /// `function` is that kernel's, and `arguments` are those of the unchanged one.
-  void call(KernelFunction function, void* const* arguments, exec::IndexFault* fault, int64_t begin,
-            int64_t end) const;
+  void call(KernelFunction function, void* const* arguments, Memory& memory,
+            exec::IndexFault* fault, int64_t begin, int64_t end) const;
 
  private:
   GuardSide side_;

@@ -91,7 +91,7 @@ class Context final : public exec::Context {
       // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): kernels only read their sizes.
       addresses_.push_back(kernel == nullptr ? nullptr
                                              : const_cast<int64_t*>(kernel->sizes.data()));
-      if (kernel != nullptr) scratch_stride_ = std::max(scratch_stride_, kernel->scratch_bytes);
+      if (kernel != nullptr) plan_scratch(*kernel);
     }
     scratch_stride_ = round_up(scratch_stride_, kScratchSeparation);
     if (!shared_) move_into(own_);
@@ -112,6 +112,13 @@ class Context final : public exec::Context {
     std::size_t address = 0;
     std::size_t position = 0;
   };
+
+  void plan_scratch(const CompiledKernel& kernel) {
+    scratch_stride_ = std::max(scratch_stride_, kernel.scratch_bytes);
+    if (!kernel.guarded_scratch) return;
+    guarded_memory_.resize(pool_.threads());
+    for (GuardedScratch::Memory& memory : guarded_memory_) kernel.guarded_scratch->reserve(memory);
+  }
 
   void move_into(Workspace& workspace) {
     workspace.reserve(plan_.arena_bytes, scratch_stride_ * pool_.threads());
@@ -153,7 +160,8 @@ class Context final : public exec::Context {
     std::atomic<bool> has_faulted = false;
     std::atomic<bool> is_abandoned = false;
     const auto run_tasks = [&first_fault, &has_faulted, &is_abandoned, function = *kernel.function,
-                            guarded = kernel.guarded_scratch.get(), buffers, scratch = scratch_,
+                            guarded = kernel.guarded_scratch.get(),
+                            guarded_memory = guarded_memory_.data(), buffers, scratch = scratch_,
                             stride = scratch_stride_](int thread, int64_t begin, int64_t end) {
       const exec::DefaultFloatModes modes;
       exec::IndexFault fault;
@@ -164,7 +172,7 @@ class Context final : public exec::Context {
         if (guarded == nullptr) {
           function(buffers, scratch + (thread * stride), &fault, first, last);
         } else {
-          guarded->call(function, buffers, &fault, first, last);
+          guarded->call(function, buffers, guarded_memory[thread], &fault, first, last);
         }
       }
       if (fault.occurred != 0 && !has_faulted.exchange(true)) first_fault = fault;
@@ -182,6 +190,8 @@ class Context final : public exec::Context {
   std::vector<std::unique_ptr<exec::Context>> nested_;
   std::byte* scratch_ = nullptr;
   int64_t scratch_stride_ = 0;
+  /// With guard pages, each thread's scratch.
+  std::vector<GuardedScratch::Memory> guarded_memory_;
   /// Every step's buffers and then its sizes, end to end.
   std::vector<void*> addresses_;
   std::vector<Patch> table_patches_;
