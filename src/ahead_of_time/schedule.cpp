@@ -33,19 +33,14 @@ Executables keep(std::span<const kernel::Kernel> kernels) {
   return kept;
 }
 
-void find_host_calls(const exec::Plan& plan, std::set<std::string>& descriptions) {
-  for (const exec::Step& step : plan.steps) {
-    if (const exec::ControlFlow* const control = exec::control_flow_of(step)) {
-      for (const exec::Plan& body : control->plans) find_host_calls(body, descriptions);
-    } else if (kernel_of(step) == nullptr) {
+void refuse_host_calls(const exec::Plan& plan) {
+  std::set<std::string> descriptions;
+  for (const exec::Plan* const part : exec::plans_within(plan)) {
+    for (const exec::Step& step : part->steps) {
+      if (exec::control_flow_of(step) != nullptr || kernel_of(step) != nullptr) continue;
       descriptions.insert(step.description);
     }
   }
-}
-
-void refuse_host_calls(const exec::Plan& plan) {
-  std::set<std::string> descriptions;
-  find_host_calls(plan, descriptions);
   if (descriptions.empty()) return;
   std::string list;
   for (const std::string& description : descriptions) {

@@ -131,6 +131,18 @@ const ControlFlow* control_flow_of(const Step& step) {
   return control == nullptr ? nullptr : control->get();
 }
 
+std::vector<const Plan*> plans_within(const Plan& plan) {
+  std::vector<const Plan*> plans = {&plan};
+  for (std::size_t next = 0; next < plans.size(); ++next) {
+    for (const Step& step : plans[next]->steps) {
+      const ControlFlow* const control = control_flow_of(step);
+      if (control == nullptr) continue;
+      for (const Plan& body : control->plans) plans.push_back(&body);
+    }
+  }
+  return plans;
+}
+
 std::unique_ptr<Context> make_driven_context(Runtime& runtime, const ControlFlow& control) {
   if (control.kind == ControlFlow::Kind::Cond) {
     return std::make_unique<CondContext>(runtime, control);

@@ -43,6 +43,9 @@ struct ControlFlow {
 /// Null for any other step.
 const ControlFlow* control_flow_of(const Step& step);
 
+/// The plans nested in `plan` at any depth, and `plan` itself.
+std::vector<const Plan*> plans_within(const Plan& plan);
+
 /// A context whose table is the buffers of the step. The work before the step must be complete
 /// when it runs.
 std::unique_ptr<Context> make_driven_context(Runtime& runtime, const ControlFlow& control);

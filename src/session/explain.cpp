@@ -36,19 +36,6 @@ std::string list_steps(const exec::Plan& plan, const exec::Runtime& runtime,
   return text;
 }
 
-/// The plans nested in `plan` at any depth, and `plan` itself.
-std::vector<const exec::Plan*> plans_within(const exec::Plan& plan) {
-  std::vector<const exec::Plan*> plans = {&plan};
-  for (std::size_t next = 0; next < plans.size(); ++next) {
-    for (const exec::Step& step : plans[next]->steps) {
-      const exec::ControlFlow* const control = exec::control_flow_of(step);
-      if (control == nullptr) continue;
-      for (const exec::Plan& body : control->plans) plans.push_back(&body);
-    }
-  }
-  return plans;
-}
-
 }  // namespace
 
 compiler::Compilation as_routed(compiler::Compilation compilation,
@@ -90,7 +77,7 @@ std::string place_of(const exec::Step& step, const exec::Runtime& runtime) {
 ProgramStatistics count_steps(const compiler::Compilation& compilation) {
   std::unordered_set<const exec::Executable*> kernels;
   int64_t steps = 0;
-  for (const exec::Plan* plan : plans_within(compilation.plan)) {
+  for (const exec::Plan* plan : exec::plans_within(compilation.plan)) {
     steps += std::ssize(plan->steps);
     for (const exec::Step& step : plan->steps) kernels.insert(exec::executable_of(step));
   }
@@ -145,7 +132,7 @@ int64_t bytes_for_one_run(const compiler::Compilation& compilation, std::span<co
   int64_t total = exec::workspace_bytes(compilation.plan);
   const auto add = [&](const TensorType& type) { total = saturated_sum(total, size_bytes(type)); };
   const auto add_plan = [&](const exec::Plan& plan) {
-    for (const exec::Plan* each : plans_within(plan)) {
+    for (const exec::Plan* each : exec::plans_within(plan)) {
       for (const Array& constant : each->constants) add(constant.type());
     }
     for (const TensorType& output : plan.outputs) add(output);

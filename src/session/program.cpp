@@ -32,23 +32,18 @@ int64_t written_bytes(const exec::Plan& plan) {
   return total;
 }
 
-void find_failure_listeners(const exec::Plan& plan, std::set<exec::FailureListener>& found) {
-  for (const exec::Step& step : plan.steps) {
-    const auto* const call = std::get_if<exec::HostCall>(&step.action);
-    if (call != nullptr && call->on_failed_run != nullptr) found.insert(call->on_failed_run);
-    if (const exec::ControlFlow* const control = exec::control_flow_of(step)) {
-      for (const exec::Plan& body : control->plans) find_failure_listeners(body, found);
-    }
-  }
-}
-
 /// Gives what `run` does. If that throws, the listeners of the plan's steps are told.
 template <class Run>
 auto reporting_failure(const exec::Plan& plan, const Run& run) try {
   return run();
 } catch (const std::exception&) {
   std::set<exec::FailureListener> listeners;
-  find_failure_listeners(plan, listeners);
+  for (const exec::Plan* const part : exec::plans_within(plan)) {
+    for (const exec::Step& step : part->steps) {
+      const auto* const call = std::get_if<exec::HostCall>(&step.action);
+      if (call != nullptr && call->on_failed_run != nullptr) listeners.insert(call->on_failed_run);
+    }
+  }
   for (const exec::FailureListener listener : listeners) listener();
   throw;
 }
