@@ -118,8 +118,9 @@ def _in_buckets(*arguments: Any) -> _Nodes:
 
 
 def _one_by_one(*arguments: Any) -> _Nodes:
+    """Only the first has the name, which grows with the tree and is hashed in each run."""
     *nodes, collective, options, name = arguments
-    return [collective(node, *options, name) for node in nodes]
+    return [collective(node, *options, "" if at else name) for at, node in enumerate(nodes)]
 
 
 def _over_leaves(build: Callable[..., _Nodes], options: tuple[Any, ...], tree: Any) -> Any:
